@@ -1,0 +1,44 @@
+"""Every error that ends in one line for the user, arranged by who has to act.
+
+AgentbenchError
+├── SetupError        the user's input or machine; nothing starts, or the run stops
+│   └── DataMissing   it could be downloaded, but downloading is not allowed just now
+├── AgentError        the agent failed; the attempt is scored 0
+├── InfraError        device, container, model service or harness; the attempt is not scored
+│   └── FatalError    every later attempt would fail too, so the run stops
+└── RunStopped        the run has stopped, so this attempt never starts
+"""
+
+
+class AgentbenchError(Exception):
+    """Its message names the cause and the remedy, and is shown without a traceback."""
+
+
+class SetupError(AgentbenchError):
+    pass
+
+
+class DataMissing(SetupError):
+    pass
+
+
+class AgentError(AgentbenchError):
+    def __init__(self, message: str, *, status: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class InfraError(AgentbenchError):
+    def __init__(self, message: str, *, status: str | None = None, rerun: bool = True) -> None:
+        super().__init__(message)
+        self.status = status
+        self.rerun = rerun
+
+
+class FatalError(InfraError):
+    def __init__(self, message: str, *, status: str | None = None) -> None:
+        super().__init__(message, status=status, rerun=False)
+
+
+class RunStopped(AgentbenchError):
+    pass

@@ -1,0 +1,121 @@
+"""Reading the files that users write, within stated limits, and writing files atomically."""
+
+import json
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pytest_agentbench.errors import SetupError
+
+MIB = 1 << 20
+MAX_JSON_BYTES = 128 * MIB
+MAX_TEXT_BYTES = 16 * MIB
+MAX_YAML_DEPTH = 64
+MAX_YAML_NODES = 500_000
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            # A pipe or a device reports no size.
+            data = b"" if size > limit else file.read((size or limit) + 1)
+    except OSError as problem:
+        raise SetupError(f"Cannot read {path}: {problem.strerror}. Check the path.") from None
+    if max(size, len(data)) > limit:
+        raise SetupError(f"{path} is larger than the limit of {limit / MIB:g} MiB. Check that it is the right file.")
+    return data
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_bytes(path, MAX_JSON_BYTES), object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise SetupError(f"{path} is nested too deeply to be read. Check that it is the right file.") from None
+    except ValueError as problem:
+        raise SetupError(f"{path} is not valid JSON: {problem}. Correct or replace the file.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if mapping.setdefault(key, value) is not value and mapping[key] != value:
+            raise ValueError(f"the key {key!r} is given twice in one object")
+    return mapping
+
+
+def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_bytes(path, MAX_TEXT_BYTES), str(path))
+
+
+def parse_yaml(source: bytes | str, origin: str) -> Any:
+    try:
+        _check_yaml_size(source)
+        return yaml.load(source, _Loader)
+    except yaml.MarkedYAMLError as problem:
+        # Not str(problem): that quotes the line, which may hold a key.
+        line = f", line {problem.problem_mark.line + 1}" if problem.problem_mark else ""
+        raise SetupError(f"{origin}{line} is not valid YAML: {problem.problem}. Correct it.") from None
+    except yaml.reader.ReaderError:
+        raise SetupError(f"{origin} is not UTF-8 text, or holds control characters. Save it as UTF-8.") from None
+    except (ValueError, LookupError, AttributeError) as problem:  # what PyYAML's tagged scalars raise
+        raise SetupError(f"{origin} cannot be read: {problem}. Correct it.") from None
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# Dates stay text, as in JSON: API versions look like dates.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def _check_yaml_size(source: bytes | str) -> None:
+    """Walk the events first: libyaml recurses on nesting, and aliases multiply a small file."""
+    total = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(source, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            sizes[event.anchor] = MAX_YAML_NODES  # an alias to a node that is still open never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = total - start
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_YAML_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_YAML_DEPTH} levels deep")
+        if total > MAX_YAML_NODES:
+            raise ValueError(f"it expands to more than {MAX_YAML_NODES:,} values")
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    """Readers see the old file or the new one, whenever the process is killed."""
+    draft = path.with_name(f".{os.getpid()}-{threading.get_ident()}.tmp")
+    try:
+        try:
+            draft.write_bytes(data)
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(data)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise

@@ -1,0 +1,142 @@
+"""The base of every settings class, and one-line messages for values that do not fit."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.secret import is_secret_name
+from pytest_agentbench.text import canonical, one_line, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Role(Enum):
+    """Put in a field's `Annotated`. A field without one affects scores, so a resume must repeat it."""
+
+    OPERATIONAL = "cannot change a verdict: recorded, but free to differ on a resume"
+    DEFINING = "changes what is measured: runs that differ in it cannot be compared"
+
+
+OPERATIONAL = Role.OPERATIONAL
+DEFINING = Role.DEFINING
+
+
+def _as_names(value: object) -> object:
+    items = value.split(",") if isinstance(value, str) else [value] if isinstance(value, int) else value
+    if isinstance(items, list | tuple) and all(isinstance(item, str | int) for item in items):
+        return [name for item in items if (name := str(item).strip())]
+    return value
+
+
+# One name, several with commas between them, or a list.
+Names = Annotated[list[str], BeforeValidator(_as_names)]
+
+
+class Settings(BaseModel):
+    """Refuses unknown keys. Keys and fixed choices match in any case, and an empty value means the default."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        tidied: dict[str, Any] = {}
+        for key, value in given.items():
+            name = canonical(str(key))
+            if name not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(name, cls.model_fields)}")
+            if name in tidied:
+                raise ValueError(f"{name!r} is given twice. Keep one.")
+            tidied[name] = _tidy_value(name, value, cls.model_fields[name].annotation)
+        fields = cls.model_fields
+        return {k: v for k, v in tidied.items() if v is not None or type(None) in get_args(fields[k].annotation)}
+
+    @classmethod
+    def parse(cls, given: object, origin: str) -> Self:
+        return validated(cls, given, origin)
+
+    @classmethod
+    def fields_with(cls, role: Role) -> set[str]:
+        return {name for name, field in cls.model_fields.items() if role in field.metadata}
+
+
+def _tidy_value(name: str, value: object, annotation: object) -> object:
+    if isinstance(value, bool) and annotation in (int, float):
+        raise ValueError(f"{name} must be a number, not {str(value).lower()}.")
+    if not isinstance(value, str):
+        return value
+    choices = {canonical(choice): choice for choice in _choices(annotation)}
+    if choices and canonical(value) not in choices and str not in get_args(annotation):
+        raise ValueError(f"{name} cannot be {value!r}. {suggest(value, choices.values())}")
+    return choices.get(canonical(value), value.strip())
+
+
+def _choices(annotation: object) -> Iterator[str]:
+    for option in (annotation, *(get_args(annotation) if type(None) in get_args(annotation) else ())):
+        if get_origin(option) is Literal:
+            yield from (choice for choice in get_args(option) if isinstance(choice, str))
+
+
+def validated(model: type[M], given: object, origin: str) -> M:
+    try:
+        return model.model_validate(given)
+    except ValidationError as problem:
+        raise SetupError(f"{origin}: {first_problem(problem)}") from None
+
+
+def first_problem(problem: ValidationError) -> str:
+    error = problem.errors()[0]
+    where = ".".join(str(part) for part in error["loc"])
+    message = error["msg"].removeprefix("Value error, ")
+    if error["type"] in ("model_type", "dict_type"):
+        message = "Input should be a mapping of keys to values"
+    if error["type"] not in ("value_error", "missing") and not is_secret_name(where):
+        message += f", not {one_line(repr(error['input']), 60)}."
+    return f"{where}: {message}" if where else message
+
+
+def pick(wanted: Iterable[str], known: Iterable[str], what: str) -> set[str]:
+    """The known names that were asked for, in any case. An unknown one is an error."""
+    exact = set(known)
+    loose = {canonical(name): name for name in sorted(exact)}
+    picked = set()
+    for name in wanted:
+        if name not in exact and canonical(name) not in loose:
+            raise SetupError(f"Unknown {what} {name!r}. {suggest(name, loose.values())}")
+        picked.add(name if name in exact else loose[canonical(name)])
+    return picked
+
+
+class Group(Settings):
+    """A node of `category_hierarchy`. One without children is the category of its name."""
+
+    aggregation: Literal["weighted_by_count", "weighted", "unweighted", "leaf"] = "weighted_by_count"
+    weight: float = Field(1.0, gt=0)
+    children: dict[str, "Group | None"] = {}
+
+
+def _with_root(tree: object) -> object:
+    return {"overall": tree} if isinstance(tree, Mapping) and "children" in tree else tree
+
+
+Hierarchy = Annotated[dict[str, Group | None], BeforeValidator(_with_root)]
+Aggregation = Literal["micro_weighted", "category_mean"]
+
+
+class SuiteSettings(Settings):
+    """The parameters that every suite has. Selection is operational because the plan records its outcome."""
+
+    category: Annotated[Names | None, OPERATIONAL] = None
+    sample_ids: Annotated[Names | None, OPERATIONAL] = None
+    limit: Annotated[int, OPERATIONAL] = Field(0, ge=0)
+    aggregation_mode: Annotated[Aggregation, OPERATIONAL] = "micro_weighted"
+    category_hierarchy: Annotated[Hierarchy | None, OPERATIONAL] = None
+    max_retries: Annotated[int, OPERATIONAL] = Field(3, ge=1, le=100)
+    max_reruns: int = Field(0, ge=0, le=10)
