@@ -1,0 +1,149 @@
+"""Downloads that are checked, bounded, and appear whole or not at all."""
+
+import contextlib
+import hashlib
+import shutil
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+from filelock import FileLock, Timeout
+
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import MIB
+from pytest_agentbench.runtime.http import http_client, is_loopback
+from pytest_agentbench.secret import public_url
+
+MAX_DOWNLOAD_BYTES = 8192 * MIB
+MAX_UNPACKED_BYTES = 16384 * MIB
+MAX_ARCHIVE_FILES = 100_000
+TRIES = 3
+PROGRESS_SECONDS = 3.0
+
+Say = Callable[[str], None]
+
+
+def is_absent(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+@contextlib.contextmanager
+def staged(target: Path, say: Say) -> Iterator[Path | None]:
+    """Yields a folder that becomes `target` if the block succeeds, or None if another process made it meanwhile.
+
+    The folder survives a failure, so the next try need not fetch the same files again.
+    """
+    stage = target.with_name(f".{target.name}.partial")
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            say(f"Waiting for another process that is downloading {target}")
+            lock.acquire()
+        if not is_absent(target):
+            yield None
+            return
+        stage.mkdir(exist_ok=True)
+        yield stage
+        stage.replace(target)
+    except OSError as problem:
+        raise SetupError(f"Cannot write to {target}: {problem.strerror}. Choose another --bench-data.") from None
+    finally:
+        lock.release()
+
+
+class Downloader:
+    """Fetches files from one site over shared connections, saying now and then how far it is."""
+
+    def __init__(self, site: str, say: Say, files: int = 1) -> None:
+        self.files = files
+        self._say = say
+        self._client = http_client(site, follow_redirects=True, timeout=60, event_hooks={"request": [_require_tls]})
+        self._done = self._bytes = 0
+        self._next_word = time.monotonic() + PROGRESS_SECONDS
+
+    def __enter__(self) -> "Downloader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def fetch(self, url: str, path: Path, *, sha256: str | None = None, optional: bool = False) -> None:
+        """Does nothing if `path` exists, or if the file is `optional` and the site does not have it."""
+        for tries in range(1, TRIES + 1):
+            try:
+                if not path.exists():
+                    self._stream(url, path, sha256)
+                break
+            except httpx.HTTPError as problem:
+                status = problem.response.status_code if isinstance(problem, httpx.HTTPStatusError) else None
+                if optional and status == 404:
+                    break
+                if tries == TRIES or (status and status < 500 and status != 429):
+                    cause = f"HTTP {status}" if status else str(problem) or type(problem).__name__
+                    raise SetupError(
+                        f"Cannot download {public_url(url)}: {cause}. "
+                        "Check the address and the network, or point --bench-data at a copy."
+                    ) from None
+                time.sleep(0.5 * tries)
+        self._done += 1
+
+    def _stream(self, url: str, path: Path, sha256: str | None) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft, digest = path.with_name(f"{path.name}.part"), hashlib.sha256()
+        with self._client.stream("GET", url) as response, contextlib.ExitStack() as stack:
+            response.raise_for_status()
+            stack.callback(draft.unlink, missing_ok=True)
+            with draft.open("wb") as file:
+                for chunk in response.iter_bytes():
+                    file.write(chunk)
+                    digest.update(chunk)
+                    self._advance(len(chunk))
+                    if file.tell() > MAX_DOWNLOAD_BYTES:
+                        raise SetupError(
+                            f"{public_url(url)} is over {MAX_DOWNLOAD_BYTES // MIB} MiB. Check the address."
+                        )
+            if sha256 and digest.hexdigest() != sha256.lower():
+                raise SetupError(
+                    f"{public_url(url)} has SHA-256 {digest.hexdigest()}, not {sha256}. "
+                    "It was not kept. Try again, or point --bench-data at a good copy."
+                )
+            draft.replace(path)
+
+    def _advance(self, size: int) -> None:
+        self._bytes += size
+        if time.monotonic() >= self._next_word:
+            self._next_word = time.monotonic() + PROGRESS_SECONDS
+            self._say(f"Downloaded {self._done} of {self.files} files, {self._bytes / MIB:.0f} MiB")
+
+
+def _require_tls(request: httpx.Request) -> None:
+    url = str(request.url)
+    if urlsplit(url).scheme != "https" and not is_loopback(url):
+        raise SetupError(
+            f"{public_url(url)} is not HTTPS. Use an HTTPS address, or unpack it in --bench-data yourself."
+        )
+
+
+def unzip(archive: Path, target: Path, origin: str) -> None:
+    """Unpack and delete `archive`. `zipfile` keeps every name inside `target`, and makes no links."""
+    try:
+        with zipfile.ZipFile(archive) as contents:
+            members = contents.infolist()
+            if len(members) > MAX_ARCHIVE_FILES or sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+                raise SetupError(
+                    f"{origin} unpacks to more than {MAX_ARCHIVE_FILES:,} files or {MAX_UNPACKED_BYTES // MIB} MiB. "
+                    "Check the address."
+                )
+            shutil.rmtree(target, ignore_errors=True)
+            contents.extractall(target)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as problem:
+        raise SetupError(f"{origin} is not a readable zip archive: {problem}. Check the address.") from None
+    finally:
+        archive.unlink()

@@ -1,0 +1,187 @@
+"""The one writer of a run folder. Attempts reach it through a `Link`, from any thread or worker."""
+
+import contextlib
+import json
+import platform
+import threading
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from importlib.metadata import version
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pytest_agentbench.errors import FatalError, RunStopped, SetupError
+from pytest_agentbench.records import Key, Plan, parse_result, to_json
+from pytest_agentbench.runtime.folder import REPORTS, RunFolder
+from pytest_agentbench.runtime.pool import Pool
+from pytest_agentbench.runtime.state import RunState
+from pytest_agentbench.text import one_line, some
+
+RawKey = tuple[str, str, int]
+
+
+class Ledger:
+    """Its own `Link`: `call` runs one of the public methods under the lock."""
+
+    folder: RunFolder
+
+    def __init__(self, say: Callable[[str], None], max_cost: float | None = None) -> None:
+        self.say = say
+        self.plans: dict[str, Plan] = {}
+        self.state = RunState()
+        self.stopped: str | None = None
+        self.pool = Pool(say)
+        self._max_cost = max_cost
+        self._manifest: dict[str, Any] = {}
+        self._lock = threading.RLock()
+        self._closed = False
+        self._held = contextlib.ExitStack()
+        self._journal: FileIO
+
+    def call(self, method: str, /, *args: Any) -> Any:
+        with self._lock:
+            if self._closed and method != "say" and not method.startswith("pool."):
+                raise RunStopped("the run has ended")
+            owner, name = (self.pool, method[5:]) if method.startswith("pool.") else (self, method)
+            return getattr(owner, name)(*args)
+
+    def open(self, plans: list[Plan], out: Path | None, home: Path, *, resume: bool = False) -> None:
+        try:
+            if resume:
+                self._resume(RunFolder(out) if out else RunFolder.latest(home), plans)
+            else:
+                self._create(RunFolder(out) if out else RunFolder.new(home, plans[0].suite), plans)
+        except OSError as problem:
+            where = problem.filename or out or home
+            raise SetupError(f"Cannot write to {where}: {problem.strerror}. Choose another run folder.") from None
+
+    def _create(self, folder: RunFolder, plans: list[Plan]) -> None:
+        if folder.manifest.exists():
+            raise SetupError(f"{folder.path} already holds a run. Choose another folder, or add --bench-resume.")
+        if clash := [name for name in (*REPORTS, "details") if (folder.path / name).exists()]:
+            raise SetupError(f"{folder.path} already has {clash[0]}, which a run would replace. Choose another folder.")
+        self._take(folder)
+        now = datetime.now(UTC).isoformat(timespec="microseconds")
+        self._start({"date": now}, {plan.suite: plan.model_copy(update={"started": now}) for plan in plans})
+
+    def _resume(self, folder: RunFolder, plans: list[Plan]) -> None:
+        manifest, stored = folder.read_manifest()
+        _check_same_run(folder, stored, plans)
+        self._take(folder)
+        self.state = RunState.read(folder, stored.values())
+        for name in REPORTS:  # they are about to be out of date, and a kill must not leave them looking current
+            (folder.path / name).unlink(missing_ok=True)
+        kept = {plan.suite: stored[plan.suite].model_dump(include={"started", "observed"}) for plan in plans}
+        self._start(manifest, {plan.suite: plan.model_copy(update=kept[plan.suite]) for plan in plans})
+
+    def _take(self, folder: RunFolder) -> None:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._held.enter_context(FileLock(folder.path / ".lock", timeout=0, thread_local=False))
+        except Timeout:
+            raise SetupError(f"Another process is running in {folder.path}. Wait for it, or stop it.") from None
+        self.folder = folder
+
+    def _start(self, manifest: dict[str, Any], plans: dict[str, Plan]) -> None:
+        versions = {name: version(name) for name in ("pytest-agentbench", "pytest")}
+        versions |= {"python": platform.python_version(), "platform": f"{platform.system()} {platform.machine()}"}
+        if manifest.setdefault("versions", versions) != versions:
+            manifest.setdefault("resumed_with", []).append(versions)
+        self.folder.write_manifest(manifest, plans)
+        self._journal = self._held.enter_context(FileIO(self.folder.journal, "a"))
+        self._journal.write(b"\n")  # ends a line that a kill cut short
+        self._manifest, self.plans = manifest, plans
+
+    def begin(self, raw: RawKey) -> dict[str, str]:
+        """Start an attempt, and return its checkpoints."""
+        key = Key(*raw)
+        if self._max_cost is not None and self.state.cost_usd >= self._max_cost:
+            self.stop(
+                f"${self.state.cost_usd:.4f} is spent, and the limit is ${self._max_cost:g}. Raise --bench-max-cost."
+            )
+        if self.stopped:
+            raise RunStopped(self.stopped)
+        checkpoints = dict(self.state.checkpoints.get(key, {}))
+        with self._writing():
+            if self.folder.archive(key, keep_artifacts=bool(checkpoints)):
+                self.state.results.pop(key, None)
+                self._log("rerun", key)
+        return checkpoints
+
+    def spend(self, raw: RawKey, payer: str, usage: str) -> None:
+        spent = json.loads(usage)
+        if self._max_cost is not None and spent["unpriced_calls"]:
+            self.stop("--bench-max-cost cannot be kept: a call's cost is unknown. Set model.prices in the config file.")
+        self._log("spend", Key(*raw), payer, spent)
+
+    def checkpoint(self, raw: RawKey, name: str, state: str) -> None:
+        self._log("checkpoint", Key(*raw), name, state)
+
+    def write(self, raw: RawKey, name: str, data: bytes) -> str:
+        with self._writing():
+            return self.folder.write(Key(*raw), name, data)
+
+    def finish(self, text: str) -> None:
+        result = self.state.with_totals(parse_result(text))
+        with self._writing():
+            self.folder.write(result.key, "result.json", to_json(result).encode())
+        self.state.keep(result)
+
+    def observe(self, suite: str, name: str, value: str) -> None:
+        if suite in self.plans and value not in (seen := self.plans[suite].observed.setdefault(name, [])):
+            seen.append(value)
+            with self._writing():
+                self.folder.write_manifest(self._manifest, self.plans)
+
+    def stop(self, reason: str) -> None:
+        """Start no more attempts. Those under way may finish."""
+        self.stopped = self.stopped or one_line(reason)
+
+    def seal(self) -> None:
+        """Take no more results, so that the reports and the folder agree."""
+        with self._lock:
+            self._closed = True
+            for plan in self.plans.values():
+                plan.stopped = self.stopped
+            if self.plans:
+                with contextlib.suppress(OSError):  # the manifest written at the start still holds the plan
+                    self.folder.write_manifest(self._manifest, self.plans)
+
+    def close(self) -> None:
+        self._held.close()
+        self.pool.close()
+
+    def _log(self, event: str, key: Key, *values: Any) -> None:
+        self.state.apply(event, key, *values)
+        line = memoryview(f"{to_json([event, key, *values])}\n".encode())
+        with self._writing():
+            while line:
+                line = line[self._journal.write(line) :]
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as problem:
+            reason = f"Cannot write to {self.folder.path}: {problem.strerror}. Make room there, then resume."
+            self.stop(reason)
+            raise FatalError(reason) from None
+
+
+def _check_same_run(folder: RunFolder, stored: dict[str, Plan], plans: list[Plan]) -> None:
+    changes = []
+    if sorted(stored) != sorted(plan.suite for plan in plans):
+        changes.append(f"the suites were {some(stored)}, now {some(plan.suite for plan in plans)}")
+    for new in plans if not changes else ():
+        old = stored[new.suite]
+        pairs = old.differences(new) | {"runs": (old.runs, new.runs), "shard": (old.shard, new.shard)}
+        changes += [f"{name} was {was!r}, now {now!r}" for name, (was, now) in pairs.items() if was != now]
+        if {task.id for task in old.tasks} != {task.id for task in new.tasks}:
+            changes.append(f"other tasks are selected ({len(old.tasks)} then, {len(new.tasks)} now)")
+    if changes:
+        raise SetupError(
+            f"Cannot resume {folder.path}: {'; '.join(changes)}. Use the run's settings, or start a new run."
+        )

@@ -1,0 +1,53 @@
+"""Runs jobs ahead of the test that needs them, in order."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+# A refused key or an unknown model is answered at once, so it costs one call and not one per thread.
+HEAD_START_SECONDS = 0.75
+
+
+class Prefetch(Generic[K, V]):
+    """Daemon threads, so that a hung call cannot hold up Ctrl-C. At most `window` results wait to be taken."""
+
+    def __init__(self, keys: Iterable[K], job: Callable[[K], V], threads: int, window: int) -> None:
+        self._futures: dict[K, Future[V]] = {key: Future() for key in keys}
+        self._queue = deque(self._futures.items())
+        self._job = job
+        self._room = threading.Semaphore(window)
+        self._first_done = threading.Event()
+        for index in range(min(threads, len(self._queue))):
+            threading.Thread(target=self._work, args=(index > 0,), daemon=True, name=f"prefetch-{index}").start()
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._futures
+
+    def take(self, key: K) -> V:
+        try:
+            return self._futures.pop(key).result()
+        finally:
+            self._room.release()
+
+    def cancel(self) -> None:
+        self._queue.clear()
+
+    def _work(self, held_back: bool) -> None:
+        if held_back:
+            self._first_done.wait(HEAD_START_SECONDS)
+        while self._room.acquire():
+            try:
+                key, future = self._queue.popleft()
+            except IndexError:
+                self._room.release()
+                return
+            try:
+                future.set_result(self._job(key))
+            except BaseException as problem:
+                future.set_exception(problem)
+            self._first_done.set()
