@@ -1,0 +1,1 @@
+"""Model services: three wire protocols behind one `Model`, with retries, usage and prices."""

@@ -1,0 +1,93 @@
+"""Deciding where requests go, and which key may go there."""
+
+import os
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit, urlunsplit
+
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.models.options import ModelOptions, ProtocolName
+from pytest_agentbench.runtime.http import check_url
+from pytest_agentbench.secret import Secret, is_secret_name, public_url, remember
+
+DEFAULT_KEY_VARIABLE = "MODEL_API_KEY"
+
+
+@dataclass(frozen=True)
+class Provider:
+    base_url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+    header_variables: dict[str, str]
+
+
+OPENAI = Provider(
+    "https://api.openai.com/v1",
+    "OPENAI_BASE_URL",
+    ("OPENAI_API_KEY",),
+    {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
+)
+ANTHROPIC = Provider(
+    "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), {}
+)
+
+
+class Endpoint:
+    def __init__(self, options: ModelOptions, protocol: ProtocolName) -> None:
+        provider = ANTHROPIC if protocol == "anthropic" else OPENAI
+        providers_url = os.environ.get(provider.url_variable, "").strip() or provider.base_url
+        try:
+            self._base = _with_version(check_url(options.base_url or providers_url), protocol)
+        except ValueError as problem:
+            raise SetupError(f"{provider.url_variable}: {problem}") from None
+        self.base_url = public_url(self._base)
+        trusted = self._base in (_with_version(url, protocol) for url in (provider.base_url, providers_url))
+        self.key_variable, self.key = _find_key(options.api_key_env, provider.key_variables if trusted else ())
+        self.is_providers_own = self._base == _with_version(provider.base_url, protocol)
+        if self.key is None and self.is_providers_own:
+            raise SetupError(
+                f"No key for {self.base_url}. Set {DEFAULT_KEY_VARIABLE} or {provider.key_variables[0]}, "
+                "or give --bench-base-url for another server."
+            )
+        self._bearer = protocol != "anthropic" or self.key_variable == "ANTHROPIC_AUTH_TOKEN"
+        variables = provider.header_variables if trusted else {}
+        self._headers = {name: os.environ[source].strip() for name, source in variables.items() if os.getenv(source)}
+        self._headers |= options.headers
+        for name, value in options.headers.items():
+            if is_secret_name(name):
+                remember(value.removeprefix("Bearer "))
+
+    def url(self, path: str) -> str:
+        parts = urlsplit(self._base)
+        return urlunsplit(parts._replace(path=parts.path + path))
+
+    def headers(self) -> dict[str, str]:
+        headers = {"content-type": "application/json"}
+        if self.key and self._bearer:
+            headers["authorization"] = f"Bearer {self.key.reveal()}"
+        elif self.key:
+            headers["x-api-key"] = self.key.reveal()
+        return headers | self._headers
+
+
+def _with_version(url: str, protocol: ProtocolName) -> str:
+    """OpenAI's bases hold `/v1` and Anthropic's do not. People also paste the whole request URL."""
+    parts = urlsplit(url)
+    path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+    if not path or (protocol == "anthropic" and not path.endswith("/v1")):
+        path += "/v1"
+    return urlunsplit(parts._replace(path=path, fragment=""))
+
+
+def _find_key(named: str | None, providers: tuple[str, ...]) -> tuple[str, Secret | None]:
+    for variable in (named,) if named else (DEFAULT_KEY_VARIABLE, *providers):
+        if value := os.environ.get(variable, "").strip():
+            key = Secret(value)
+            if not re.fullmatch(r"[!-~]+", value):
+                raise SetupError(f"The key in {variable} has a space, line break or non-ASCII character. Set it again.")
+            return variable, key
+    if named:
+        # Some keys look like variable names, but those are not all in capitals.
+        shown = named if named.isupper() else "The variable that api_key_env names"
+        raise SetupError(f"{shown} is not set. Export the key in it, or leave out --bench-api-key-env.")
+    return DEFAULT_KEY_VARIABLE, None

@@ -1,0 +1,140 @@
+"""A conversation, in terms that all three protocols share."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pytest_agentbench.records import Usage
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes = field(repr=False)
+    media_type: str = "image/png"
+    detail: str | None = None  # OpenAI's: auto, low, high or original
+
+    @cached_property
+    def base64(self) -> bytes:
+        return base64.b64encode(self.data)
+
+
+Part = str | Image
+
+
+@dataclass(frozen=True)
+class DataUrl:
+    """Stands in a request body for an image's data URL. An `Image` there stands for its bare base64."""
+
+    image: Image
+
+
+class User:
+    def __init__(self, *parts: Part) -> None:
+        self.parts = parts
+
+
+class ToolResult:
+    def __init__(self, call_id: str, *parts: Part, is_error: bool = False) -> None:
+        self.call_id = call_id
+        self.parts = parts
+        self.is_error = is_error
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]  # a JSON schema
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: Json | None  # None if the model's arguments are not a JSON object
+    source: str = ""  # the arguments as the model wrote them
+
+    @classmethod
+    def read(cls, call_id: object, name: object, arguments: object) -> "ToolCall":
+        source = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+        try:
+            parsed = json.loads(source or "{}", parse_constant=str)
+        except (ValueError, RecursionError):
+            parsed = None
+        return cls(str(call_id or ""), str(name or ""), parsed if isinstance(parsed, dict) else None, source)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Put it back in the conversation as it is: `raw` keeps the signatures that providers want returned."""
+
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    refusal: str = ""  # the API's own refusal field
+    stop_reason: str = ""  # as the provider names it
+    truncated: bool = False  # the output limit cut it off
+    id: str = ""
+    raw: Any = field(default=None, repr=False)
+    usage: Usage = field(default_factory=Usage)
+
+
+Message = User | Reply | ToolResult
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    messages: Sequence[Message]
+    system: str
+    tools: Sequence[Tool]
+    params: Json
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """As the provider counted them. `input` includes both cache counts, and `output` includes reasoning."""
+
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    charged_usd: float | None = None
+
+
+def token_count(payload: object, *path: str) -> int | None:
+    for name in path:
+        payload = payload.get(name) if isinstance(payload, dict) else None
+    return payload if type(payload) is int and 0 <= payload < 1 << 40 else None
+
+
+def text_of(content: object) -> str:
+    """A string, or the text parts of a list, joined."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if isinstance(part, dict) and isinstance(part.get("text"), str))
+    return content if isinstance(content, str) else ""
+
+
+def encode_body(body: Json, slot: str) -> bytes:
+    """JSON with the images spliced in afterwards: an encoder would scan all their base64 for escapes.
+
+    `slot` is a token that no text in the body contains.
+    """
+    images: list[Image] = []
+
+    def stand_in(value: object) -> str:
+        if not isinstance(value, Image | DataUrl):
+            raise TypeError(f"{type(value).__name__} cannot go in a model request")
+        images.append(value if isinstance(value, Image) else value.image)
+        return slot if isinstance(value, Image) else f"data:{value.image.media_type};base64,{slot}"
+
+    first, *rest = json.dumps(body, default=stand_in).encode().split(slot.encode())
+    pieces = [first]
+    for image, piece in zip(images, rest, strict=True):
+        pieces += (image.base64, piece)
+    return b"".join(pieces)

@@ -1,0 +1,90 @@
+"""OpenAI Responses."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytest_agentbench.models.messages import (
+    DataUrl,
+    Json,
+    Message,
+    Part,
+    Reply,
+    Request,
+    Tokens,
+    ToolCall,
+    User,
+    text_of,
+    token_count,
+)
+
+PATH = "/responses"
+RESERVED = frozenset(
+    {"input", "instructions", "model", "previous_response_id", "stream", "stream_options", "tool_choice", "tools"}
+)
+
+
+def body(request: Request) -> Json:
+    fields = dict(request.params)
+    if "max_tokens" in fields:
+        fields["max_output_tokens"] = fields.pop("max_tokens")
+    if "reasoning_effort" in fields:
+        fields["reasoning"] = {"effort": fields.pop("reasoning_effort"), **fields.get("reasoning", {})}
+    if request.tools:
+        fields["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
+    # A developer message, unlike `instructions`, stays in a conversation that the provider keeps.
+    system = [{"role": "developer", "content": request.system}] if request.system else []
+    return {"model": request.model, "input": [*system, *_items(request.messages)], **fields}
+
+
+def _items(messages: Sequence[Message]) -> Iterator[Json]:
+    for message in messages:
+        if isinstance(message, Reply):
+            yield from message.raw if message.raw is not None else [{"role": "assistant", "content": message.text}]
+        elif isinstance(message, User):
+            yield {"role": "user", "content": [_part(part) for part in message.parts]}
+        else:
+            parts = [_part(part) for part in message.parts]
+            yield {"type": "function_call_output", "call_id": message.call_id, "output": parts}
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": DataUrl(part), "detail": part.detail or "auto"}
+
+
+def error(payload: Json) -> Any:
+    status = payload.get("status")
+    if status in ("failed", "cancelled"):
+        return payload.get("error") or f"the response {status}"
+    return payload.get("error") or (not payload.get("id") and "the response has no id")
+
+
+def reply(payload: Json) -> Reply:
+    def items(kind: str) -> list[Json]:
+        return [item for item in payload["output"] if item.get("type") == kind]
+
+    parts = [part for item in items("message") for part in item.get("content") or ()]
+    reason = (payload.get("incomplete_details") or {}).get("reason")
+    return Reply(
+        text=text_of(parts),
+        reasoning="\n".join(text_of(item.get("summary") or item.get("content")) for item in items("reasoning")),
+        tool_calls=tuple(
+            ToolCall.read(call.get("call_id"), call.get("name"), call.get("arguments"))
+            for call in items("function_call")
+        ),
+        refusal="".join(text_of(part.get("refusal")) for part in parts),
+        stop_reason=str(reason or payload.get("status") or ""),
+        truncated=reason == "max_output_tokens",
+        id=str(payload["id"]),
+        raw=payload["output"],
+    )
+
+
+def tokens(usage: Json) -> Tokens:
+    return Tokens(
+        token_count(usage, "input_tokens"),
+        token_count(usage, "output_tokens"),
+        token_count(usage, "input_tokens_details", "cached_tokens"),
+        token_count(usage, "input_tokens_details", "cache_write_tokens"),
+    )

@@ -1,0 +1,66 @@
+"""The `model:` section of the config file."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
+
+from pytest_agentbench.runtime.http import check_url
+from pytest_agentbench.secret import is_secret_name
+from pytest_agentbench.settings import Settings
+from pytest_agentbench.text import canonical
+
+ProtocolName = Literal["openai-chat", "openai-responses", "anthropic"]
+_KEY_ADVICE = "Put the key in an environment variable (default: MODEL_API_KEY), and give that variable's name."
+
+
+class Prices(Settings):
+    """US dollars per million tokens. A missing cache price is the input price."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
+
+
+class ModelOptions(Settings):
+    name: str | None = None
+    base_url: Annotated[str, AfterValidator(check_url)] | None = None
+    protocol: ProtocolName | None = None
+    api_key_env: str | None = None
+    params: dict[str, JsonValue] = {}
+    headers: dict[str, str] = Field({}, repr=False)
+    prices: Prices | None = None
+    timeout: float = Field(900.0, gt=0, le=86400)
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    anthropic_version: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        if isinstance(given, dict) and any(canonical(str(key)) == "api_key" for key in given):
+            raise ValueError(f"a key cannot be given here. {_KEY_ADVICE} The setting is api_key_env.")
+        return {"name": given} if isinstance(given, str) else given
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError(f"this is not the name of a variable. {_KEY_ADVICE}")
+        return name
+
+    @field_validator("params")
+    @classmethod
+    def _holds_no_key(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in params:
+            if is_secret_name(name) and canonical(name).startswith(("api", "auth")):
+                raise ValueError(f"{name} would be sent in the request body and stored. {_KEY_ADVICE}")
+        return params
+
+    @field_validator("headers")
+    @classmethod
+    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or not re.fullmatch(r"[ -~]*", value.strip()):
+                raise ValueError(f"the header {name!r} must have a plain name and a printable ASCII value.")
+        return {name.lower(): value.strip() for name, value in headers.items()}
