@@ -1,0 +1,32 @@
+"""Loading the user's own agent from `--bench-agent module:object`."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from pytest_agentbench.errors import SetupError
+
+
+def load_agent(spec: str, method: str, cwd: Path) -> Any:
+    """The callable that `spec` names: a function, or the `method` of an object or of a class's instance.
+
+    The module may also be a file, as in `agents/mine.py:Agent`.
+    """
+    where, _, name = spec.rpartition(":")
+    file = cwd / where
+    folder, module = (file.parent, file.stem) if where.endswith(".py") else (cwd, where)
+    if str(folder) not in sys.path:  # the pytest command, unlike `python -m pytest`, leaves it out
+        sys.path.insert(0, str(folder))
+    try:
+        found = getattr(importlib.import_module(module), name)
+        agent = found() if isinstance(found, type) else found
+    except Exception as problem:
+        raise SetupError(
+            f"Cannot load the agent {spec!r}: {type(problem).__name__}: {problem}. "
+            "Give module:object or file.py:object; a class must take no arguments."
+        ) from None
+    act = getattr(agent, method, agent)
+    if not callable(act):
+        raise SetupError(f"The agent {spec!r} is not callable and has no {method}() method. Add one.")
+    return act

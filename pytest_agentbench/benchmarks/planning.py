@@ -1,0 +1,66 @@
+"""Writing down what a benchmark is about to run."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytest_agentbench.benchmarks.base import AnyBenchmark, Task
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.records import MAX_ATTEMPTS, Plan, PlannedTask, to_json
+from pytest_agentbench.secret import public_url, scrub
+from pytest_agentbench.settings import DEFINING, OPERATIONAL, Group, pick
+
+_IN_THE_PLAN = {"aggregation_mode", "category_hierarchy"}
+
+
+def make_plan(bench: AnyBenchmark, tasks: Sequence[Task], test: str) -> Plan:
+    options, kind = bench.config.options, bench.settings_class
+    if len(tasks) * options.runs > MAX_ATTEMPTS:
+        raise SetupError(f"A suite can have {MAX_ATTEMPTS:,} attempts at most. Lower --bench-runs.")
+    pick(_leaves(bench.settings.category_hierarchy or {}), bench.category_names(), "category in category_hierarchy")
+    operational, dataset = kind.fields_with(OPERATIONAL), bench.dataset()
+    setup = {"agent": bench.agent_name, "model": bench.model_name}
+    environment = bench.settings.model_dump(include=operational - _IN_THE_PLAN)
+    if bench.model_name:
+        setup |= {f"model.{name}": value for name, value in options.model.params.items()}
+    if bench.model_name and bench.needs_model:
+        setup["protocol"] = bench.model.protocol
+        environment |= {"base_url": bench.model.endpoint.base_url, "model_timeout": options.model.timeout}
+    setup |= bench.settings.model_dump(exclude=operational) | bench.facts() | dataset
+    return Plan(
+        suite=bench.suite,
+        test=test,
+        tasks=[PlannedTask(task.id, tuple(task.categories), task.cluster, task.stratum) for task in tasks],
+        available=len(bench.all_tasks),
+        runs=options.runs,
+        shard=options.shard,
+        setup=_storable(setup),
+        defining=sorted(kind.fields_with(DEFINING) | dataset.keys()),
+        shown=list(bench.shown),
+        environment=_storable(environment),
+        readings=dict(bench.readings),
+        flags=dict(bench.flags),
+        notes=bench.notes,
+        aggregation_mode=bench.settings.aggregation_mode,
+        category_hierarchy=bench.settings.category_hierarchy,
+    )
+
+
+def _leaves(tree: dict[str, Group | None]) -> Iterator[str]:
+    for name, group in tree.items():
+        yield from _leaves(group.children) if group and group.children else (name,)
+
+
+def _storable(values: dict[str, Any]) -> dict[str, Any]:
+    """As it will read back from JSON, without credentials."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: clean(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [clean(item) for item in value]
+        if isinstance(value, str):
+            return scrub(public_url(value) if value.startswith(("http://", "https://")) else value)
+        return value
+
+    return dict(clean(json.loads(to_json(values))))

@@ -1,0 +1,37 @@
+"""What several commands share: pytest's `--bench-*` options, and benchmarks built from them."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from pytest_agentbench.benchmarks import BUILT_IN, built_in
+from pytest_agentbench.benchmarks.base import AnyBenchmark
+from pytest_agentbench.benchmarks.config import Config
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.flags import FLAGS
+from pytest_agentbench.runtime.ledger import Ledger
+from pytest_agentbench.text import printable, suggest
+
+
+def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Each works with or without `bench-`, so that a pytest command line can be reused."""
+    for name in names:
+        parser.add_argument(f"--{name}", f"--bench-{name}", **FLAGS[name])
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def load_config(args: argparse.Namespace) -> Config:
+    return Config.load(vars(args), Path.cwd())
+
+
+def make_benchmarks(names: list[str], config: Config, ledger: Ledger, *, offline: bool = False) -> list[AnyBenchmark]:
+    kinds = []
+    for name in names:
+        if (kind := built_in(name)) is None:
+            raise SetupError(f"Unknown benchmark {name!r}. {suggest(name, BUILT_IN)}")
+        kinds.append(kind)
+    config.check_names({kind.name: kind.settings_class for kind in kinds})
+    return [kind(config, ledger, offline=offline) for kind in kinds]

@@ -1,0 +1,50 @@
+"""Picks the command. Each is the module of its name, with `add_arguments(parser)` and `run(args) -> int`."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from pytest_agentbench.errors import AgentbenchError
+from pytest_agentbench.text import printable
+
+COMMANDS = {
+    "report": "print the report of a run, or merge the shards of one",
+    "compare": "say whether one run is better than another",
+    "rescore": "read a grounding run's stored replies again, under another profile",
+    "doctor": "check the key, endpoint, Docker, devices and data",
+    "validate": "check that coding tasks fail without their solution and pass with it",
+    "import": "turn Android Bench's own result folders into a run",
+    "download": "fetch datasets ahead of time",
+    "cleanup": "remove the containers that runs left behind",
+}
+USAGE_ERROR, INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="agentbench", description="Benchmarks run with `pytest --bench NAME`.")
+    parser.add_argument("--version", action="version", version=version("pytest-agentbench"))
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = import_module(f"{__package__}.{name}{'_' if name == 'import' else ''}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(args.run(args))
+    except AgentbenchError as problem:
+        message = str(problem)
+    except BrokenPipeError:
+        return 0
+    except OSError as problem:
+        message = f"{problem.filename or 'A file'}: {problem.strerror or problem}. Check the path and the disk."
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    print(f"agentbench: {printable(message)}", file=sys.stderr)
+    return USAGE_ERROR

@@ -1,0 +1,79 @@
+"""Loaded by every pytest run: adds the options, and wakes the rest only when a benchmark is asked for or met."""
+
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_agentbench.bundled import SUITES
+from pytest_agentbench.flags import FLAGS
+
+if TYPE_CHECKING:
+    from pytest_agentbench.plugin.activation import Activation
+
+_ACTIVATION: "pytest.StashKey[Activation]" = pytest.StashKey()
+LINK = "agentbench_link"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("agentbench", "agent benchmarks")
+    names = "androidworld, osworld-g, android-bench, harbor, screenspot-v2, screenspot-pro, or your own"
+    group.addoption("--bench", action="append", metavar="NAME", help=f"run a benchmark (repeatable): {names}")
+    for name, attributes in FLAGS.items():
+        group.addoption(f"--bench-{name}", **attributes)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.args = [_bundled_or_same(arg, config) for arg in config.args]
+    option = config.option
+    asked = option.bench or option.bench_demo or option.bench_resume
+    gated = option.bench_fail_under or option.bench_baseline
+    if asked or gated or (option.collectonly and _has_config_file(config)):
+        _activate(config).choose_suites()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    """Give a bundled suite the same node ID wherever the package is installed."""
+    if module_path.parent.name == SUITES.name and module_path.parent.resolve() == SUITES:
+        return pytest.Module.from_parent(parent, path=module_path, nodeid=f"suites/{module_path.name}")
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> None:
+    if isinstance(obj, FunctionType) and hasattr(obj, "agentbench"):
+        _activate(collector.config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """The xdist controller never collects, so a worker's first message may be its first news of a benchmark."""
+    channel = node.workerinput[LINK] = node.gateway.newchannel()
+
+    def receive(message: Any) -> None:
+        if message is not None or _ACTIVATION in node.config.stash:
+            _activate(node.config).serve(channel, message)
+
+    channel.setcallback(receive, endmarker=None)
+
+
+def _activate(config: pytest.Config) -> "Activation":
+    from pytest_agentbench.plugin.activation import activate
+
+    return activate(config, _ACTIVATION)
+
+
+def _bundled_or_same(arg: str, config: pytest.Config) -> str:
+    """Lets a node ID be pasted in any folder. IDEs put the rootdir before it."""
+    file, separator, rest = arg.partition("::")
+    path = config.invocation_params.dir / file
+    if path.parent.name == SUITES.name and (SUITES / path.name).is_file() and not path.exists():
+        return f"{SUITES / path.name}{separator}{rest}"
+    return arg
+
+
+def _has_config_file(config: pytest.Config) -> bool:
+    folders = (config.rootpath, config.invocation_params.dir)
+    return config.option.bench_config or any((folder / "agentbench.yaml").exists() for folder in folders)
