@@ -1,0 +1,48 @@
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.project import ROOT, Project
+from tests.support.servers import RigServer, Scripted
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path_factory):
+    """An empty folder in which to run the commands."""
+    with contextlib.closing(Project(tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("logs"))) as made:
+        yield made
+
+
+@pytest.fixture
+def rig():
+    """`rig("model", "--latency", 1)` starts one of the rig's servers."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args: stack.enter_context(contextlib.closing(RigServer(*args)))
+
+
+@pytest.fixture
+def scripted():
+    """`scripted(script)` starts a server that answers with `script(request)`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda script: stack.enter_context(contextlib.closing(Scripted(script)))
+
+
+@pytest.fixture(scope="session")
+def third_party():
+    """`third_party("osworld_g")` is a folder of data that this repository may not hold; skips if it is absent."""
+
+    def find(name):
+        folder = Path(os.environ.get("AGENTBENCH_TEST_DATA", ROOT.parent / "shared" / "data"), name)
+        if not folder.exists():
+            pytest.skip(f"third-party data: set AGENTBENCH_TEST_DATA to a folder that holds {name}")
+        return folder
+
+    return find

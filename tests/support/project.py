@@ -1,0 +1,113 @@
+"""A user's folder, in which tests run the real `pytest` and `agentbench` commands."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+_NOT_INHERITED = ("MODEL_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "CODEX_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
+
+
+@dataclass
+class Outcome:
+    code: int
+    text: str  # stdout and stderr together
+
+    def __repr__(self):
+        return f"exit {self.code}\n{self.text}"
+
+    def refused(self, *phrases, code=(2, 4)):
+        """Assert one clean message: a usage error that has each phrase, and no traceback."""
+        assert self.code in code, self
+        assert "Traceback" not in self.text, self
+        assert "INTERNALERROR" not in self.text, self
+        for phrase in phrases:
+            assert phrase in self.text, self
+
+
+class Running:
+    """A command in its own process group."""
+
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+
+    @property
+    def text(self):
+        return self.log.read_text(errors="replace")
+
+    def send(self, number, *, group=True):
+        """A terminal sends Ctrl-C to the whole group; `kill` sends to one process."""
+        (os.killpg if group else os.kill)(self.process.pid, number)
+
+    def wait(self, timeout=300):
+        return Outcome(self.process.wait(timeout), self.text)
+
+
+class Project:
+    def __init__(self, path, logs):
+        self.path, self._logs = path, logs
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        self.env |= {"XDG_CACHE_HOME": str(logs / "cache"), "COLUMNS": "120", "PYTHONUNBUFFERED": "1"}
+        self._started = []
+
+    def write(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def start(self, *args, module="pytest", env=None):
+        log = self._logs / f"{len(self._started)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-m", module, *map(str, args)],
+                cwd=self.path,
+                env=self.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                # A test run in the background of a shell script inherits "ignore Ctrl-C".
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        self._started.append(process)
+        return Running(process, log)
+
+    def pytest(self, *args, env=None, timeout=300):
+        return self.start(*args, env=env).wait(timeout)
+
+    def agentbench(self, *args, env=None, timeout=300):
+        return self.start(*args, module="pytest_agentbench.cli", env=env).wait(timeout)
+
+    def metrics(self, suite=None, out="run"):
+        """One suite's part of metrics.json; the only suite's by default."""
+        suites = json.loads((self.path / out / "metrics.json").read_bytes())["suites"]
+        (name,) = [suite] if suite else suites
+        return suites[name]
+
+    def results(self, out="run"):
+        """Each result.json of the run, by task ID, with `-run2` and so on for repeats."""
+        found = [json.loads(path.read_bytes()) for path in (self.path / out).glob("details/*/*/*/result.json")]
+        return {r["task"] + ("" if r["attempt"] == 1 else f"-run{r['attempt']}"): r for r in found}
+
+    def close(self):
+        for process in self._started:
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
