@@ -1,0 +1,112 @@
+# A private Docker engine and two base images for the tests marked `docker`. For Debian, as root:
+#
+#   source .ci/docker.sh
+#   trap docker_stop EXIT
+#   docker_start CACHE_FOLDER     # the engine and the small image
+#   docker_gradle_image           # slower; it may run in the background while other tests do
+#
+# The images are made from packages, so no image registry is needed. The engine keeps them in CACHE_FOLDER.
+
+# Raise a tag when its recipe changes, or a warm cache will serve the old image.
+export AGENTBENCH_TEST_IMAGE=agentbench-test:1
+export AGENTBENCH_TEST_GRADLE_IMAGE=agentbench-test-gradle:1
+_GRADLE_VERSION=9.3.1
+
+docker_start() {
+    mkdir -p "${1:?name a cache folder}" && _DOCKER_CACHE=$(realpath "$1") || return
+    # A socket's path may have about 100 characters, and the engine makes some deep in this folder.
+    _DOCKER_RUN=$(mktemp -d /run/agentbench.XXXXXX) || return
+    export DOCKER_HOST="unix://$_DOCKER_RUN/docker.sock"
+    _docker_step install && _docker_step engine && _docker_step small
+}
+
+docker_gradle_image() {
+    _docker_step gradle
+}
+
+docker_stop() {
+    [ -d "${_DOCKER_RUN:-}" ] || return 0
+    local pid
+    if pid=$(cat "$_DOCKER_RUN/pid" 2>/dev/null) && kill "$pid"; then
+        for _ in $(seq 300); do [ -e "$_DOCKER_RUN/pid" ] && sleep 0.1; done
+    fi
+    umount "$_DOCKER_RUN/exec/netns/default" 2>/dev/null || true
+    rm -rf --one-file-system "$_DOCKER_RUN"
+}
+
+# Runs a step in a shell of its own, since `set -e` does nothing inside a function whose status is tested.
+_docker_step() {
+    local log="$_DOCKER_CACHE/$1.log" started=$SECONDS
+    if bash -euo pipefail -c "$(declare -p _DOCKER_CACHE _DOCKER_RUN _GRADLE_VERSION; declare -f); _docker_$1" \
+        </dev/null >"$log" 2>&1; then
+        echo "docker: $1 ready in $((SECONDS - started)) s"
+    else
+        tail -n 40 "$log" >&2
+        echo "docker: the step '$1' failed; its whole log is $log" >&2
+        return 1
+    fi
+}
+
+_docker_install() {
+    command -v dockerd && command -v mmdebstrap && return
+    apt-get update || true # one unreachable source must not stop us; the next line fails if it mattered
+    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends docker.io mmdebstrap
+}
+
+_docker_engine() {
+    # The three `false` flags leave the machine's firewall and routing alone.
+    setsid dockerd --host "$DOCKER_HOST" --data-root "$_DOCKER_CACHE/data" --exec-root "$_DOCKER_RUN/exec" \
+        --pidfile "$_DOCKER_RUN/pid" --iptables=false --ip-masq=false --ip-forward=false &
+    for _ in $(seq 600); do
+        docker version >/dev/null 2>&1 && return
+        kill -0 $!
+        sleep 0.1
+    done
+    return 1
+}
+
+_docker_has() {
+    docker image inspect "$1" >/dev/null 2>&1
+}
+
+_docker_small() {
+    _docker_has "$AGENTBENCH_TEST_IMAGE" && return
+    local root="$_DOCKER_CACHE/small"
+    rm -rf --one-file-system "$root"
+    mmdebstrap --variant=apt --include=git,python3 --dpkgopt=force-unsafe-io \
+        --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' bookworm "$root"
+    # Debian's own Pillow is older than the project supports.
+    python3 -m pip install --only-binary=:all: --python-version=3.11 \
+        --target="$root/usr/local/lib/python3.11/dist-packages" 'pillow>=11'
+    _docker_import "$root" "$AGENTBENCH_TEST_IMAGE"
+}
+
+_docker_gradle() {
+    _docker_has "$AGENTBENCH_TEST_GRADLE_IMAGE" && return
+    command -v micromamba || { echo "Install micromamba: it fetches Gradle, as Debian's is too old."; return 1; }
+    local root="$_DOCKER_CACHE/gradle" conda="$_DOCKER_CACHE/conda" container
+    rm -rf --one-file-system "$root" "$conda"
+    micromamba create -y --no-deps -p "$conda" -c conda-forge "gradle=$_GRADLE_VERSION" &
+    mkdir "$root"
+    container=$(docker create "$AGENTBENCH_TEST_IMAGE" true)
+    docker export "$container" | tar -C "$root" -x
+    docker rm "$container"
+    # Containers have no route out here, so packages go in through a chroot. Its mounts end with `unshare`.
+    cp /etc/resolv.conf /etc/hosts "$root/etc/"
+    DEBIAN_FRONTEND=noninteractive unshare --mount sh -ec '
+        mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev"
+        chroot "$0" sh -ec "apt-get update
+            apt-get install -y --no-install-recommends openjdk-17-jdk-headless junit4
+            apt-get clean && rm -rf /var/lib/apt/lists/*"' "$root"
+    wait $!
+    cp -rL "$conda/share/gradle-$_GRADLE_VERSION" "$root/opt/gradle"
+    ln -s /opt/gradle/bin/gradle "$root/usr/local/bin/gradle"
+    rm -rf "$conda"
+    _docker_import "$root" "$AGENTBENCH_TEST_GRADLE_IMAGE"
+}
+
+_docker_import() {
+    tar -C "$1" -c . | docker import --change 'CMD ["bash"]' --change 'ENV LANG=C.UTF-8' \
+        --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' - "$2"
+    rm -rf --one-file-system "$1"
+}

@@ -1,0 +1,44 @@
+"""`agentbench cleanup`: remove the containers and networks that runs left behind, and no others."""
+
+import argparse
+import contextlib
+
+from pytest_agentbench.cli.common import say
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.runtime.containers import Engine, ownership
+from pytest_agentbench.text import one_line
+
+_REMOVED_BY = {"kept": "--kept", "in use": "--all", "on another host": "--all"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kept", action="store_true", help="also those that were kept for inspection")
+    parser.add_argument("--all", action="store_true", help="also kept ones, those of live runs and of other hosts")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    parser.add_argument("--sudo", action="store_true", help="reach the engine through `sudo -n docker`")
+
+
+def run(args: argparse.Namespace) -> int:
+    with contextlib.closing(Engine(sudo=args.sudo)) as engine:
+        scope = ownership.scope()
+        found = [item for item in ownership.find(engine.api) if scope in ("", item.labels[ownership.SCOPE])]
+        if not found:
+            print("Nothing to remove.")
+        return int(not all([_handle(engine, item, args) for item in found]))  # noqa: C419 - go on after a failure
+
+
+def _handle(engine: Engine, item: ownership.Owned, args: argparse.Namespace) -> bool:
+    state, purpose = item.state, one_line(item.labels[ownership.PURPOSE], 80)
+    described = f"{item.kind} {item.name} ({', '.join(filter(None, [purpose, state]))})"
+    if not (state == "abandoned" or args.all or (state == "kept" and args.kept)):
+        print(f"Left {described}; {_REMOVED_BY[state]} removes it")
+    elif args.dry_run:
+        print(f"Would remove {described}")
+    else:
+        try:
+            ownership.remove(engine.api, item.kind, item.name)
+        except InfraError as problem:
+            say(str(problem))
+            return False
+        print(f"Removed {described}")
+    return True

@@ -1,0 +1,180 @@
+"""A running container: its commands, files and logs."""
+
+import contextlib
+import posixpath
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, Unpack
+
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.runtime.containers import archives
+from pytest_agentbench.runtime.containers.failures import ContainerGone, asking
+from pytest_agentbench.runtime.containers.output import HeadAndTail, Lines, Output, Whole, scrub_tail
+from pytest_agentbench.runtime.containers.process import TEXT_LIMIT, Background, Command, Options, Process
+from pytest_agentbench.text import one_line
+
+DATA_LIMIT = 256 * 1024 * 1024
+LINE_LIMIT = 16 * 1024 * 1024
+_NOT_FOUND = 404
+
+
+class Container:
+    """Made by `Engine.start`. Paths are absolute, or from its working directory. Commands need `sh` and `grep`."""
+
+    def __init__(self, api: Any, identity: str, name: str) -> None:
+        self.api, self.id, self.name = api, identity, name
+
+    def run(
+        self, command: Command, *, timeout: float | None, limit: int = TEXT_LIMIT, **options: Unpack[Options]
+    ) -> Output:
+        """Text past `limit` bytes loses its middle. At `timeout`, the command and all it started are killed.
+
+        What it leaves in the background lives on if it ends in time. Raises `ContainerGone` if the container stops.
+        """
+        return Process(self, command, limit, merged=True, **options).follow(timeout)
+
+    def capture(
+        self, command: Command, *, timeout: float | None, limit: int = DATA_LIMIT, **options: Unpack[Options]
+    ) -> Output:
+        """Like `run`, with the whole of stdout as `data`. Raises `TooLarge` past `limit` bytes."""
+        stdout = Whole(limit)
+        output = Process(self, command, TEXT_LIMIT, merged=False, **options).follow(timeout, stdout.add)
+        return replace(output, data=bytes(stdout.data))
+
+    def stream(
+        self, command: Command, on_line: Callable[[str], None], *, timeout: float | None, **options: Unpack[Options]
+    ) -> Output:
+        """Like `run`, with each line of stdout handed on as it comes. If `on_line` raises, the command is killed."""
+        lines = Lines(on_line, LINE_LIMIT)
+        output = Process(self, command, TEXT_LIMIT, merged=False, **options).follow(timeout, lines.add)
+        lines.finish()
+        return output
+
+    def spawn(self, command: Command, *, limit: int = TEXT_LIMIT, **options: Unpack[Options]) -> Background:
+        return Background(Process(self, command, limit, merged=True, **options))
+
+    def kill_all(self) -> None:
+        """End every process, however hidden, and start the container's own command again. Files stay."""
+        with self.asking("restart a container"):
+            self.api.restart(self.id, timeout=0)
+
+    def write(self, path: str, data: bytes | str, *, mode: int = 0o644) -> None:
+        self.write_files({path: data.encode(errors="replace") if isinstance(data, str) else data}, mode=mode)
+
+    def write_files(self, files: Mapping[str, bytes], *, mode: int = 0o644) -> None:
+        """They belong to root and replace whatever was there. Missing folders are made."""
+        self._put(archives.pack({self._absolute(path): data for path, data in files.items()}, mode))
+
+    def copy_in(self, source: Path, target: str) -> None:
+        """A file or folder of this machine becomes `target`, merged with a folder that is already there."""
+        try:
+            with archives.pack_path(source, self._absolute(target)) as packed:
+                self._put(packed)
+        except OSError as problem:
+            raise InfraError(f"Could not copy {source} into a container: {problem}.", rerun=False) from None
+
+    def read(self, path: str, *, limit: int = DATA_LIMIT) -> bytes | None:
+        """None unless `path` is a regular file; a link is not. Raises `TooLarge` past `limit` bytes."""
+        files = self._get(path, limit)
+        return files[0].data if files and not files[0].name else None
+
+    def read_folder(self, path: str, *, limit: int = DATA_LIMIT) -> dict[str, bytes]:
+        """The regular files at any depth, by their paths from the folder; none if it is absent."""
+        return {file.name: file.data for file in self._get(path, limit) if file.name}
+
+    def copy_out(self, path: str, target: Path, *, limit: int = DATA_LIMIT) -> bool:
+        """A file, or a folder's regular files, become `target` on this machine. False if there were none."""
+        files = self._get(path, limit)
+        for file in files:
+            copy = target / file.name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(file.data)
+            copy.chmod(0o755 if file.executable else 0o644)
+        return bool(files)
+
+    def logs(self, *, limit: int = TEXT_LIMIT) -> str:
+        """What its own command printed. This explains other failures, so it never raises."""
+        kept = HeadAndTail(limit)
+        try:
+            with asking("read the container's log"):
+                kept.add(self.api.logs(self.id))
+        except InfraError as problem:
+            return str(problem)
+        return kept.text
+
+    def port(self, inner: int) -> int:
+        """Where on 127.0.0.1 one of `Spec.ports` is published."""
+        bindings = (self._inspect().get("NetworkSettings", {}).get("Ports") or {}).get(f"{inner}/tcp")
+        if not bindings:
+            raise self.gone(f"does not publish port {inner}")
+        return int(bindings[0]["HostPort"])
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._inspect().get("State", {}).get("Running"))
+
+    @cached_property
+    def workdir(self) -> str:
+        return self._inspect().get("Config", {}).get("WorkingDir") or "/"
+
+    def require_alive(self, within: float = 0) -> None:
+        """Raise `ContainerGone` if it has stopped, or does so `within` that many seconds."""
+        deadline = time.monotonic() + within
+        while self.alive:
+            if time.monotonic() >= deadline:
+                return
+            time.sleep(0.05)
+        raise self.gone("has stopped")
+
+    def gone(self, symptom: str) -> ContainerGone:
+        """An error that says how the container ended; if it has not, it gives `symptom`."""
+        state = self._inspect().get("State")
+        if state is None:
+            return ContainerGone(f"Container {self.name} was removed while in use.")
+        if state["Running"]:
+            return ContainerGone(f"Container {self.name} {one_line(symptom)}.")
+        cause = "ran out of memory" if state["OOMKilled"] else f"stopped with exit status {state['ExitCode']}"
+        log = one_line(scrub_tail(self.logs(), 300))
+        return ContainerGone(f"Container {self.name} {cause}." + (f" Its log ends: {log}" if log else ""))
+
+    @contextlib.contextmanager
+    def asking(self, what: str) -> Iterator[None]:
+        try:
+            with asking(what):
+                yield
+        except InfraError:
+            self.require_alive()
+            raise
+
+    def _inspect(self) -> dict[str, Any]:
+        from docker.errors import NotFound
+
+        with asking("inspect a container"), contextlib.suppress(NotFound):
+            return dict(self.api.inspect_container(self.id))
+        return {}
+
+    def _absolute(self, path: str) -> str:
+        return posixpath.normpath(path if path.startswith("/") else posixpath.join(self.workdir, path))
+
+    def _put(self, packed: bytes | IO[bytes]) -> None:
+        with self.asking("copy files into a container"):
+            self.api.put_archive(self.id, "/", packed)
+
+    def _get(self, path: str, limit: int) -> list[archives.File]:
+        # The SDK's `get_archive` cannot be abandoned half way, and waits without end.
+        url = f"{self.api.base_url}/v{self.api.api_version}/containers/{self.id}/archive"
+        request = {"params": {"path": self._absolute(path)}, "headers": {"Accept-Encoding": "identity"}}
+        with (
+            asking(f"copy {path} out of a container"),
+            self.api.get(url, stream=True, timeout=self.api.timeout, **request) as response,
+        ):
+            if response.ok:
+                return list(archives.unpack(response.raw, path, limit))
+            if not self._inspect():
+                raise self.gone("was removed")
+            if response.status_code == _NOT_FOUND or "not a directory" in response.text:
+                return []
+            raise InfraError(f"Docker could not copy {path} out of a container: {one_line(response.text)}")

@@ -1,0 +1,183 @@
+"""The Docker engine, as one process uses it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+from uuid import uuid4
+
+from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.runtime.containers import images, ownership
+from pytest_agentbench.runtime.containers.container import Container
+from pytest_agentbench.runtime.containers.failures import asking
+from pytest_agentbench.runtime.containers.reaper import Reaper
+from pytest_agentbench.runtime.containers.spec import Spec
+from pytest_agentbench.text import count
+
+
+class Engine:
+    """Creating one starts nothing. Its first use raises `SetupError` if there is no engine, or no permission.
+
+    Every later failure is an `InfraError`. Threads may share it.
+    """
+
+    def __init__(self, *, sudo: bool = False, say: Callable[[str], None] = lambda text: None) -> None:
+        self._sudo, self._say = sudo, say
+        self._reaper: Reaper | None = None
+        self._lock = threading.Lock()
+
+    @cached_property
+    def api(self) -> Any:
+        return self._connect()
+
+    def check(self) -> str:
+        """For `Benchmark.checks`."""
+        try:
+            info = self._info
+        except InfraError as problem:
+            raise SetupError(str(problem)) from None
+        if info["OSType"] != "linux":
+            raise SetupError(f"The Docker engine runs {info['OSType']} containers. Switch it to Linux containers.")
+        return f"Docker {info['ServerVersion']}, {count(info['NCPU'], 'CPU')}, {info['MemTotal'] / 2**30:.0f} GiB"
+
+    def has_image(self, image: str) -> bool:
+        return bool(self.inspect_image(image))
+
+    def inspect_image(self, image: str) -> dict[str, Any]:
+        """What `docker image inspect` says; nothing if the engine does not have it."""
+        from docker.errors import NotFound
+
+        with asking(f"look for the image {image}"), contextlib.suppress(NotFound):
+            return dict(self.api.inspect_image(image))
+        return {}
+
+    def digest(self, image: str) -> str:
+        """`name@sha256:...` for an image from a registry, else its ID."""
+        if not (found := self.inspect_image(image)):
+            raise InfraError(f"The Docker engine has no image {image}. Pull or build it.")
+        return str(min(found.get("RepoDigests") or [found["Id"]]))
+
+    def pull(self, image: str) -> str:
+        """Fetch it unless the engine has it. Returns its digest."""
+        if not self.has_image(image):
+            with images.exclusive(image, self._say):
+                if not self.has_image(image):
+                    images.pull(self.api, image, self._say)
+        return self.digest(image)
+
+    def build(
+        self,
+        tag: str,
+        dockerfile: str | None = None,
+        context: images.Context | None = None,
+        *,
+        parents: Sequence[str] = (),
+        args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        timeout: float | None = None,
+    ) -> str:
+        """Build it unless the engine has it from the same inputs. Returns its digest, or raises `BuildFailed`.
+
+        `dockerfile` is text; without it, the context has a Dockerfile. `context` is a folder, or files by name.
+        `parents` are the images that it builds on: they are pulled first, and if one has changed it is built again.
+        """
+        digests = [self.pull(parent) for parent in parents]
+        with images.pack_context(context or {}, dockerfile) as packed, images.exclusive(tag, self._say):
+            recipe = images.recipe(packed, digests, dict(args or {}), target)
+            if (self.inspect_image(tag).get("Config", {}).get("Labels") or {}).get(images.RECIPE) != recipe:
+                request = {"buildargs": dict(args or {}), "target": target, "labels": {images.RECIPE: recipe}}
+                with self._connect() as api:
+                    images.build(api, tag, self._say, timeout, fileobj=packed, **request)
+            return self.digest(tag)
+
+    @contextlib.contextmanager
+    def start(self, spec: Spec) -> Iterator[Container]:
+        """A running container, removed on leaving unless `spec.keep`. Its image is pulled if it is missing."""
+        self.pull(spec.image)
+
+        def create(name: str, labels: dict[str, str]) -> Any:
+            return self.api.create_container(name=name, labels=labels, **spec.request(self.api, self._info["NCPU"]))
+
+        with self._owning("container", create, keep=spec.keep, purpose=spec.purpose) as (name, identity):
+            with asking(f"start a container of {spec.image}"):
+                self.api.start(identity)
+            yield Container(self.api, identity, name)
+
+    @contextlib.contextmanager
+    def network(self, *, internal: bool = False, keep: bool = False) -> Iterator[str]:
+        """The name of a private network, for `Spec.network`. An `internal` one has no route out."""
+
+        def create(name: str, labels: dict[str, str]) -> Any:
+            return self.api.create_network(name, driver="bridge", internal=internal, labels=labels)
+
+        with self._owning("network", create, keep=keep, purpose="") as (name, _):
+            yield name
+
+    def close(self) -> None:
+        """Remove whatever is left. The end of the process does the same."""
+        reaper, self._reaper = self._reaper, None
+        if reaper:
+            reaper.close()
+        if "api" in vars(self):
+            vars(self).pop("api").close()
+
+    @cached_property
+    def _info(self) -> dict[str, Any]:
+        with asking("describe itself"):
+            return dict(self.api.info())
+
+    def _connect(self) -> Any:
+        from pytest_agentbench.runtime.containers.connection import connect
+
+        return connect(self._sudo)
+
+    @contextlib.contextmanager
+    def _owning(
+        self, kind: ownership.Kind, create: Callable[[str, dict[str, str]], Any], *, keep: bool, purpose: str
+    ) -> Iterator[tuple[str, str]]:
+        reaper, name = self._watchful_reaper(), f"agentbench-{uuid4().hex[:12]}"
+        labels = ownership.labels(reaper.owner, name, keep=keep, purpose=purpose)
+        identity = self._create(kind, name, lambda: create(name, labels), reaper)
+        try:
+            yield name, identity
+        finally:
+            if keep:
+                self._say(f"Kept the {kind} {name}. `agentbench cleanup --kept` removes it.")
+            else:
+                self._remove(kind, name, reaper)
+
+    def _create(self, kind: ownership.Kind, name: str, create: Callable[[], Any], reaper: Reaper) -> str:
+        from docker.errors import DockerException
+
+        reaper.tell("creating", name)
+        with asking(f"create a {kind}"):
+            try:
+                identity = str(create()["Id"])
+            except DockerException:  # a refusal; after any other failure it may yet appear
+                reaper.tell("removed", name)
+                raise
+        reaper.tell("created", name)
+        return identity
+
+    def _remove(self, kind: ownership.Kind, name: str, reaper: Reaper) -> None:
+        """Never raises, so that it can hide neither a result nor the error that is on its way out."""
+        try:
+            ownership.remove(self.api, kind, name)
+            reaper.tell("removed", name)
+        except (InfraError, SetupError) as problem:
+            self._say(f"{problem} It will be tried again when the run ends.")
+
+    def _watchful_reaper(self) -> Reaper:
+        with self._lock:
+            if self._reaper is None:
+                self._sweep()
+                self._reaper = Reaper(self._sudo)
+            return self._reaper
+
+    def _sweep(self) -> None:
+        """Remove what outlived both its owner and its reaper, as after a power cut."""
+        for item in ownership.find(self.api):
+            if item.labels[ownership.SCOPE] == ownership.scope() and item.state == "abandoned":
+                with contextlib.suppress(InfraError):  # another worker may be at it too
+                    ownership.remove(self.api, item.kind, item.name)

@@ -1,0 +1,54 @@
+"""The failures that callers may want to tell apart, and the SDK's exceptions as one-line errors."""
+
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.text import one_line
+
+
+class ContainerGone(InfraError):
+    """The container has stopped or been removed, or can start no command."""
+
+
+class TooLarge(InfraError):
+    """A file, folder or output is past the caller's limit."""
+
+    def __init__(self, what: str, limit: int, unit: str = "bytes") -> None:
+        super().__init__(f"{what} has more than {limit:,} {unit}, which is the limit.", rerun=False)
+
+
+class BuildFailed(InfraError):
+    def __init__(self, message: str, log: Path) -> None:
+        super().__init__(message, rerun=False)
+        self.log = log
+
+
+@contextmanager
+def asking(what: str) -> Iterator[None]:
+    """Around every use of the SDK. `what` completes "Docker could not ..."."""
+    from http.client import HTTPException
+
+    from docker.errors import APIError, DockerException
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except APIError as problem:
+        raise InfraError(f"Docker could not {what}: {one_line(str(problem.explanation or problem))}") from None
+    except (DockerException, OSError, HTTPError, HTTPException, tarfile.TarError) as problem:
+        cause = one_line(str(root_cause(problem)))
+        raise InfraError(f"Docker could not {what}: {cause}. Check that the engine is running.") from None
+
+
+def root_cause(problem: BaseException) -> BaseException:
+    """The SDK wraps a socket's error three times over."""
+    from docker.errors import DockerException
+    from requests import RequestException
+    from urllib3.exceptions import HTTPError
+
+    while isinstance(problem, DockerException | RequestException | HTTPError) and problem.__context__:
+        problem = problem.__context__
+    return problem

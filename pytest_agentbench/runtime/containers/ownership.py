@@ -1,0 +1,95 @@
+"""The labels that say which process a container or network belongs to, and removal by those labels."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pytest_agentbench.runtime.containers.failures import asking
+
+SCOPE_VARIABLE = "AGENTBENCH_SCOPE"
+OWNER, NAME, SCOPE, HOST, PID, STARTED, KEEP, PURPOSE = (
+    f"agentbench.{name}" for name in ("owner", "name", "scope", "host", "pid", "started", "keep", "purpose")
+)
+Kind = Literal["container", "network"]
+State = Literal["abandoned", "kept", "in use", "on another host"]
+
+
+def scope() -> str:
+    """Runs never sweep outside their scope, so jobs that share an engine can each have their own."""
+    return os.environ.get(SCOPE_VARIABLE, "").strip()
+
+
+def labels(owner: str, name: str, *, keep: bool, purpose: str) -> dict[str, str]:
+    process = {OWNER: owner, HOST: _host(), PID: str(os.getpid()), STARTED: _started(os.getpid()) or ""}
+    return process | {NAME: name, SCOPE: scope(), KEEP: "yes" if keep else "", PURPOSE: purpose}
+
+
+@dataclass(frozen=True)
+class Owned:
+    kind: Kind
+    name: str
+    labels: Mapping[str, str]
+
+    @property
+    def state(self) -> State:
+        here = self.labels.get(HOST) == _host()
+        if here and _is_alive(int(self.labels[PID]), self.labels[STARTED]):
+            return "in use"
+        if self.labels.get(KEEP):
+            return "kept"
+        return "abandoned" if here else "on another host"
+
+
+def find(api: Any, label: str = OWNER) -> list[Owned]:
+    """Containers first, since a network cannot be removed before them."""
+    with asking("list containers"):
+        containers, networks = (
+            api.containers(all=True, filters={"label": label}),
+            api.networks(filters={"label": label}),
+        )
+    found = [Owned("container", name[1:], item["Labels"]) for item in containers for name in item["Names"] or ()]
+    found += [Owned("network", item["Name"], item["Labels"]) for item in networks]
+    # An image committed from one of ours hands its labels on to the user's own containers.
+    return [item for item in found if item.labels.get(NAME) == item.name]
+
+
+def remove(api: Any, kind: Kind, name: str) -> None:
+    from docker.errors import APIError, NotFound
+
+    with asking(f"remove {name}"), contextlib.suppress(NotFound):
+        if kind == "network":
+            api.remove_network(name)
+            return
+        try:
+            api.remove_container(name, force=True, v=True)
+        except APIError as problem:
+            if "already in progress" not in str(problem):
+                raise
+
+
+def _host() -> str:
+    """Process IDs mean the same only on one host and in one namespace."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace.readlink() if namespace.is_symlink() else ''}".strip()
+
+
+def _started(pid: int) -> str | None:
+    """When the process began, which tells it from a later one with its ID. None where the system does not say."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return None
+    return "ended" if fields[0] == "Z" else fields[19]
+
+
+def _is_alive(pid: int, started: str) -> bool:
+    try:
+        with contextlib.suppress(PermissionError):  # another user's
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return _started(pid) in (None, started)
