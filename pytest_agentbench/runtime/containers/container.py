@@ -3,14 +3,14 @@
 import contextlib
 import posixpath
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Unpack
 
 from pytest_agentbench.errors import InfraError
-from pytest_agentbench.runtime.containers import archives
+from pytest_agentbench.runtime.containers import archives, scripts
 from pytest_agentbench.runtime.containers.failures import ContainerGone, asking
 from pytest_agentbench.runtime.containers.output import HeadAndTail, Lines, Output, Whole, scrub_tail
 from pytest_agentbench.runtime.containers.process import TEXT_LIMIT, Background, Command, Options, Process
@@ -19,6 +19,7 @@ from pytest_agentbench.text import one_line
 DATA_LIMIT = 256 * 1024 * 1024
 LINE_LIMIT = 16 * 1024 * 1024
 _NOT_FOUND = 404
+_SCRIPT_SECONDS = 60
 
 
 class Container:
@@ -40,7 +41,7 @@ class Container:
         self, command: Command, *, timeout: float | None, limit: int = DATA_LIMIT, **options: Unpack[Options]
     ) -> Output:
         """Like `run`, with the whole of stdout as `data`. Raises `TooLarge` past `limit` bytes."""
-        stdout = Whole(limit)
+        stdout = Whole("The command's output", limit)
         output = Process(self, command, TEXT_LIMIT, merged=False, **options).follow(timeout, stdout.add)
         return replace(output, data=bytes(stdout.data))
 
@@ -61,18 +62,45 @@ class Container:
         with self.asking("restart a container"):
             self.api.restart(self.id, timeout=0)
 
+    def processes(self) -> str:
+        """Those that run now, in the form that `kill_others` takes."""
+        return self.run(scripts.LIST, timeout=_SCRIPT_SECONDS, user="0", workdir="/").check("list processes").text
+
+    def kill_others(self, processes: str) -> None:
+        """End every process that has started since `processes()`. If that fails, `kill_all`."""
+        with contextlib.suppress(ContainerGone):
+            command = ["sh", "-c", scripts.KILL_OTHERS, processes]
+            if self.run(command, timeout=_SCRIPT_SECONDS, user="0", workdir="/").ok:
+                return
+        self.require_alive()
+        self.kill_all()
+
+    def stop(self, timeout: int = 0) -> None:
+        """Its files and logs can still be read."""
+        with asking("stop a container"):
+            self.api.stop(self.id, timeout=timeout)
+
+    def connect(self, network: str, aliases: Sequence[str] = ()) -> None:
+        """A container started with the network "none" must be disconnected from that first."""
+        with self.asking(f"connect a container to {network}"):
+            self.api.connect_container_to_network(self.id, network, aliases=list(aliases) or None)
+
+    def disconnect(self, network: str) -> None:
+        with self.asking(f"disconnect a container from {network}"):
+            self.api.disconnect_container_from_network(self.id, network)
+
     def write(self, path: str, data: bytes | str, *, mode: int = 0o644) -> None:
         self.write_files({path: data.encode(errors="replace") if isinstance(data, str) else data}, mode=mode)
 
     def write_files(self, files: Mapping[str, bytes], *, mode: int = 0o644) -> None:
         """They belong to root and replace whatever was there. Missing folders are made."""
-        self._put(archives.pack({self._absolute(path): data for path, data in files.items()}, mode))
+        self.write_tar(archives.pack({self._absolute(path): data for path, data in files.items()}, mode))
 
     def copy_in(self, source: Path, target: str) -> None:
         """A file or folder of this machine becomes `target`, merged with a folder that is already there."""
         try:
             with archives.pack_path(source, self._absolute(target)) as packed:
-                self._put(packed)
+                self.write_tar(packed)
         except OSError as problem:
             raise InfraError(f"Could not copy {source} into a container: {problem}.", rerun=False) from None
 
@@ -95,6 +123,19 @@ class Container:
             copy.chmod(0o755 if file.executable else 0o644)
         return bool(files)
 
+    def read_tar(self, path: str, *, limit: int = DATA_LIMIT) -> bytes | None:
+        """A file or folder with its modes and links, for `write_tar`. Never unpack it on this machine."""
+        packed = Whole(path, limit)
+        with self._archive(path) as stream:
+            while stream and (block := stream.read(1 << 20)):
+                packed.add(block)
+        return bytes(packed.data) or None
+
+    def write_tar(self, packed: bytes | IO[bytes], folder: str = "/") -> None:
+        """Unpack into an existing folder. The top entry from `read_tar` has the last part of its path as its name."""
+        with asking(f"copy files into {folder} of a container"):
+            self.api.put_archive(self.id, self._absolute(folder), packed)
+
     def logs(self, *, limit: int = TEXT_LIMIT) -> str:
         """What its own command printed. This explains other failures, so it never raises."""
         kept = HeadAndTail(limit)
@@ -115,6 +156,13 @@ class Container:
     @property
     def alive(self) -> bool:
         return bool(self._inspect().get("State", {}).get("Running"))
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs."""
+        if (state := self._inspect().get("State")) is None:
+            raise self.gone("was removed")
+        return None if state["Running"] else int(state["ExitCode"])
 
     @cached_property
     def workdir(self) -> str:
@@ -159,11 +207,12 @@ class Container:
     def _absolute(self, path: str) -> str:
         return posixpath.normpath(path if path.startswith("/") else posixpath.join(self.workdir, path))
 
-    def _put(self, packed: bytes | IO[bytes]) -> None:
-        with self.asking("copy files into a container"):
-            self.api.put_archive(self.id, "/", packed)
-
     def _get(self, path: str, limit: int) -> list[archives.File]:
+        with self._archive(path) as stream:
+            return list(archives.unpack(stream, path, limit)) if stream else []
+
+    @contextlib.contextmanager
+    def _archive(self, path: str) -> Iterator[IO[bytes] | None]:
         # The SDK's `get_archive` cannot be abandoned half way, and waits without end.
         url = f"{self.api.base_url}/v{self.api.api_version}/containers/{self.id}/archive"
         request = {"params": {"path": self._absolute(path)}, "headers": {"Accept-Encoding": "identity"}}
@@ -172,9 +221,10 @@ class Container:
             self.api.get(url, stream=True, timeout=self.api.timeout, **request) as response,
         ):
             if response.ok:
-                return list(archives.unpack(response.raw, path, limit))
-            if not self._inspect():
+                yield response.raw
+            elif not self._inspect():
                 raise self.gone("was removed")
-            if response.status_code == _NOT_FOUND or "not a directory" in response.text:
-                return []
-            raise InfraError(f"Docker could not copy {path} out of a container: {one_line(response.text)}")
+            elif response.status_code == _NOT_FOUND or "not a directory" in response.text:
+                yield None
+            else:
+                raise InfraError(f"Docker could not copy {path} out of a container: {one_line(response.text)}")

@@ -92,17 +92,22 @@ class Engine:
             return self.digest(tag)
 
     @contextlib.contextmanager
-    def start(self, spec: Spec) -> Iterator[Container]:
-        """A running container, removed on leaving unless `spec.keep`. Its image is pulled if it is missing."""
+    def start(self, spec: Spec, prepare: Callable[[Container], None] = lambda container: None) -> Iterator[Container]:
+        """A running container, removed on leaving unless `spec.keep`. Its image is pulled if it is missing.
+
+        `prepare` may copy files in before its command starts.
+        """
         self.pull(spec.image)
 
         def create(name: str, labels: dict[str, str]) -> Any:
             return self.api.create_container(name=name, labels=labels, **spec.request(self.api, self._info["NCPU"]))
 
         with self._owning("container", create, keep=spec.keep, purpose=spec.purpose) as (name, identity):
+            container = Container(self.api, identity, name)
+            prepare(container)
             with asking(f"start a container of {spec.image}"):
                 self.api.start(identity)
-            yield Container(self.api, identity, name)
+            yield container
 
     @contextlib.contextmanager
     def network(self, *, internal: bool = False, keep: bool = False) -> Iterator[str]:

@@ -64,14 +64,14 @@ class HeadAndTail:
 
 
 class Whole:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, what: str, limit: int) -> None:
+        self._what, self._limit = what, limit
         self.data = bytearray()
 
     def add(self, data: bytes) -> None:
         self.data += data
         if len(self.data) > self._limit:
-            raise TooLarge("The command's output", self._limit)
+            raise TooLarge(self._what, self._limit)
 
 
 class Lines:

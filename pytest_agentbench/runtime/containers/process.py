@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from uuid import uuid4
 
 from pytest_agentbench.errors import InfraError
+from pytest_agentbench.runtime.containers import scripts
 from pytest_agentbench.runtime.containers.failures import asking
 from pytest_agentbench.runtime.containers.output import HeadAndTail, Output
 from pytest_agentbench.runtime.containers.wire import STDOUT, Wire
@@ -20,31 +21,6 @@ TEXT_LIMIT = 1024 * 1024
 KILLED, CANNOT_RUN = 137, 126
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # Linux's MAX_ARG_STRLEN
 _PATIENCE_SECONDS = 30
-
-# This shell stays, leading the session and bearing the mark, whatever the command does to its own environment.
-_WRAPPER = 'cd -- "$0" || exit 126; unset OLDPWD; "$@"; exit $?'
-
-# Stops every process that bears the mark $0, or whose parent or session leader does; then kills them all.
-_KILL_TREE = """
-found=' ' before=
-until [ "$found" = "$before" ]; do
-    before=$found
-    marked=$(grep -ls "$0" /proc/[0-9]*/environ)
-    for file in /proc/[0-9]*/stat; do
-        read -r line <"$file" || continue
-        pid=${line%% *}
-        set -- ${line##*) }
-        case $found in
-            *" $pid "*) continue ;;
-            *" $2 "* | *" $4 "*) ;;
-            *) case $marked in *"/$pid/"*) ;; *) continue ;; esac ;;
-        esac
-        kill -STOP "$pid"
-        found="$found$pid "
-    done
-done
-kill -KILL $found
-"""
 
 
 class Options(TypedDict, total=False):
@@ -64,7 +40,7 @@ class Process:
         self._ended, self._killing = threading.Event(), threading.Lock()
         self._timed_out = False
         self.printed = HeadAndTail(limit)
-        wrapper = f"exec 2>&1; {_WRAPPER}" if merged else _WRAPPER
+        wrapper = f"exec 2>&1; {scripts.WRAPPER}" if merged else scripts.WRAPPER
         words = ["sh", "-c", wrapper, options.get("workdir") or container.workdir, *_words(command)]
         env, stdin = {**(options.get("env") or {}), "AGENTBENCH_COMMAND": self._mark}, options.get("stdin")
         with container.asking("run a command"):
@@ -122,7 +98,7 @@ class Process:
     def _kill_tree(self) -> bool:
         # As the command's own user: root may not read another's environment without CAP_SYS_PTRACE.
         with contextlib.suppress(InfraError), asking("kill a command"):
-            words = ["sh", "-c", _KILL_TREE, self._mark]
+            words = ["sh", "-c", scripts.KILL_TREE, self._mark]
             killer = self._api.exec_create(self._container.id, words, user=self._user, workdir="/")["Id"]
             self._api.exec_start(killer, detach=True)
             return self._await(killer).get("ExitCode") in (0, 1)  # 1: some had ended by themselves

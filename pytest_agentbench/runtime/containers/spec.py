@@ -24,6 +24,8 @@ class Spec:
     pids: int = 8192  # threads count too
     cpus: float | None = None  # more than the engine has means all of them
     shm_mb: int | None = None
+    tmpfs: Mapping[str, str] = field(default_factory=dict)  # folder: mount options
+    sysctls: Mapping[str, str] = field(default_factory=dict)  # the engine takes only those of its own namespaces
     network: str = "none"  # "none", "bridge", or a name from `Engine.network`
     aliases: Sequence[str] = ()  # its host names on a named network
     hostname: str | None = None
@@ -79,6 +81,8 @@ class Spec:
             pids_limit=self.pids,
             nano_cpus=round(min(self.cpus, engine_cpus) * 1e9) if self.cpus else None,
             shm_size=self.shm_mb * _MB if self.shm_mb else None,
+            tmpfs=dict(self.tmpfs),
+            sysctls=dict(self.sysctls),
             network_mode=self.network,
             port_bindings={inner: ("127.0.0.1", outer) for inner, outer in self.ports.items()},
             devices=list(self.devices),
