@@ -1,0 +1,1 @@
+"""Benchmarks in which an agent changes code in a container."""

@@ -1,0 +1,84 @@
+"""The built-in agent: a model that runs one shell command after another."""
+
+from datetime import UTC, datetime
+
+from pytest_agentbench.benchmarks.coding.agents.dialects import DIALECTS, Action
+from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Workspace
+from pytest_agentbench.models.client import Model
+from pytest_agentbench.models.failures import ContextOverflow
+from pytest_agentbench.models.messages import Json, Message, Reply, ToolResult, User
+
+MAX_UNUSABLE_REPLIES = 10  # in a row
+# The protocol needs an output limit, which must fit a whole file, and caches a conversation only if asked to.
+_ANTHROPIC_DEFAULTS: Json = {"max_tokens": 16384, "prompt_caching": True}
+
+
+class ShellAgent:
+    def __init__(self, model: Model, interface: str = "tools") -> None:
+        self._model = model
+        self._dialect = DIALECTS[interface]
+        self._defaults = _ANTHROPIC_DEFAULTS if model.protocol == "anthropic" else {}
+
+    def solve(self, workspace: Workspace) -> Ending:
+        messages: list[Message] = [self._brief(workspace)]
+        unusable = 0
+        while unusable < MAX_UNUSABLE_REPLIES:
+            try:
+                reply = self._ask(workspace, messages)
+            except ContextOverflow:
+                return Ending.CONTEXT
+            messages.append(reply)
+            actions = self._dialect.read(reply)
+            for action in actions:
+                if action.submit:
+                    return Ending.SUBMITTED
+                messages.append(self._act(workspace, action, reply))
+            unusable = unusable + 1 if all(action.problem for action in actions) else 0
+            workspace.attempt.trajectory.save()
+        return Ending.FORMAT
+
+    def _brief(self, workspace: Workspace) -> User:
+        attempt, now = workspace.attempt, f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+        text = f"{workspace.prompt}\n\nThe working directory is {workspace.workdir}. The time is {now}."
+        paths = [
+            attempt.save(f"image-{number}.{image.media_type.rpartition('/')[2]}", image.data)
+            for number, image in enumerate(workspace.images, 1)
+        ]
+        attempt.trajectory.system(self._dialect.system)
+        attempt.trajectory.user(text, *paths)
+        return User(text, *workspace.images)
+
+    def _ask(self, workspace: Workspace, messages: list[Message]) -> Reply:
+        workspace.check_limits()
+        attempt, dialect = workspace.attempt, self._dialect
+        reply = self._model.complete(
+            attempt, messages, system=dialect.system, tools=dialect.tools, defaults=self._defaults
+        )
+        attempt.trajectory.agent_step(
+            reply.text or reply.refusal, reasoning=reply.reasoning, calls=reply.tool_calls, usage=reply.usage
+        )
+        return reply
+
+    def _act(self, workspace: Workspace, action: Action, reply: Reply) -> Message:
+        if action.problem:
+            text = action.problem + (" The reply was cut off at the output limit." if reply.truncated else "")
+        else:
+            text = _observe(workspace, action.command)
+        workspace.attempt.trajectory.observe(text, call_id=action.call_id)
+        if action.call_id is None:
+            return User(text)
+        return ToolResult(action.call_id, text, is_error=bool(action.problem))
+
+
+def _observe(workspace: Workspace, command: str) -> str:
+    done = workspace.run(command)
+    if done.timed_out and workspace.seconds_left <= 0:
+        raise LimitReached(Ending.TIME)
+    head = f"Killed after {workspace.limits.command_seconds:g} s." if done.timed_out else f"Exit code {done.code}."
+    return f"{head}\n{shortened(done.text, workspace.limits.observation)}"
+
+
+def shortened(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[The middle is left out. Ask for less output.]\n{text[-(limit // 2) :]}"

@@ -1,0 +1,110 @@
+"""What a coding agent is given, and how it says that it has ended."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.models.client import Model
+from pytest_agentbench.models.messages import Image
+from pytest_agentbench.runtime.containers import Container, ContainerGone, Output
+
+_LOGIN_SHELL = (
+    # Debian's /etc/profile replaces PATH, which would lose what the image put there.
+    'command -v bash >/dev/null || exec sh -c "$0"; '
+    """exec bash -lc 'PATH=$1:$PATH; exec bash -c "$0"' "$0" "$PATH\""""
+)
+
+
+class Ending(StrEnum):
+    """Whichever it is, the work is verified. A failure of the model service is an `InfraError` instead."""
+
+    SUBMITTED = "submitted"
+    STEPS = "step_limit"
+    COST = "cost_limit"
+    TIME = "time_limit"
+    CONTEXT = "context_limit"
+    FORMAT = "unusable_replies"
+    CRASHED = "crashed"
+
+
+class LimitReached(Exception):
+    """Ends the agent's work. An agent need not catch it."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.value)
+        self.ending = ending
+
+
+@dataclass(frozen=True)
+class Limits:
+    steps: int
+    cost_usd: float | None
+    seconds: float | None
+    command_seconds: float
+    observation: int  # characters
+
+
+@dataclass(kw_only=True)
+class Workspace:
+    """Its clock starts when it is made."""
+
+    container: Container
+    workdir: str
+    instruction: str
+    limits: Limits
+    attempt: Attempt
+    get_model: Callable[[], Model] = field(repr=False)
+    user: str | None = None  # default: the container's
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    guidance: str = ""  # the benchmark's own words, the same for every task
+    images: Sequence[Image] = ()
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def prompt(self) -> str:
+        return "\n\n".join(part.strip() for part in (self.instruction, self.guidance) if part)
+
+    @property
+    def model(self) -> Model:
+        """The one that --bench-model names."""
+        return self.get_model()
+
+    @property
+    def seconds_left(self) -> float:
+        return math.inf if self.limits.seconds is None else self.started + self.limits.seconds - time.monotonic()
+
+    def check_limits(self) -> None:
+        """Call this before each model call. Raises `LimitReached`."""
+        usage, cost_limit = self.attempt.usage, self.limits.cost_usd
+        if usage.calls >= self.limits.steps:
+            raise LimitReached(Ending.STEPS)
+        if cost_limit is not None and (usage.cost_usd or 0) >= cost_limit:
+            raise LimitReached(Ending.COST)
+        if self.seconds_left <= 0:
+            raise LimitReached(Ending.TIME)
+
+    def run(self, command: str, *, stdin: bytes | None = None) -> Output:
+        """Run it in a new login shell. Raises `LimitReached` once the time is up."""
+        if (left := self.seconds_left) <= 0:
+            raise LimitReached(Ending.TIME)
+        try:
+            return self.container.run(
+                ["sh", "-c", _LOGIN_SHELL, command.encode(errors="replace").decode()],
+                timeout=min(left, self.limits.command_seconds),
+                user=self.user,
+                workdir=self.workdir,
+                env=self.env,
+                stdin=stdin,
+            )
+        except ContainerGone:
+            # A command such as `pkill sleep` must cost neither the work so far nor earn a second attempt.
+            self.container.kill_all()
+            return Output(137, "The container stopped, and was started again. Its files are as they were.")
+
+
+class Agent(Protocol):
+    def solve(self, workspace: Workspace) -> Ending: ...

@@ -1,0 +1,127 @@
+"""What the coding benchmarks share: the engine, the choice of agent, and what `agentbench validate` asks of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, TypeVar
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.agents import load_agent
+from pytest_agentbench.benchmarks.base import Benchmark, Task, digest
+from pytest_agentbench.benchmarks.coding.agents import Agent, CodingSettings, Ending, LimitReached, Limits, Workspace
+from pytest_agentbench.benchmarks.coding.agents.dialects import DIALECTS
+from pytest_agentbench.benchmarks.coding.agents.plain import Noop, OwnAgent
+from pytest_agentbench.benchmarks.coding.agents.shell import ShellAgent
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.models.messages import Image
+from pytest_agentbench.records import Flag
+from pytest_agentbench.runtime.containers import Container, Engine
+
+S = TypeVar("S", bound=CodingSettings)
+T = TypeVar("T", bound=Task)
+
+AGENTS: dict[str, Callable[["CodingBenchmark[Any, Any]"], Agent]] = {
+    "model": lambda bench: ShellAgent(bench.model, bench.settings.tool_interface),
+    "noop": lambda bench: Noop(),
+}
+AGENT_FLAGS = {
+    "out_of_budget": Flag("stopped by the step, cost or time limit", "Check step_limit, cost_limit and time_limit."),
+    "cost_unknown": Flag("cost unknown, so cost_limit was not kept", "Set model.prices in the config file."),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something about a task. Only an error makes it invalid."""
+
+    level: Literal["error", "warning"]
+    message: str
+
+
+class CodingBenchmark(Benchmark[S, T], ABC):
+    agents: ClassVar[tuple[str, ...]] = ("oracle", *(name for name in AGENTS if name != "model"), "module:object")
+    flags: Mapping[str, Flag] = AGENT_FLAGS
+
+    @abstractmethod
+    def lint(self, task: T) -> list[Finding]:
+        """What is wrong with the task's files. Needs no Docker."""
+
+    @abstractmethod
+    def validate(self, task: T, attempt: Attempt) -> list[Finding]:
+        """Verify the task once unsolved and once with its solution, and save the logs in `attempt`."""
+
+    def oracle(self, task: T) -> Agent:
+        """The agent that carries out the task's own solution."""
+        raise SetupError(f"{self.name} has no oracle that works in a container. Choose another --bench-agent.")
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(sudo=self.settings.use_sudo_docker, say=self.say)
+
+    @cached_property
+    def agent(self) -> Agent:
+        """Any but the oracle, which depends on the task."""
+        if self.agent_name in AGENTS:
+            return AGENTS[self.agent_name](self)
+        return OwnAgent(load_agent(self.agent_name, "solve", self.config.cwd))
+
+    def workspace(
+        self,
+        attempt: Attempt,
+        container: Container,
+        workdir: str,
+        instruction: str,
+        *,
+        seconds: float | None,
+        user: str | None = None,
+        env: Mapping[str, str] | None = None,
+        guidance: str = "",
+        images: Sequence[Image] = (),
+    ) -> Workspace:
+        """`seconds` is the task's own time limit, which the setting `time_limit` replaces."""
+        given = self.settings
+        seconds = given.time_limit or seconds
+        return Workspace(
+            container=container,
+            workdir=workdir,
+            instruction=instruction,
+            limits=Limits(given.step_limit, given.cost_limit, seconds, given.command_timeout, given.observation_limit),
+            attempt=attempt,
+            get_model=lambda: self.model,
+            user=user,
+            env=env or {},
+            guidance=guidance,
+            images=images,
+        )
+
+    def run_agent(self, task: T, workspace: Workspace) -> Ending:
+        """Let the chosen agent work, and note how it ended. What it left running is the caller's to end."""
+        attempt = workspace.attempt
+        try:
+            ending = (self.oracle(task) if self.agent_name == "oracle" else self.agent).solve(workspace)
+        except LimitReached as limit:
+            ending = limit.ending
+        attempt.details["ending"] = ending.value
+        if ending in (Ending.STEPS, Ending.COST, Ending.TIME):
+            attempt.flags.add("out_of_budget")
+        if attempt.usage.unpriced_calls and workspace.limits.cost_usd is not None:
+            attempt.flags.add("cost_unknown")
+        return ending
+
+    def facts(self) -> dict[str, Any]:
+        dialect = DIALECTS[self.settings.tool_interface]
+        return {"system_prompt_sha256": digest([dialect.system, dialect.tools])} if self.needs_model else {}
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        return {"agent": self._check_agent, "Docker": self.engine.check}
+
+    def close(self) -> None:
+        if "engine" in vars(self):
+            self.engine.close()
+        super().close()
+
+    def _check_agent(self) -> str:
+        if self.agent_name in AGENTS or ":" in self.agent_name:
+            _ = self.agent  # making it checks its settings
+        return self.agent_name

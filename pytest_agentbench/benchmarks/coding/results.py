@@ -1,0 +1,91 @@
+"""Test results, from JUnit XML and from the lines that our Gradle listener writes."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+from xml.parsers import expat
+
+from pytest_agentbench.files import MIB
+
+MAX_RESULT_BYTES = 64 * MIB
+MAX_XML_DEPTH = 64
+
+Outcome = Literal["passed", "failed", "skipped"]
+_GRADLE_OUTCOMES: dict[str, Outcome] = {"SUCCESS": "passed", "FAILURE": "failed", "SKIPPED": "skipped"}
+
+
+@dataclass(slots=True)
+class Case:
+    classname: str
+    name: str
+    outcome: Outcome = "passed"
+
+
+@dataclass
+class Report:
+    cases: list[Case] = field(default_factory=list)
+    properties: dict[str, str] = field(default_factory=dict)  # the root element's own
+
+
+@dataclass(frozen=True, slots=True)
+class GradleCase:
+    module: str  # such as ":app"
+    task: str  # such as "testDebugUnitTest"
+    test: str  # Gradle's description, such as "Test adds(demo.CalcTest)"
+    outcome: Outcome
+
+
+def read_junit(data: bytes) -> Report | None:
+    """Every `testcase`, at any depth. None if the XML is broken, declares a DTD, or is past a limit."""
+    if len(data) > MAX_RESULT_BYTES:
+        return None
+    reader, parser = _JUnitReader(), expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
+    parser.StartDoctypeDeclHandler = _refuse
+    try:
+        parser.Parse(data, True)
+    except (expat.ExpatError, ValueError, LookupError):
+        return None
+    return reader.report
+
+
+def _refuse(*_: object) -> None:
+    raise ValueError("not a test report")
+
+
+class _JUnitReader:
+    def __init__(self) -> None:
+        self.report = Report()
+        self._open: list[Case | None] = []
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        parent, case = self._open[-1] if self._open else None, None
+        if len(self._open) >= MAX_XML_DEPTH:
+            _refuse()
+        if tag == "testcase":
+            case = Case(attributes.get("classname", ""), attributes.get("name", ""))
+            self.report.cases.append(case)
+        elif parent and tag in ("failure", "error"):
+            parent.outcome = "failed"
+        elif parent and tag == "skipped" and parent.outcome == "passed":
+            parent.outcome = "skipped"
+        elif tag == "property" and len(self._open) == 2:
+            self.report.properties[attributes.get("name", "")] = attributes.get("value", "")
+        self._open.append(case)
+
+    def end(self, _: str) -> None:
+        self._open.pop()
+
+
+def read_listener(data: bytes) -> list[GradleCase]:
+    """A line that the listener cannot have written, such as one that a kill cut short, is passed over."""
+    cases = []
+    for line in data.split(b"\n"):
+        try:
+            entry = json.loads(line)
+            fields, outcome = [entry["module"], entry["task"], entry["test"]], _GRADLE_OUTCOMES[entry["result"]]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            continue
+        if all(isinstance(value, str) for value in fields):
+            cases.append(GradleCase(fields[0], fields[1], fields[2], outcome))
+    return cases
