@@ -48,6 +48,14 @@ class Docker:
     def networks(self):
         return [item.name for item in self._owned() if item.kind == "network"]
 
+    def leave(self, *, keep=False, host=None, alive=False):
+        """The name of a container that no reaper knows. Unless `alive`, its owner's ID is now another process's."""
+        name = f"agentbench-{uuid4().hex[:12]}"
+        labels = ownership.labels(uuid4().hex, name, keep=keep, purpose="")
+        labels |= ({} if alive else {ownership.STARTED: "0"}) | ({ownership.HOST: host} if host else {})
+        self.engine.api.create_container(self.image, name=name, labels=labels)
+        return name
+
     def kill(self, name):
         self.engine.api.kill(name)
 

@@ -96,13 +96,16 @@ class Process:
         self.kill()
 
     def _kill_tree(self) -> bool:
+        return self._aside(scripts.KILL_TREE, self._mark) in (0, 1)  # 1: some had ended by themselves
+
+    def _aside(self, *script: str) -> int | None:
+        """The exit status of a script, or None if it could not run."""
         # As the command's own user: root may not read another's environment without CAP_SYS_PTRACE.
-        with contextlib.suppress(InfraError), asking("kill a command"):
-            words = ["sh", "-c", scripts.KILL_TREE, self._mark]
-            killer = self._api.exec_create(self._container.id, words, user=self._user, workdir="/")["Id"]
-            self._api.exec_start(killer, detach=True)
-            return self._await(killer).get("ExitCode") in (0, 1)  # 1: some had ended by themselves
-        return False
+        with contextlib.suppress(InfraError), asking("run a script"):
+            made = self._api.exec_create(self._container.id, ["sh", "-c", *script], user=self._user, workdir="/")
+            self._api.exec_start(made["Id"], detach=True)
+            return self._await(made["Id"]).get("ExitCode")
+        return None
 
     def _await(self, execution: str) -> dict[str, int]:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -123,9 +126,9 @@ class Process:
             raise InfraError("The connection to Docker broke while a command was running. Check the engine's log.")
         if not state["Pid"]:
             raise self._container.gone(f"cannot start a command ({self.printed.text})")
-        if state["ExitCode"] == KILLED:
-            # Either the command alone was killed, or the whole container, which the engine learns a little later.
-            self._container.require_alive(within=2)
+        if state["ExitCode"] == KILLED and self._aside(":") != 0:
+            # Not the command alone but the whole container was killed, which the engine learns a little later.
+            self._container.require_alive(within=10)
         return state["ExitCode"]
 
 

@@ -42,13 +42,13 @@ class Reaper:
             if self._pipe >= 0:
                 os.write(self._pipe, f"{event} {name}\n".encode())
 
-    def close(self) -> None:
+    def close(self, patience: float = 10) -> None:
         atexit.unregister(self.close)
         pipe, self._pipe = self._pipe, -1
         if pipe >= 0:
             os.close(pipe)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(10)
+            self._process.wait(patience)
 
 
 def main(owner: str, sudo: bool) -> None:

@@ -20,7 +20,7 @@ until [ "$found" = "$before" ]; do
         found="$found$pid "
     done
 done
-kill -KILL $found
+[ "$found" = ' ' ] || kill -KILL $found
 """
 
 # Each process as ID:START, since IDs are used again.
