@@ -126,7 +126,7 @@ class Container:
     def read_tar(self, path: str, *, limit: int = DATA_LIMIT) -> bytes | None:
         """A file or folder with its modes and links, for `write_tar`. Never unpack it on this machine."""
         packed = Whole(path, limit)
-        with self._archive(path) as stream:
+        with self.archive(path) as stream:
             while stream and (block := stream.read(1 << 20)):
                 packed.add(block)
         return bytes(packed.data) or None
@@ -208,11 +208,12 @@ class Container:
         return posixpath.normpath(path if path.startswith("/") else posixpath.join(self.workdir, path))
 
     def _get(self, path: str, limit: int) -> list[archives.File]:
-        with self._archive(path) as stream:
+        with self.archive(path) as stream:
             return list(archives.unpack(stream, path, limit)) if stream else []
 
     @contextlib.contextmanager
-    def _archive(self, path: str) -> Iterator[IO[bytes] | None]:
+    def archive(self, path: str) -> Iterator[IO[bytes] | None]:
+        """A file or folder as a tar stream of any length; None if it is absent."""
         # The SDK's `get_archive` cannot be abandoned half way, and waits without end.
         url = f"{self.api.base_url}/v{self.api.api_version}/containers/{self.id}/archive"
         request = {"params": {"path": self._absolute(path)}, "headers": {"Accept-Encoding": "identity"}}

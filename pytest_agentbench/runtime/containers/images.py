@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -99,10 +99,9 @@ def pack_context(context: Context, dockerfile: str | None) -> IO[bytes]:
     try:
         names = sorted(exclude_paths(str(context), [line for line in lines if line and not line.startswith("#")]))
         extra = [] if dockerfile is None else [("Dockerfile", dockerfile)]
-        packed: IO[bytes] = create_archive(str(context), names, extra_files=extra)
+        return cast(IO[bytes], create_archive(str(context), names, extra_files=extra))
     except OSError as problem:
         raise InfraError(f"Cannot read the build context {context}: {problem}.", rerun=False) from None
-    return packed
 
 
 def recipe(packed: IO[bytes], *inputs: object) -> str:
