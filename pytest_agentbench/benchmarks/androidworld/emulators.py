@@ -1,0 +1,232 @@
+"""Phones in containers of our own: a fresh one for each task, unless the user prefers to reuse one."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.androidworld.adb import Adb
+from pytest_agentbench.benchmarks.androidworld.client import MAX_SCREENSHOT_BYTES, DeviceError, TimedOut
+from pytest_agentbench.benchmarks.androidworld.device import Device
+from pytest_agentbench.benchmarks.androidworld.fleet import Checks, Fleet
+from pytest_agentbench.benchmarks.androidworld.settings import DEFAULT_IMAGE, KVM, SERVER_PORT, published_ports
+from pytest_agentbench.benchmarks.base import AnyBenchmark, digest
+from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.errors import FatalError, InfraError, SetupError
+from pytest_agentbench.runtime.containers import Container, Engine, Spec
+from pytest_agentbench.runtime.pool import REMINDER_SECONDS, once_per_run
+
+PRACTICE_BASE_IMAGE = "python:3.12-slim"
+ADB_SECONDS = 30
+MAX_FAILED_BOOTS_IN_A_ROW = 3
+
+
+@dataclass
+class Emulator:
+    container: Container
+    cleanup: contextlib.ExitStack  # closing it removes the container
+    device: Device | None = None  # once it has booted
+
+
+class Emulators(Fleet):
+    def __init__(self, bench: AnyBenchmark) -> None:
+        super().__init__(bench)
+        self._engine = Engine(sudo=self.settings.use_sudo_docker, say=bench.say)
+        self._source = self.settings.image or (PRACTICE_BASE_IMAGE if bench.demo else DEFAULT_IMAGE)
+        default_devices = [] if bench.demo else [KVM]
+        self._devices = default_devices if self.settings.devices is None else self.settings.devices
+        self._next: Emulator | None = None  # reused, or booting ahead
+        self._failed_boots = 0
+
+    def server_name(self, device: Device) -> str:
+        return self._source
+
+    @contextlib.contextmanager
+    def lend(self, attempt: Attempt | None) -> Iterator[Device]:
+        """Without an attempt, the container is only for a look, and is never kept."""
+        emulator, device = self._ready(attempt)
+        reuse = False
+        try:
+            if attempt and self.settings.preboot:
+                self._preboot()
+            yield device
+        finally:
+            try:
+                reuse = self._cleaned_up(emulator, device, attempt) and self.settings.reuse_container
+            finally:
+                if attempt and reuse:
+                    self._next = emulator
+                else:
+                    emulator.cleanup.close()
+
+    def checks(self) -> Checks:
+        return {"Docker": self._check_engine, "KVM": self._check_devices}
+
+    def diagnoses(self) -> Checks:
+        return {"Emulator": self._diagnose}
+
+    def close(self) -> None:
+        with contextlib.closing(self._engine):
+            if self._next:
+                self._next.cleanup.close()
+
+    @cached_property
+    def _image(self) -> str:
+        try:
+            self._engine.pull(self._source)
+            return self._build_practice_image() if self.bench.demo else self._source
+        except InfraError as problem:
+            raise SetupError(f"{problem} Check the image parameter and the network, then resume.") from None
+
+    def _build_practice_image(self) -> str:
+        files = {f"practice/{path.name}": path.read_bytes() for path in Path(__file__).parent.glob("practice/*.py")}
+        files["Dockerfile"] = (FIXTURES / "androidworld" / "Dockerfile").read_bytes()
+        tag = f"agentbench-practice-phone:{digest(self._source)[:12]}"
+        self._engine.build(tag, None, dict(sorted(files.items())), parents=[self._source], args={"BASE": self._source})
+        return tag
+
+    def _spec(self, image: str, purpose: str, *, keep: bool) -> Spec:
+        settings = self.settings
+        return Spec(
+            image,
+            command=settings.command,
+            env=settings.env_variables,
+            workdir=settings.workdir,
+            memory_mb=round(settings.memory_gib * 1024),
+            cpus=settings.cpus,
+            network="bridge",
+            ports=published_ports(settings.ports),
+            devices=self._devices,
+            keep=keep,
+            purpose=purpose,
+        )
+
+    def _start(self, purpose: str, *, keep: bool) -> Emulator:
+        cleanup = contextlib.ExitStack()
+        return Emulator(cleanup.enter_context(self._engine.start(self._spec(self._image, purpose, keep=keep))), cleanup)
+
+    def _preboot(self) -> None:
+        # The current task has its phone. If starting one still fails when the next task needs it, that task reports it.
+        with contextlib.suppress(InfraError):
+            self._next = self._start(f"{self.bench.suite}, booted ahead", keep=False)
+
+    def _ready(self, attempt: Attempt | None) -> tuple[Emulator, Device]:
+        emulator, self._next = self._next, None
+        purpose = f"{self.bench.suite} {attempt.task if attempt else 'check'}"
+        try:
+            emulator = emulator or self._start(purpose, keep=bool(attempt) and self.settings.keep_environment)
+            self.bench.observe("image", self._engine.digest(self._image))
+            device = emulator.device = emulator.device or self._boot(emulator)
+        except BaseException as problem:
+            with emulator.cleanup if emulator else contextlib.nullcontext():
+                if isinstance(problem, InfraError):
+                    raise self._boot_failure(problem, _save_log(emulator, attempt)) from None
+                raise
+        self._failed_boots = 0
+        if attempt:
+            attempt.details["container"] = emulator.container.name
+        return emulator, device
+
+    def _boot_failure(self, problem: InfraError, where: str) -> InfraError:
+        self._failed_boots += 1
+        if self._failed_boots >= MAX_FAILED_BOOTS_IN_A_ROW:
+            message = f"{self._failed_boots} containers in a row failed to boot. Fix that, then resume. {where}Last: "
+            return FatalError(f"{message}{problem}", status="BOOT_FAILED")
+        return InfraError(f"The container failed to boot. {where}{problem}", status="BOOT_FAILED")
+
+    def _boot(self, emulator: Emulator) -> Device:
+        container = emulator.container
+        device = emulator.cleanup.enter_context(self.connect(f"http://127.0.0.1:{container.port(SERVER_PORT)}"))
+        self._wait_until_healthy(device, container)
+        device.adb = Adb(partial(_output, container))
+        device.load_suite()
+        self._choose_route(device, device.adb)
+        return device
+
+    def _wait_until_healthy(self, device: Device, container: Container) -> None:
+        tries, reminder = self.settings.health_check_retries, time.monotonic() + REMINDER_SECONDS / 6
+        for number in range(1, tries + 1):
+            try:
+                device.client.health()
+                return
+            except DeviceError as problem:
+                container.require_alive()
+                if number == tries:
+                    advice = "If it is only slow, raise health_check_retries."
+                    raise DeviceError(f"Not healthy on try {tries} of {tries}. {advice} {problem}") from None
+            if time.monotonic() >= reminder:
+                self.bench.say(f"Waiting for {container.name} to boot, try {number} of {tries}")
+                reminder = time.monotonic() + REMINDER_SECONDS
+            time.sleep(self.settings.health_check_interval_seconds)
+
+    def _choose_route(self, device: Device, adb: Adb) -> None:
+        """Takes one screenshot through the server in any case, as proof that the emulator is up."""
+        proof = cache(device.prove_alive)
+        choice: tuple[str, str] | None = ("http", "screenshot_route or wait_to_stabilize asks for it")
+        if self.settings.screenshot_route == "auto" and not self.settings.wait_to_stabilize:
+            choice = once_per_run(self.bench.link, "compare adb's screenshot", lambda: adb.compare(proof))
+        proof()
+        device.route, reason = choice or ("http", "the screen was blank, so adb could not be compared")
+        self.bench.observe("screenshot_route", f"{device.route} ({reason})")
+
+    def _cleaned_up(self, emulator: Emulator, device: Device, attempt: Attempt | None) -> bool:
+        try:
+            if device.fault:
+                _save_log(emulator, attempt)
+            if isinstance(device.fault, TimedOut):  # its tear-down would hang as long
+                return False
+            device.clean_up()
+        except DeviceError as problem:
+            self.bench.say(f"Clean-up failed in {emulator.container.name}, which gets no other task: {problem}")
+            return False
+        return True
+
+    def _check_engine(self) -> str:
+        try:
+            engine = self._engine.check()
+        except SetupError as problem:
+            raise SetupError(f"{problem} To use servers that are already running, set server_urls.") from None
+        return f"{engine}; {self._source} {'is here' if self._engine.has_image(self._source) else 'will be pulled'}"
+
+    def _check_devices(self) -> str:
+        self._spec(self._source, "", keep=False)  # refuses devices that no container may have
+        for path in (device.partition(":")[0] for device in self._devices):
+            if Path(path).exists():
+                continue
+            if path != KVM:
+                raise SetupError(f"{path} does not exist on this machine. Check the devices parameter.")
+            raise SetupError(
+                f"The Android emulator needs KVM, and this machine has no {KVM}. Use Linux or WSL 2 with "
+                "virtualization on (in a virtual machine, nested virtualization), or set server_urls to servers "
+                "elsewhere. --bench-demo needs neither."
+            )
+        return ", ".join(self._devices) or "not asked for"
+
+    def _diagnose(self) -> str:
+        if not self._engine.has_image(self._source):
+            return f"not started: {self._source} is not here yet, and the first run pulls it"
+        self._check_devices()
+        started = time.monotonic()
+        try:
+            with self.lend(None) as device:
+                return f"booted in {time.monotonic() - started:.0f} s; screenshots by {device.route}"
+        except InfraError as problem:
+            raise SetupError(str(problem)) from None
+
+
+def _output(container: Container, command: Sequence[str]) -> bytes | None:
+    try:
+        output = container.capture(command, timeout=ADB_SECONDS, limit=MAX_SCREENSHOT_BYTES)
+    except InfraError:  # if the container has gone, the next request to its server says so
+        return None
+    return output.data if output.ok else None
+
+
+def _save_log(emulator: Emulator | None, attempt: Attempt | None) -> str:
+    """Returns a sentence that says where it is."""
+    if not (emulator and attempt):
+        return ""
+    return f"Its log is the attempt's {attempt.save('androidworld/container.log', emulator.container.logs())}. "

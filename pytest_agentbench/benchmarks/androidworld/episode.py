@@ -1,0 +1,194 @@
+"""One task on one phone, as an agent sees it: look, act, and again. Everything is recorded on the way."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+from uuid import uuid4
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.androidworld.actions import Action, InvalidAction, Size
+from pytest_agentbench.benchmarks.androidworld.apps import app_names
+from pytest_agentbench.benchmarks.androidworld.device import Device
+from pytest_agentbench.benchmarks.androidworld.screenshot import Screenshot
+from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
+from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
+from pytest_agentbench.models.client import Model
+from pytest_agentbench.models.messages import Reply, ToolCall
+from pytest_agentbench.trajectory import Mark
+
+MAX_ACTIONS_PER_STEP = 20
+MAX_WORDS_IN_TRAJECTORY = 50_000
+MAX_WORDS_IN_RESULT = 2_000
+
+DONE = "Done."
+FAILED = "The phone reported an error, so the action may not have had its effect."
+ANSWER_FAILED = "The answer is stored, although the phone could not display it."
+
+
+class Agent(Protocol):
+    """What `--bench-agent module:object` names. A plain function of the episode will do too."""
+
+    def solve(self, episode: "Episode") -> None: ...
+
+
+class EpisodeOver(Exception):
+    """Raised by `Episode.act` once `Episode.over` is true. An agent need not catch it."""
+
+
+class Episode:
+    """Creating one sets the task up on the device. The task's type stays private: its name can give the answer away."""
+
+    def __init__(
+        self,
+        device: Device,
+        task: PhoneTask,
+        attempt: Attempt,
+        settings: AndroidWorldSettings,
+        model: Callable[[], Model],
+    ) -> None:
+        self.attempt = attempt  # pass it to the model, so that calls are counted
+        self.apps = app_names()
+        self.max_steps = task.max_steps
+        self.ended: str | None = None  # complete, infeasible, out_of_steps, context_overflow or stopped
+        self._device, self._task, self._settings, self._model = device, task, settings, model
+        self._id = uuid4().hex[:12]
+        self._steps: list[dict[str, Any]] = []
+        self._seconds: dict[str, float] = {}
+        self._screen: Screenshot | None = None  # what the phone shows now, if that is known
+        self._stored: tuple[str, Size] | None = None  # this step's picture in the run folder
+        attempt.details |= {"task_type": task.type, "task_index": task.index, "max_steps": task.max_steps}
+        attempt.details |= {"device": device.name, "seconds": self._seconds, "steps": self._steps}
+        with self._timing("setup"):
+            self.goal = attempt.details["goal"] = device.start(task)
+        attempt.details["pointer_overlay"] = "off" if device.pointer_hidden else "may be visible"
+        self._step_started = time.perf_counter()
+
+    @property
+    def model(self) -> Model:
+        """The model that --bench-model names."""
+        return self._model()
+
+    @property
+    def step(self) -> int:
+        """The number of the coming step, from 1."""
+        return len(self._steps) + 1
+
+    @property
+    def over(self) -> bool:
+        return self.ended is not None
+
+    def screenshot(self) -> Screenshot:
+        """The screen as the last step left it. Asking again within a step costs nothing."""
+        if self._screen is None:
+            with self._timing("screenshots"):
+                self._screen = self._device.screenshot()
+        if self._stored is None:
+            self._stored = self._store(self._screen)
+            self._record_prompt(self._stored[0])
+        return self._screen
+
+    def act(self, *actions: Action, reply: Reply | str = "", problem: str = "") -> str:
+        """Spend one step on `actions`, in order, and say how it went. A `status` action ends the episode.
+
+        `reply` is what the agent said, for the report. With no action, `problem` says why there is none.
+        """
+        if self.over:
+            raise EpisodeOver(self.ended)
+        if len(actions) > MAX_ACTIONS_PER_STEP:
+            raise InvalidAction(f"a step can have {MAX_ACTIONS_PER_STEP} actions at most")
+        record = self._record_step(actions, Reply(text=reply) if isinstance(reply, str) else reply)
+        self._screen = self._stored = None
+        result = self._perform(actions) if actions else f"No action ran: {problem or 'none was given'}."
+        if not self.over and len(self._steps) >= self.max_steps:
+            self.ended = "out_of_steps"
+        started, self._step_started = self._step_started, time.perf_counter()
+        record |= {"result": result, "seconds": round(self._step_started - started, 3)}
+        self.attempt.trajectory.observe(result)
+        self.attempt.trajectory.save()
+        return result
+
+    def score(self) -> float:
+        """End the episode and ask the device for its verdict. The suite calls this, not the agent."""
+        if self._device.fault:  # an agent may have caught it and carried on
+            raise self._device.fault
+        attempt = self.attempt
+        self.ended = attempt.details["ended"] = self.ended or "stopped"
+        attempt.details["screenshot_route"] = self._device.route
+        with self._timing("scoring"):
+            score = attempt.details["androidworld_score"] = self._device.score(self._task)
+        declared_done = self.ended in ("complete", "infeasible")
+        attempt.readings["upstream"] = min(max(score, 0.0), 1.0) * declared_done
+        flags = {
+            "out_of_steps": self.ended == "out_of_steps",
+            "partial": 0 < score < 1,
+            "undeclared": score > 0 and not declared_done,
+            "unparseable": 2 * sum(not step["actions"] for step in self._steps) > len(self._steps),
+        }
+        attempt.flags |= {name for name, holds in flags.items() if holds}
+        if score <= 0 and self.ended in ("out_of_steps", "context_overflow"):
+            attempt.status = self.ended.upper()
+        return score
+
+    def _perform(self, actions: tuple[Action, ...]) -> str:
+        result = DONE
+        for action in actions:
+            self._screen = None
+            with self._timing("actions"):
+                worked = self._device.perform(action)
+            if action.goal_status:
+                self.ended = action.goal_status
+            else:
+                with self._timing("pauses"):
+                    time.sleep(self._settings.action_pause)
+            if not worked:
+                with self._timing("screenshots"):
+                    self._screen = self._device.prove_alive()
+                if action.action_type != "answer":  # the server stores an answer before the part that can fail
+                    return FAILED
+                result = ANSWER_FAILED
+            if self.over:
+                break
+        return result
+
+    def _store(self, screen: Screenshot) -> tuple[str, Size]:
+        name = f"step_{self.step:03}"
+        if self._settings.save_screenshots:
+            return self.attempt.save(f"androidworld/screenshots/{self._id}/{name}.png", screen.png), screen.size
+        if self._settings.save_previews:
+            data, size = screen.preview()
+            return self.attempt.save(f"androidworld/previews/{name}.jpg", data), size
+        return "", screen.size
+
+    def _record_prompt(self, picture: str) -> None:
+        text = self.goal if self.step == 1 else f"Step {self.step} of {self.max_steps}"
+        self.attempt.trajectory.user(text, *filter(None, [picture]))
+
+    def _record_step(self, actions: tuple[Action, ...], reply: Reply) -> dict[str, Any]:
+        marks: list[Mark] = []
+        if self._screen and self._stored:
+            marks = [mark for action in actions for mark in action.marks(self._screen.size, self._stored[1])]
+        elif self.step == 1:
+            self._record_prompt("")
+        calls = [f"{call.name}({call.source})" for call in reply.tool_calls]
+        words = "\n".join(filter(None, [reply.text, reply.refusal, *calls]))
+        self.attempt.trajectory.agent_step(
+            words[:MAX_WORDS_IN_TRAJECTORY],
+            reasoning=reply.reasoning[:MAX_WORDS_IN_TRAJECTORY],
+            calls=[ToolCall(f"{self.step}.{n}", one.action_type, one.arguments) for n, one in enumerate(actions, 1)],
+            usage=reply.usage if reply.usage.calls else None,
+            marks=marks,
+        )
+        record: dict[str, Any] = {"reply": words[:MAX_WORDS_IN_RESULT], "actions": [one.body for one in actions]}
+        if self._stored and self._stored[0]:
+            record["screenshot"] = self._stored[0]
+        self._steps.append(record)
+        return record
+
+    @contextlib.contextmanager
+    def _timing(self, part: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._seconds[part] = round(self._seconds.get(part, 0) + time.perf_counter() - started, 3)

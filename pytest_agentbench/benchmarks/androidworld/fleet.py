@@ -1,0 +1,140 @@
+"""Where phones come from: the user's running servers, or the practice phone. Containers are in `emulators`."""
+
+import contextlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.androidworld.client import Client, DeviceError
+from pytest_agentbench.benchmarks.androidworld.device import Device
+from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings, device_id
+from pytest_agentbench.benchmarks.base import AnyBenchmark
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.runtime.pool import Lease, once_per_run
+
+Checks = dict[str, Callable[[], str]]
+
+
+class Fleet(ABC):
+    def __init__(self, bench: AnyBenchmark) -> None:
+        self.bench = bench
+        self.settings: AndroidWorldSettings = bench.settings
+
+    @abstractmethod
+    def lend(self, attempt: Attempt | None) -> AbstractContextManager[Device]:
+        """A device with the suite loaded, cleaned up afterwards. A failed clean-up is announced, never raised."""
+
+    def server_name(self, device: Device) -> str:
+        """The same for all devices that are sure to have the same tasks."""
+        return device.name
+
+    def checks(self) -> Checks:
+        return {}
+
+    def diagnoses(self) -> Checks:
+        return {}
+
+    def close(self) -> None:  # noqa: B027 - most have nothing to close
+        pass
+
+    @contextlib.contextmanager
+    def connect(self, url: str) -> Iterator[Device]:
+        with contextlib.closing(Client(url, self.settings.request_timeout_seconds, self.bench.say)) as client:
+            yield Device(client, self.settings)
+
+
+class Servers(Fleet):
+    """Each has one task at a time, across all workers."""
+
+    def __init__(self, bench: AnyBenchmark) -> None:
+        super().__init__(bench)
+        self._urls = {device_id(url): url for url in self.settings.server_urls}
+
+    @contextlib.contextmanager
+    def lend(self, attempt: Attempt | None) -> Iterator[Device]:
+        while True:  # the lease raises once every device is withdrawn
+            lease = Lease(self.bench.link, list(self._urls))
+            with self.connect(self._urls[lease.device]) as device:
+                if not self._made_ready(device, lease):
+                    continue
+                try:
+                    yield device
+                finally:
+                    self._take_back(device, lease)
+                return
+
+    def diagnoses(self) -> Checks:
+        return {f"Device {name}": partial(self._diagnose, url) for name, url in self._urls.items()}
+
+    def _made_ready(self, device: Device, lease: Lease) -> bool:
+        settings, healthy = self.settings, False
+        try:
+            device.client.health()
+            healthy = True
+            device.load_suite()  # each time, in case the server has restarted
+            once_per_run(self.bench.link, f"look at {lease.device}", lambda: device.prove_alive().size)
+        except DeviceError as problem:
+            if healthy:
+                lease.withdraw(str(problem))
+            else:
+                lease.put_off(str(problem), settings.health_check_retries, settings.health_check_interval_seconds)
+            return False
+        except BaseException:
+            lease.give_back()
+            raise
+        return True
+
+    def _take_back(self, device: Device, lease: Lease) -> None:
+        try:
+            device.clean_up()
+        except DeviceError as problem:
+            lease.withdraw(f"clean-up failed: {problem}")
+        except BaseException:
+            lease.withdraw("its clean-up was interrupted")
+            raise
+        else:
+            lease.give_back()
+
+    def _diagnose(self, url: str) -> str:
+        """Only looks: a run may be using the device."""
+        remedy = "Start the server, or check server_urls. Its port opens only once the emulator has booted."
+        with self.connect(url) as device:
+            try:
+                device.client.health()
+                remedy = "The server is up, but its emulator is not. Restart both."
+                width, height = device.prove_alive().size
+                return f"{width}x{height} screen, {len(device.task_types())} task types loaded"
+            except DeviceError as problem:
+                raise SetupError(f"{problem}. {remedy}") from None
+
+
+class PracticePhones(Fleet):
+    """A new one for each task, served by a thread of this process."""
+
+    def server_name(self, device: Device) -> str:
+        return "the practice phone"
+
+    @contextlib.contextmanager
+    def lend(self, attempt: Attempt | None) -> Iterator[Device]:
+        with serving_practice_phone() as url, self.connect(url) as device:
+            device.load_suite()
+            try:
+                yield device
+            finally:
+                with contextlib.suppress(DeviceError):
+                    device.clean_up()
+
+
+@contextlib.contextmanager
+def serving_practice_phone() -> Iterator[str]:
+    from pytest_agentbench.benchmarks.androidworld.practice.server import Server
+
+    with Server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,110 @@
+"""Reading the server's screenshots: `{"pixels":[[[r,g,b],...],...]}`, 36 MB for one phone screen.
+
+A JSON parser builds ten million Python objects from that. Here the digits are read where they lie, with array
+arithmetic on pieces that fit the processor's cache, and a row that repeats the one above it is read once.
+"""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Pixels = NDArray[np.uint8]
+
+_HEAD, _TAIL = b'{"pixels":[', b"]]}"
+_ROW_END = b"]]"
+_PIECE_BYTES = 1 << 17
+_SHORTEST_PIXEL = len(b"[0,0,0],")
+
+
+class _Unusual(Exception):
+    """Not the compact RGB form. It may still be a picture."""
+
+
+def read_pixels(body: bytes | bytearray) -> Image.Image:
+    """Raises ValueError unless `body` holds a picture."""
+    try:
+        return Image.fromarray(_read_compact(body))
+    except _Unusual:
+        return Image.fromarray(_read_any(body)).convert("RGB")
+
+
+def _read_compact(body: bytes | bytearray) -> Pixels:
+    if not (body.startswith(_HEAD + b"[[") and body.endswith(b"]" + _TAIL)):
+        raise _Unusual
+    width = body.count(b"]", 0, body.find(_ROW_END) + 1)
+    rows, repeats = _distinct_rows(body, width)
+    decoded = np.concatenate([_read_rows(piece, width) for piece in _pieces(rows)])
+    return np.repeat(decoded, repeats, axis=0)
+
+
+def _distinct_rows(body: bytes | bytearray, width: int) -> tuple[list[memoryview], list[int]]:
+    """Each row with the byte that follows it, and how many times in a row it comes."""
+    rows: list[memoryview] = []
+    repeats: list[int] = []
+    view, start, stop = memoryview(body), len(_HEAD), len(body) - 1
+    while start < stop:
+        if rows and body.startswith(rows[-1], start):
+            repeats[-1] += 1
+        else:
+            end = body.find(_ROW_END, start + width * _SHORTEST_PIXEL - 1) + len(_ROW_END) + 1
+            if end <= start or (end < stop and body[end - 1] != ord(",")):
+                raise _Unusual
+            rows.append(view[start:end])
+            repeats.append(1)
+        start += len(rows[-1])
+    return rows, repeats
+
+
+def _pieces(rows: list[memoryview]) -> Iterator[list[memoryview]]:
+    step = max(1, _PIECE_BYTES // len(rows[0]))
+    return (rows[first : first + step] for first in range(0, len(rows), step))
+
+
+def _read_rows(rows: list[memoryview], width: int) -> Pixels:
+    text = np.frombuffer(b"".join(rows), np.uint8)
+    digits = text - np.uint8(ord("0"))
+    is_digit = digits < 10
+    digits *= is_digit
+    # Index i of these arrays stands for the number whose last digit is text[i + 2].
+    has_tens = is_digit[2:] & is_digit[1:-1]
+    hundreds = digits[:-2] * has_tens
+    below_hundred = digits[2:] + digits[1:-1] * np.uint8(10)
+    ends = np.flatnonzero(is_digit[2:-1] > is_digit[3:])
+    too_large = (hundreds + (below_hundred > 55) > 2).any() or (has_tens[2:] & has_tens[:-2]).any()
+    if too_large or len(ends) != len(rows) * width * 3:
+        raise _Unusual
+    _check_layout(text, is_digit, ends.reshape(len(rows), width, 3), rows)
+    values: Pixels = below_hundred + hundreds * np.uint8(100)
+    return values.take(ends).reshape(len(rows), width, 3)
+
+
+def _check_layout(text: Pixels, is_digit: NDArray[np.bool], ends: NDArray[np.intp], rows: list[memoryview]) -> None:
+    """Every row ends at its last pixel, every third number ends a pixel, and no byte is left for a sign or a point."""
+    pixels = ends.shape[0] * ends.shape[1]
+    fits = (
+        np.array_equal(ends[:, -1, 2] + len(b"[[0]],"), np.cumsum([len(row) for row in rows]))
+        and (text[3:].take(ends[:, :, 2]) == ord("]")).all()
+        and len(text) - np.count_nonzero(is_digit) == pixels * len(b"[,,],") + len(rows) * len(b"[]")
+    )
+    if not fits:
+        raise _Unusual
+
+
+def _read_any(body: bytes | bytearray) -> Pixels:
+    """For other servers: spaces, more keys, grey or RGBA pixels, and shares from 0 to 1."""
+    try:
+        values = np.asarray(json.loads(body)["pixels"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise ValueError("it has no rows of pixels") from None
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[:, :, 0]
+    if values.dtype.kind not in "if" or values.ndim < 2 or values.shape[2:] not in ((), (3,), (4,)) or not values.size:
+        raise ValueError("its pixels are not grey, RGB or RGBA numbers")
+    if not 0 <= values.min() <= values.max() <= 255:
+        raise ValueError("its pixels are not between 0 and 255")
+    if values.dtype.kind == "f":
+        values = np.rint(values * 255 if values.max() <= 1 else values)
+    return values.astype(np.uint8)

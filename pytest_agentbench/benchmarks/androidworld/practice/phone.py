@@ -1,0 +1,136 @@
+"""The phone's state, and what touching and typing do to it."""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from . import ui
+from .ui import Layout, Page, Widget
+
+MAX_FIELD_CHARS = 200
+
+
+@dataclass
+class Todo:
+    title: str
+    due: str
+    done: bool = False
+
+
+@dataclass
+class Data:
+    """All that a task is scored on."""
+
+    switches: dict[str, bool] = field(default_factory=dict)
+    build: str = "TQ3A.1"
+    contacts: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    todos: list[Todo] = field(default_factory=list)
+    chats: dict[str, list[tuple[bool, str]]] = field(default_factory=dict)  # by number: (sent by us, text)
+    stopwatch_running: bool = False
+    photos: int = 0
+
+
+@dataclass
+class Visit:
+    """An open page."""
+
+    build: Callable[["Phone"], Page]
+    scrolled: int = 0
+    fields: dict[str, str] = field(default_factory=dict)
+    focus: str | None = None
+
+
+@dataclass(frozen=True)
+class App:
+    name: str
+    label: str
+    first_page: Callable[["Phone"], Page]
+
+
+class Phone:
+    def __init__(self, apps: tuple[App, ...], data: Data) -> None:
+        self.apps, self.data = apps, data
+        self.app: App | None = None
+        self.visits: list[Visit] = []
+        self.answer = ""
+
+    def layout(self) -> Layout:
+        if not self.visits:
+            icons = [Widget("icon", app.label, tap=partial(self.open_app, app.name)) for app in self.apps]
+            return tuple(ui.place_icons(icons))
+        visit, page = self.visits[-1], self._page()
+        placed = tuple(ui.place_page(page, min(visit.scrolled, page.scroll_range), self.close_page))
+        return placed + (tuple(ui.place_keyboard(lambda key: partial(self.press, key))) if visit.focus else ())
+
+    def widget_at(self, x: float, y: float) -> Widget | None:
+        x, y = x / ui.PIXELS_PER_DP, y / ui.PIXELS_PER_DP
+        hits = [
+            widget for (left, top, right, bottom), widget in self.layout() if left <= x < right and top <= y < bottom
+        ]
+        return hits[-1] if hits else None
+
+    def touch(self, x: float, y: float, *, hold: bool = False) -> None:
+        widget = self.widget_at(x, y)
+        if widget and (handler := (hold and widget.hold) or widget.tap):
+            handler()
+
+    def scroll(self, distance: int) -> None:
+        if self.visits:
+            visit, most = self.visits[-1], self._page().scroll_range
+            visit.scrolled = min(max(min(visit.scrolled, most) + distance, 0), most)
+
+    def type(self, text: str, *, clear: bool = False) -> None:
+        """As adb does: accents and other non-ASCII are dropped, and Enter comes last."""
+        if clear and self.visits and (focus := self.visits[-1].focus):
+            self.visits[-1].fields[focus] = ""
+        for key in unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode() + "\n":
+            self.press(key)
+
+    def press(self, key: str) -> None:
+        if not self.visits or (visit := self.visits[-1]).focus is None:
+            return
+        if key == "\n":
+            self._enter(visit)
+        else:
+            text = self.typed(visit.focus, strip=False)
+            visit.fields[visit.focus] = text[:-1] if key == "\b" else (text + key)[:MAX_FIELD_CHARS]
+
+    def back(self) -> None:
+        if self.visits and self.visits[-1].focus:
+            self.visits[-1].focus = None
+        else:
+            self.close_page()
+
+    def home(self) -> None:
+        self.app, self.visits = None, []
+
+    def open_app(self, name: str) -> None:
+        if app := next((app for app in self.apps if app.name.lower() == name.lower()), None):
+            self.app, self.visits = app, [Visit(app.first_page)]
+
+    def open_page(self, build: Callable[["Phone"], Page]) -> None:
+        self.visits.append(Visit(build))
+
+    def close_page(self) -> None:
+        del self.visits[-1:]
+        if not self.visits:
+            self.home()
+
+    def field(self, label: str) -> Widget:
+        visit = self.visits[-1]
+        focus = partial(setattr, visit, "focus", label)
+        return Widget("field", label, self.typed(label, strip=False), on=visit.focus == label, tap=focus)
+
+    def typed(self, label: str, *, strip: bool = True) -> str:
+        text = self.visits[-1].fields.get(label, "")
+        return text.strip() if strip else text
+
+    def _page(self) -> Page:
+        return self.visits[-1].build(self)
+
+    def _enter(self, visit: Visit) -> None:
+        labels = [row.label for row in self._page().rows if row.kind == "field"]
+        following = labels[labels.index(visit.focus) + 1 :] if visit.focus in labels else []
+        visit.focus = following[0] if following else None

@@ -1,0 +1,176 @@
+"""AndroidWorld's HTTP protocol, with its quirks: arguments in the query, and a bare 500 for whatever goes wrong."""
+
+import contextlib
+import json
+import socketserver
+import threading
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from .drawing import pixels_json
+from .gestures import perform
+from .tasks import KINDS, Instance, instance
+
+MAX_BODY_BYTES = 1 << 20
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+Json = dict[str, Any]
+
+
+class Rejected(Exception):
+    def __init__(self, status: int, detail: object) -> None:
+        self.status, self.detail = status, detail
+
+
+class Request:
+    def __init__(self, query: str, body: bytes) -> None:
+        self._query, self._body = dict(parse_qsl(query, keep_blank_values=True)), body
+
+    def get(self, name: str, convert: Callable[[str], Any], default: str | None = None) -> Any:
+        text = self._query.get(name, default)
+        with contextlib.suppress(ValueError, KeyError):
+            if text is not None:
+                return convert(text)
+        raise Rejected(422, [{"loc": ["query", name], "msg": "Field required" if text is None else "Invalid value"}])
+
+    def flag(self, name: str) -> bool:
+        return bool(self.get(name, lambda text: _FLAGS[text.lower()]))
+
+    def json(self) -> Json:
+        with contextlib.suppress(ValueError):
+            if isinstance(body := json.loads(self._body), dict):
+                return body
+        raise Rejected(422, [{"loc": ["body"], "msg": "Input should be a valid dictionary"}])
+
+
+class Service:
+    """One phone and one suite, shared by every client."""
+
+    def __init__(self) -> None:
+        self._count, self._seed = 2, 42
+        self._started: set[tuple[str, int]] = set()
+        self._phone = instance(next(iter(KINDS)), 0, 0).new_phone()
+        self.routes: dict[str, tuple[str, Callable[[Request], Json | bytes]]] = {
+            "/health": ("GET", lambda _: {"status": "success"}),
+            "/close": ("POST", lambda _: {"status": "success"}),
+            "/suite/reinitialize": ("GET", self._reinitialize),
+            "/suite/task_list": ("GET", self._task_list),
+            "/suite/task_length": ("GET", lambda request: self._length(request.get("task_type", str))),
+            "/task/goal": ("GET", lambda request: {"goal": self._instance(request).challenge.goal}),
+            "/task/template": ("GET", self._template),
+            "/task/initialize": ("POST", self._initialize),
+            "/task/score": ("GET", self._score),
+            "/task/tear_down": ("POST", self._tear_down),
+            "/reset": ("POST", self._reset),
+            "/screenshot": ("GET", self._screenshot),
+            "/execute_action": ("POST", self._execute),
+        }
+
+    def _reinitialize(self, request: Request) -> Json:
+        if (family := request.get("task_family", str, "android_world")) != "android_world":
+            raise Rejected(400, f"Invalid task family: {family}")
+        self._count, self._seed = request.get("n_task_combinations", int, "2"), request.get("seed", int, "42")
+        self._started.clear()
+        return _success("The suite is loaded.")
+
+    def _task_list(self, request: Request) -> Json:
+        most = request.get("max_index", int)
+        return {"task_list": list(KINDS)[: most if most >= 0 else None]}
+
+    def _length(self, name: str) -> Json:
+        if name not in KINDS:
+            raise KeyError(name)
+        return {"length": self._count}
+
+    def _task(self, request: Request) -> tuple[str, int]:
+        name, index = request.get("task_type", str), request.get("task_idx", int)
+        return name, range(self._length(name)["length"])[index]
+
+    def _instance(self, request: Request) -> Instance:
+        return instance(*self._task(request), self._seed)
+
+    def _template(self, request: Request) -> Json:
+        self._task(request)
+        return {"template": ""}
+
+    def _initialize(self, request: Request) -> Json:
+        self._phone = self._instance(request).new_phone()
+        if self._task(request) in self._started:
+            raise RuntimeError("the task is initialized already")
+        self._started.add(self._task(request))
+        return _success("The task is initialized.")
+
+    def _score(self, request: Request) -> Json:
+        if self._task(request) not in self._started:
+            raise RuntimeError("the task is not initialized")
+        return {"score": float(self._instance(request).challenge.score(self._phone))}
+
+    def _tear_down(self, request: Request) -> Json:
+        self._started.discard(self._task(request))
+        return _success("The task is torn down.")
+
+    def _reset(self, request: Request) -> Json:
+        if request.flag("go_home"):
+            self._phone.home()
+        self._phone.answer = ""
+        return _success("The phone is reset.")
+
+    def _screenshot(self, request: Request) -> bytes:
+        request.flag("wait_to_stabilize")
+        return pixels_json(self._phone)
+
+    def _execute(self, request: Request) -> Json:
+        perform(self._phone, request.json())
+        return _success("The action is executed.")
+
+
+def _success(message: str) -> Json:
+    return {"status": "success", "message": message}
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+    def __init__(self, address: tuple[str, int]) -> None:
+        super().__init__(address, _Handler)
+        self.service, self.lock = Service(), threading.Lock()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        try:
+            status, answer = 200, self._answer()
+        except Rejected as problem:
+            status, answer = problem.status, {"detail": problem.detail}
+        except Exception:
+            status, answer = 500, b"Internal Server Error"
+        body = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
+        with contextlib.suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; charset=utf-8" if status == 500 else "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    do_POST = do_GET
+
+    def _answer(self) -> Json | bytes:
+        url, length = urlsplit(self.path), int(self.headers.get("Content-Length", 0))
+        if not 0 <= length <= MAX_BODY_BYTES:
+            raise Rejected(413, "The body is too large")
+        request, routes = Request(url.query, self.rfile.read(length)), self.server.service.routes
+        if url.path not in routes:
+            raise Rejected(404, "Not Found")
+        method, handle = routes[url.path]
+        if method != self.command:
+            raise Rejected(405, "Method Not Allowed")
+        with self.server.lock:
+            return handle(request)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

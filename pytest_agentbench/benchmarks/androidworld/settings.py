@@ -1,0 +1,143 @@
+"""The suite's parameters."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import httpx
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from pytest_agentbench.runtime.http import check_url, is_loopback
+from pytest_agentbench.secret import is_secret_name, remember
+from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names, SuiteSettings
+
+DEFAULT_FAMILY = "android_world"
+DEFAULT_IMAGE = "ailabdocker/ac-android_world_bench:initialized"
+SERVER_PORT = 5000
+KVM = "/dev/kvm"
+
+StyleName = Literal["qwen3vl", "base", "gemini3", "internvl3.5", "kimik25", "glm", "scalecua", "gpt", "claude"]
+_PORT = re.compile(r"(?:(?:127\.0\.0\.1:|localhost:)?(\d{0,5}):)?(\d{1,5})(?:/tcp)?")
+
+
+def device_id(url: str) -> str:
+    """The same for every spelling of one server's address."""
+    parts = httpx.URL(url)
+    local = parts.host in ("localhost", "::1", "::", "0.0.0.0") and is_loopback(url)
+    host = "127.0.0.1" if local else parts.host.rstrip(".")
+    return str(httpx.URL(scheme=parts.scheme, host=host, port=parts.port, path=parts.path.rstrip("/")))
+
+
+def _server_urls(given: list[str]) -> list[str]:
+    urls: dict[str, str] = {}
+    for text in given:
+        url = text if "://" in text else f"http://{text}"
+        try:
+            if len(url.split()) > 1 or httpx.URL(check_url(url)).query:
+                raise ValueError
+        except ValueError:
+            raise ValueError("each must be a URL such as http://127.0.0.1:5000, with commas between them.") from None
+        remember(httpx.URL(url).password)
+        urls.setdefault(device_id(url), url.rstrip("/"))
+    return list(urls.values())
+
+
+def _as_argv(command: object) -> object:
+    return shlex.split(command) if isinstance(command, str) else command
+
+
+def _as_variables(given: object) -> object:
+    if not isinstance(given, dict):
+        return given
+    return {name: str(value).lower() if isinstance(value, bool) else value for name, value in given.items()}
+
+
+def published_ports(ports: list[str]) -> dict[int, int | None]:
+    """The host's port for each of the container's; None lets Docker choose."""
+    published: dict[int, int | None] = {SERVER_PORT: None}
+    for text in ports:
+        found = _PORT.fullmatch(text)
+        if not found or not 0 < int(found[2]) < 65536 or int(found[1] or 0) > 65535:
+            raise ValueError(
+                f"{text!r} must look like 127.0.0.1::5000 or 127.0.0.1:5001:5000. "
+                "The server has no authentication, so ports are published on 127.0.0.1 only."
+            )
+        published[int(found[2])] = int(found[1] or 0) or None
+    return published
+
+
+class AndroidWorldSettings(SuiteSettings):
+    task_family: Annotated[str, DEFINING] = Field(DEFAULT_FAMILY, min_length=1)
+    suite_combination_count: Annotated[int, DEFINING] = Field(2, ge=1, le=1000)
+    suite_seed: Annotated[int, DEFINING] = 42
+    task_list_max_index: Annotated[int, OPERATIONAL] = -1
+    task_index_mode: Annotated[Literal["all", "first", "random"], OPERATIONAL] = "all"
+    task_index_seed: Annotated[int, OPERATIONAL] = 42
+    max_tasks_per_type: Annotated[int | None, OPERATIONAL] = Field(None, ge=1)
+
+    step_budget_map: Annotated[Literal["builtin", "upstream"], DEFINING] = "builtin"
+    task_max_steps_path: Annotated[Path | None, OPERATIONAL] = None  # its content is a fact of the dataset
+    max_steps: int = Field(50, ge=1, le=1000)
+
+    agent_style: StyleName = "qwen3vl"
+    max_tokens: int | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0, le=1)
+    top_p: float | None = Field(None, ge=0, le=1)
+    screenshot_window: int | None = Field(None, ge=1)
+
+    wait_to_stabilize: bool = False
+    reset_before_task: bool = True
+    reset_after_task: bool = True
+    action_pause: float = Field(1.5, ge=0, le=600)
+    max_reruns: int = Field(2, ge=0, le=10)
+    save_screenshots: Annotated[bool, OPERATIONAL] = False
+    save_previews: Annotated[bool, OPERATIONAL] = True
+
+    environment: Annotated[Literal["docker", "host_process"] | None, OPERATIONAL] = None
+    server_urls: Annotated[Names, AfterValidator(_server_urls), OPERATIONAL] = Field([])
+    request_timeout_seconds: Annotated[float, OPERATIONAL] = Field(120.0, gt=0, le=86400)
+    health_check_retries: Annotated[int, OPERATIONAL] = Field(300, ge=1)
+    health_check_interval_seconds: Annotated[float, OPERATIONAL] = Field(1.0, ge=0, le=3600)
+
+    image: str | None = Field(None, min_length=1)
+    workdir: Annotated[str, OPERATIONAL] = Field("/app", pattern="^/")
+    command: Annotated[list[str], BeforeValidator(_as_argv), OPERATIONAL] = Field([])
+    env_variables: Annotated[dict[str, str], BeforeValidator(_as_variables), OPERATIONAL] = Field({})
+    ports: Annotated[Names, OPERATIONAL] = Field([f"127.0.0.1::{SERVER_PORT}"])
+    devices: Annotated[Names | None, OPERATIONAL] = None
+    cpus: Annotated[float, OPERATIONAL] = Field(4.0, gt=0)
+    memory_gib: Annotated[float, OPERATIONAL] = Field(8.0, ge=0.1)
+    use_sudo_docker: Annotated[bool, OPERATIONAL] = False
+    keep_environment: Annotated[bool, OPERATIONAL] = False
+    reuse_container: bool = False  # one task's leftovers can reach the next
+    preboot: Annotated[bool, OPERATIONAL] = False
+    screenshot_route: Annotated[Literal["auto", "http"], OPERATIONAL] = "auto"
+
+    @field_validator("ports")
+    @classmethod
+    def _on_loopback(cls, ports: list[str]) -> list[str]:
+        published_ports(ports)
+        return ports
+
+    @field_validator("env_variables")
+    @classmethod
+    def _hide_secrets(cls, variables: dict[str, str]) -> dict[str, str]:
+        for name, value in variables.items():
+            if is_secret_name(name):
+                remember(value)
+        return variables
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.environment == "docker" and self.server_urls:
+            raise ValueError("environment=docker starts its own servers. Leave out server_urls, or environment.")
+        if self.task_max_steps_path and self.step_budget_map != "builtin":
+            raise ValueError("task_max_steps_path replaces step_budget_map. Give only one of them.")
+        if self.preboot and self.reuse_container:
+            raise ValueError("with reuse_container there is no next container to preboot. Give only one of them.")
+        if self.preboot and self.keep_environment:
+            raise ValueError("preboot would leave an unused container for keep_environment. Give only one of them.")
+        if any(published_ports(self.ports).values()) and (self.preboot or self.keep_environment):
+            raise ValueError("preboot and keep_environment run several containers at once. Name no host port in ports.")
+        return self

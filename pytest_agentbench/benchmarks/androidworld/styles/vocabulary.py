@@ -1,0 +1,177 @@
+"""From a call as a model writes it, in any style, to a device action."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from pytest_agentbench.benchmarks.androidworld.actions import OPPOSITE, Action, Direction, InvalidAction
+from pytest_agentbench.benchmarks.androidworld.styles.spaces import Space, number
+from pytest_agentbench.text import canonical, one_line
+
+T = TypeVar("T")
+
+SHADE_EDGE = 0.03  # a pull that starts this near the top opens the notification shade
+
+_ALIASES = {
+    alias: name
+    for name, aliases in {
+        "click": "tap left_click",
+        "double_tap": "double_click",
+        "input_text": "type write",
+        "keyboard_enter": "enter",
+        "navigate_back": "back",
+        "navigate_home": "home",
+        "system_button": "key press",
+        "open_app": "open launch_app",
+        "wait": "screenshot",
+        "answer": "response",
+        "status": "terminate finish",
+    }.items()
+    for alias in aliases.split()
+}
+_BUTTONS = {"back": Action("navigate_back"), "home": Action("navigate_home"), "enter": Action("keyboard_enter")}
+_STATUSES: dict[str, Literal["complete", "infeasible"]] = {
+    **dict.fromkeys(("success", "complete", "completed", "done"), "complete"),
+    **dict.fromkeys(("failure", "failed", "fail", "infeasible"), "infeasible"),
+}
+_POSITIONS = {
+    "click": ("x", "y", "clicks", "button"),
+    "double_tap": ("x", "y"),
+    "long_press": ("x", "y", "duration"),
+    "input_text": ("text",),
+    "scroll": ("direction",),
+    "swipe": ("direction",),
+    "system_button": ("button",),
+    "open_app": ("app_name",),
+    "wait": ("seconds",),
+    "answer": ("text",),
+    "status": ("status", "info"),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: Mapping[str, Any]
+    positional: tuple[Any, ...] = ()
+    source: str = ""  # as the model wrote it
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one style's calls differ from the rest."""
+
+    positions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    default_status: str | None = None
+    swipe_scrolls: bool = False  # a swipe with only a direction moves the content, not from edge to edge
+
+
+def to_action(call: Call, space: Space, dialect: Dialect) -> Action:
+    name = _ALIASES.get(canonical(call.name), canonical(call.name))
+    given = _bound(call, dialect.positions.get(name) or _POSITIONS.get(name, ()))
+    match name:
+        case "click":
+            if _word(given.get("button", "left")) != "left":
+                raise InvalidAction("a phone has no mouse buttons")
+            return Action("double_tap" if number(given.get("clicks", 1)) >= 2 else "click", *_point(given, space))
+        case "double_tap" | "long_press":
+            return Action(name, *_point(given, space))
+        case "input_text":
+            return _typing(given, space)
+        case "scroll":
+            return Action("scroll", direction=_direction(given))
+        case "swipe":
+            return _swipe(given, space, dialect)
+        case "keyboard_enter" | "navigate_back" | "navigate_home" | "wait":
+            return Action(name)
+        case "system_button":
+            return _choice(_BUTTONS, _first(given, "button", "key", "text"), "the button must be Back, Home or Enter")
+        case "open_app":
+            return Action("open_app", app_name=_text(given, "app_name", "text"))
+        case "answer":
+            return Action("answer", text=_text(given, "text", "answer"))
+        case "status":
+            status = _first(given, "status", "goal_status") or dialect.default_status
+            return Action("status", goal_status=_choice(_STATUSES, status, "the status must be success or failure"))
+    raise InvalidAction(f"there is no action {one_line(call.name, 40)!r}")
+
+
+def _bound(call: Call, positions: tuple[str, ...]) -> dict[str, Any]:
+    by_position = dict(zip(positions, call.positional, strict=False))
+    if len(call.positional) > len(positions) or by_position.keys() & call.arguments.keys():
+        raise InvalidAction(f"the arguments do not fit {one_line(call.name, 40)}({', '.join(positions)})")
+    return {name: value for name, value in {**by_position, **call.arguments}.items() if value is not None}
+
+
+def _first(given: Mapping[str, Any], *names: str) -> Any:
+    return next((given[name] for name in names if name in given), None)
+
+
+def _word(value: object) -> str:
+    return canonical(value) if isinstance(value, str) else ""
+
+
+def _choice(choices: Mapping[str, T], value: object, complaint: str) -> T:
+    if _word(value) not in choices:
+        raise InvalidAction(complaint)
+    return choices[_word(value)]
+
+
+def _direction(given: Mapping[str, Any]) -> Direction:
+    directions: dict[str, Direction] = {direction: direction for direction in OPPOSITE.values()}
+    return _choice(directions, given.get("direction"), "the direction must be up, down, left or right")
+
+
+def _text(given: Mapping[str, Any], *names: str) -> str:
+    text = _first(given, *names)
+    if type(text) in (int, float) and abs(text) < 1e30:
+        return str(text)
+    if not isinstance(text, str):
+        raise InvalidAction(f"{names[0]} is missing, or is not a string")
+    return text
+
+
+def _numbers(value: object, count: int) -> list[float]:
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, list | tuple) or len(value) != count:
+        raise InvalidAction(f"a list of {count} numbers is needed")
+    return [number(item) for item in value]
+
+
+def _point(given: Mapping[str, Any], space: Space) -> tuple[int, int]:
+    if "box_2d" in given:
+        left, top, right, bottom = _numbers(given["box_2d"], 4)
+        return space.pixel((left + right) / 2, (top + bottom) / 2)
+    if "coordinate" in given:
+        return space.pixel(*_numbers(given["coordinate"], 2))
+    return space.pixel(given.get("x"), given.get("y"))
+
+
+def _typing(given: Mapping[str, Any], space: Space) -> Action:
+    x, y = _point(given, space) if given.keys() & {"box_2d", "coordinate", "x", "y"} else (None, None)
+    clear = _first(given, "override", "clear_text")
+    clear = {"true": True, "false": False}.get(_word(clear), clear)
+    return Action("input_text", x, y, text=_text(given, "text", "message"), clear_text=clear)
+
+
+def _swipe(given: Mapping[str, Any], space: Space, dialect: Dialect) -> Action:
+    """A model names the finger's movement. The server cannot swipe between points, and swaps left and right."""
+    start, end = _first(given, "coordinate", "from_coord"), _first(given, "coordinate2", "to_coord")
+    if start is not None and end is not None:
+        return _drag(space.pixel(*_numbers(start, 2)), space.pixel(*_numbers(end, 2)), space)
+    finger = _direction(given)
+    if dialect.swipe_scrolls or "box_2d" in given:
+        return Action("scroll", direction=OPPOSITE[finger])
+    return Action("swipe", direction=finger if finger in ("up", "down") else OPPOSITE[finger])
+
+
+def _drag(start: tuple[int, int], end: tuple[int, int], space: Space) -> Action:
+    across, down = end[0] - start[0], end[1] - start[1]
+    if start == end:
+        raise InvalidAction("the swipe ends where it starts")
+    if abs(across) > abs(down):
+        return Action("scroll", direction="left" if across > 0 else "right")
+    if down > 0 and start[1] <= SHADE_EDGE * space.screen[1]:
+        return Action("swipe", direction="down")
+    return Action("scroll", direction="up" if down > 0 else "down")
