@@ -1,0 +1,110 @@
+"""Putting the agent's patch and the hidden tests into the verifier's checkout. Git says which paths a patch has."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection, is_result_file
+from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
+from pytest_agentbench.benchmarks.coding.android_bench.tasks import WORKDIR, AndroidTask
+from pytest_agentbench.benchmarks.coding.patches import parse_patch
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.runtime.containers import Container, Output
+from pytest_agentbench.text import one_line, some
+
+MAX_PATCH_FILES = 5000
+_SECONDS = 600
+# Reversed, a patch lists the old name of each renamed file.
+_LIST = 'git apply --numstat -z "$0" && printf "\\0" && git apply -R --numstat -z "$0"'
+# A protected file that was renamed away comes back.
+_RESTORE = 'for path; do git --literal-pathspecs checkout -q HEAD -- "$path" 2>/dev/null || true; done'
+# Many test patches lack the blob IDs that a three-way merge needs, so this one is made anew.
+_MERGE = """set -e
+export GIT_INDEX_FILE=$0.index
+git read-tree HEAD
+git apply --cached "$0"
+git diff-index --cached -p --binary --full-index HEAD >"$0.full"
+git read-tree HEAD
+git update-index --add --remove -- "$@"
+git apply --3way "$0.full"
+"""
+
+
+class Rejected(Exception):
+    """The patch fails before any of its code runs."""
+
+    def __init__(self, status: Status, reason: str, flag: str | None = None) -> None:
+        super().__init__(reason)
+        self.status, self.flag = status, flag
+
+
+@dataclass(frozen=True)
+class _Paths:
+    new: set[str]
+    old: set[str]
+
+    @property
+    def both(self) -> set[str]:
+        return self.new | self.old
+
+
+class Checkout:
+    def __init__(self, container: Container, task: AndroidTask) -> None:
+        self._container, self._task = container, task
+        self.dropped: list[str] = []
+        self.merged = False
+
+    def apply(self, patch: bytes) -> None:
+        """Raises `Rejected` if the agent's patch is at fault, and `InfraError` if the task is."""
+        tests = self._task.patch("test.patch") or b""
+        self._container.write_files({"/tmp/agent.patch": patch, "/tmp/test.patch": tests})
+        if tests.strip() and not (done := self._run('git apply --check "$0"', "/tmp/test.patch")).ok:
+            message = f"test.patch does not apply to the task's own base: {one_line(done.text)}"
+            raise InfraError(message, status=Status.SETUP_ISSUE, rerun=False)
+        if patch:
+            created = [change.new for change in parse_patch(tests) if change.new and change.new != change.old]
+            self._apply_agents(Protection(self._task, created))
+        if tests.strip():
+            self._apply_tests()
+
+    def _apply_agents(self, protection: Protection) -> None:
+        paths = self._paths("/tmp/agent.patch")
+        if planted := sorted(filter(is_result_file, paths.new)):
+            raise Rejected(
+                Status.FAILED_VALIDATION, f"The patch holds test results: {some(planted)}", "planted_results"
+            )
+        self.dropped = sorted(filter(protection.covers, paths.both))
+        literal = [re.sub(r"[\\*?\[]", r"\\\g<0>", path) for path in self.dropped]
+        done = self._run('git apply "$@" "$0"', "/tmp/agent.patch", *(f"--exclude={path}" for path in literal))
+        if not done.ok:
+            raise Rejected(Status.FAILED_TO_APPLY, f"The patch does not apply: {one_line(done.text)}")
+        if moved := [path for path in self.dropped if path not in paths.new]:
+            self._run(_RESTORE, "restore", *moved).check("restore renamed tests")
+
+    def _apply_tests(self) -> None:
+        if self._run('git apply "$0"', "/tmp/test.patch").ok:
+            return
+        done = self._run(_MERGE, "/tmp/test.patch", *sorted(self._paths("/tmp/test.patch").both))
+        if not done.ok:
+            reason = f"The patch conflicts with the hidden tests' changes: {one_line(done.text)}"
+            raise Rejected(Status.FAILED_TO_APPLY, reason, "patch_conflict")
+        self.merged = True
+
+    def _paths(self, file: str) -> _Paths:
+        done = self._run(_LIST, file)
+        if not done.ok:
+            raise Rejected(Status.FAILED_TO_APPLY, f"The patch cannot be read: {one_line(done.text)}")
+        new, _, old = done.data.decode(errors="replace").partition("\0\0")
+        paths = _Paths(_names(new.split("\0")), _names(old.split("\0")))
+        if len(paths.both) > MAX_PATCH_FILES:
+            raise Rejected(Status.FAILED_TO_APPLY, f"The patch changes more than {MAX_PATCH_FILES:,} files, the limit.")
+        if garbled := [path for path in paths.both if "\ufffd" in path]:
+            raise Rejected(Status.FAILED_TO_APPLY, f"The patch has a path that is not UTF-8: {garbled[0]}")
+        return paths
+
+    def _run(self, script: str, *words: str) -> Output:
+        return self._container.capture(["bash", "-c", script, *words], workdir=WORKDIR, timeout=_SECONDS)
+
+
+def _names(rows: Sequence[str]) -> set[str]:
+    return {row.split("\t", 2)[-1] for row in rows if row}

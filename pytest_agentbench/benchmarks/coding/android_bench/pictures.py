@@ -1,0 +1,49 @@
+"""The pictures that a task's description refers to, downloaded once and made fit for any model."""
+
+import hashlib
+import io
+from pathlib import Path
+
+from filelock import FileLock
+
+from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.files import MIB
+from pytest_agentbench.models.messages import Image
+from pytest_agentbench.runtime.download import Downloader, Say
+
+MAX_PICTURE_BYTES = 32 * MIB
+MAX_PICTURE_PIXELS = 64_000_000
+# The strictest provider takes 5 MB of base64 and 8,000 pixels a side.
+_SENT_BYTES, _SENT_SIDE, _SHRUNK_SIDE = 3_700_000, 8000, 2000
+
+
+def fetch_picture(url: str, cache: Path, say: Say) -> Image | None:
+    """None if the address is gone for good, or holds no picture within the limits."""
+    path = cache / hashlib.sha256(url.encode(errors="replace")).hexdigest()
+    cache.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(path.with_suffix(".lock")), Downloader(url, say) as site:
+            site.fetch(url, path, optional=True)
+    except SetupError as problem:
+        cause = str(problem).partition(". ")[0]
+        raise InfraError(f"{cause}. Check the network, or set task_images=false.") from None
+    return as_image(path.read_bytes()) if path.exists() and path.stat().st_size <= MAX_PICTURE_BYTES else None
+
+
+def as_image(data: bytes) -> Image | None:
+    """The type comes from the bytes: most addresses have no extension. An animation becomes its first frame."""
+    from PIL import Image as Pillow
+
+    try:
+        with Pillow.open(io.BytesIO(data), formats=("PNG", "JPEG", "GIF", "WEBP")) as picture:
+            if picture.width * picture.height > MAX_PICTURE_PIXELS:
+                return None
+            picture.load()
+            if picture.format in ("PNG", "JPEG") and len(data) <= _SENT_BYTES and max(picture.size) <= _SENT_SIDE:
+                return Image(data, f"image/{picture.format.lower()}")
+            smaller, encoded = picture.convert("RGB"), io.BytesIO()
+    except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError):
+        return None
+    smaller.thumbnail((_SHRUNK_SIDE, _SHRUNK_SIDE))
+    smaller.save(encoded, "JPEG", quality=90)
+    return Image(encoded.getvalue(), "image/jpeg")

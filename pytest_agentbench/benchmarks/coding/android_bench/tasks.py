@@ -1,0 +1,197 @@
+"""A task's folder: task.yaml, as irregular as the real ones are, and the files beside it."""
+
+import codecs
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from pytest_agentbench.benchmarks.base import Task
+from pytest_agentbench.benchmarks.coding.patches import MAX_PATCH_BYTES
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import read_bytes, read_text, read_yaml
+from pytest_agentbench.settings import validated
+from pytest_agentbench.text import canonical
+
+WORKDIR = "/workspace/testbed"
+DEFAULT_JAVA, DEFAULT_SDK = 17, 35
+_NAMES_ITS_TASK = re.compile(r"\w+#Test")
+
+
+def _as_texts(value: object) -> object:
+    items = [value] if isinstance(value, str) else value
+    return [item for item in items if str(item or "").strip()] if isinstance(items, list) else value
+
+
+Word = Annotated[str, StringConstraints(strip_whitespace=True)]
+Texts = Annotated[tuple[Word, ...], BeforeValidator(_as_texts)]
+
+
+class _Section(BaseModel):
+    """Keys match in any case. A null or empty value means the default. Unknown keys are kept for the lint."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        tidied = {canonical(str(key)): value for key, value in given.items()}
+        if len(tidied) < len(given):
+            raise ValueError("a key is given twice, in two spellings. Keep one.")
+        return {key: value for key, value in tidied.items() if value not in (None, "")}
+
+
+class Link(_Section):
+    url: Word = ""
+
+
+class Repository(_Section):
+    url: Word
+
+    @property
+    def full_name(self) -> str:
+        """`owner/name`, from the URL: the keys of those names are often null."""
+        return "/".join(re.split("[/:]", self.url.rstrip("/").removesuffix(".git"))[-2:]).lstrip("./")
+
+
+class Commit(Link):
+    sha: Word = Field(default="", pattern=r"^[0-9a-fA-F]{7,64}$")
+    change_id: Word = ""
+    java_version: int | None = Field(default=None, ge=1, le=999)
+    target_sdk: int | None = Field(default=None, ge=1, le=999)
+
+
+class Commands(_Section):
+    before_build: Texts = ()
+    build: Texts = ()
+    unit_test: Texts = ()
+    android_test: Texts = ()
+
+
+class Criteria(_Section):
+    fail_to_pass: Texts = ()
+    pass_to_pass: Texts = ()
+
+
+class TaskFile(_Section):
+    instance_id: Word = ""
+    description: Word = Field(min_length=1)
+    repository: Repository
+    before_commit: Commit = Field(default_factory=Commit)
+    after_commit: Commit = Field(default_factory=Commit)
+    commands: Commands
+    acceptance_criteria: Criteria
+    test_files: Texts = ()
+    validation_script: Word = "validate.sh"
+    testing_type: Word = ""
+    image_urls: Texts = ()
+    task_type: Word = ""
+    category_ids: Texts = ()
+    app_category: Word = ""
+    issues: tuple[Link, ...] = ()
+    pull_request: Link = Field(default_factory=Link)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AndroidTask(Task):
+    folder: Path
+    spec: TaskFile = field(repr=False)
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return self.spec.acceptance_criteria.fail_to_pass + self.spec.acceptance_criteria.pass_to_pass
+
+    @property
+    def names_gradle_tasks(self) -> bool:
+        """Whether test names are in the new scheme, `<gradle task>#Test ...`."""
+        criteria = self.spec.acceptance_criteria
+        return any(map(_NAMES_ITS_TASK.match, criteria.fail_to_pass[:1] + criteria.pass_to_pass[:1]))
+
+    @property
+    def needs_emulator(self) -> bool:
+        """The old scheme's names do not say where a test runs, and without names every test counts."""
+        if self.names_gradle_tasks and not any(name.startswith("connected") for name in self.required):
+            return False
+        commands = self.spec.commands.unit_test + self.spec.commands.android_test
+        return any("AndroidTest" in command or "connected" in command for command in commands)
+
+    @property
+    def test_commands(self) -> tuple[str, ...]:
+        commands = self.spec.commands
+        on_device = [command for command in commands.android_test if self.needs_emulator or "connected" not in command]
+        return (*commands.unit_test, *on_device)
+
+    @property
+    def base_builds(self) -> bool:
+        return canonical(self.spec.testing_type) != "build"
+
+    @property
+    def instruction(self) -> str:
+        """The description, without what leads straight to the published fix."""
+        spec, text = self.spec, self.spec.description
+        links = (spec.pull_request.url, spec.after_commit.url, *(issue.url for issue in spec.issues))
+        for link in (link for link in links if link.startswith("http")):
+            text = re.sub(rf"{re.escape(link)}(?![\w-])(?:[/#?][\w/#?=&-]*)?", "[removed]", text, flags=re.IGNORECASE)
+        for name in (spec.after_commit.sha, self.id if "-pr_" in self.id else ""):
+            text = text.replace(name, "[removed]") if name else text
+        return text
+
+    def patch(self, name: str) -> bytes | None:
+        path = self.folder / name
+        return read_patch(path) if path.exists() else None
+
+    @property
+    def validation_script(self) -> str | None:
+        path = self.folder / self.spec.validation_script
+        return read_text(path) if path.is_file() else None
+
+    @property
+    def launch_script(self) -> str | None:
+        path = self.folder.parent / "launch_scripts" / f"{self.spec.repository.full_name.rpartition('/')[2]}.sh"
+        return read_text(path) if path.is_file() else None
+
+    def checksum(self) -> str:
+        scripts = [(script or "").encode() for script in (self.validation_script, self.launch_script)]
+        parts = [self.spec.model_dump_json(exclude=_extras(self.spec)).encode(), self.patch("test.patch"), *scripts]
+        return hashlib.sha256(b"".join(hashlib.sha256(part or b"").digest() for part in parts)).hexdigest()
+
+
+def _extras(section: BaseModel) -> dict[str, Any]:
+    inner = {name: _extras(value) for name, value in section if isinstance(value, BaseModel)}
+    return inner | dict.fromkeys(section.model_extra or (), True)
+
+
+def read_task(folder: Path) -> AndroidTask:
+    path = folder / "task.yaml"
+    spec = validated(TaskFile, read_yaml(path), str(path))
+    script = Path(spec.validation_script)
+    if script.is_absolute() or ".." in script.parts:
+        raise SetupError(f"{path}: validation_script must name a file in the task's folder.")
+    task = AndroidTask(id=spec.instance_id or folder.name, folder=folder, spec=spec)
+    return replace(task, categories=(*_categories(spec), "emulator" if task.needs_emulator else "no-emulator"))
+
+
+def _categories(spec: TaskFile) -> tuple[str, ...]:
+    """Upstream's three splits, then the task's own tags."""
+    tags = [tag.lower() for tag in spec.category_ids]
+    toolkit = "compose" if "compose" in tags else "non-compose"
+    kind = "library" if spec.app_category.lower() == "library" else "app"
+    return tuple(dict.fromkeys(filter(None, (toolkit, kind, spec.task_type.lower(), *tags))))
+
+
+def read_patch(path: Path) -> bytes:
+    """Git's own lines never end in CRLF, so a patch in which every line does was converted on its way here."""
+    patch = read_bytes(path, MAX_PATCH_BYTES).removeprefix(codecs.BOM_UTF8)
+    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SetupError(f"{path} is UTF-16, which git cannot apply. Write it with `git diff --output=FILE`.")
+    if patch.startswith(b"version https://git-lfs"):
+        raise SetupError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its repository.")
+    if patch.count(b"\r\n") == patch.count(b"\n"):
+        patch = patch.replace(b"\r\n", b"\n")
+    return patch + b"\n" if patch and not patch.endswith(b"\n") else patch

@@ -1,0 +1,120 @@
+"""`agentbench import`: turn the result folders of Android Bench's own harness into a run."""
+
+import argparse
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
+from pytest_agentbench.benchmarks.coding.android_bench.reporting import FIRST_ATTEMPT, READINGS
+from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
+from pytest_agentbench.benchmarks.coding.android_bench.upstream import Row, UpstreamRun, find_runs
+from pytest_agentbench.benchmarks.coding.patches import MAX_PATCH_BYTES
+from pytest_agentbench.benchmarks.config import Config
+from pytest_agentbench.cli.common import add_flags, load_config, say
+from pytest_agentbench.errors import DataMissing, SetupError
+from pytest_agentbench.files import read_bytes
+from pytest_agentbench.models.messages import text_of
+from pytest_agentbench.records import Key, Plan, PlannedTask, Result, to_json
+from pytest_agentbench.report.writing import write_reports
+from pytest_agentbench.runtime.ledger import Ledger
+from pytest_agentbench.text import count, one_line, printable, some
+
+SUITE = AndroidBench.name
+AGENT = "mini-swe-agent"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="FOLDER", help="searched at any depth for scores files")
+    parser.add_argument("--only-model", metavar="NAME", help="the model to import, if the folders hold several")
+    add_flags(parser, "out", "data", "param", "config")
+
+
+def run(args: argparse.Namespace) -> int:
+    config, runs = load_config(args), _of_one_model(find_runs(args.paths), args.only_model)
+    config.check_names({SUITE: AndroidBench.settings_class})
+    with contextlib.closing(Ledger(say)) as ledger:
+        plan = _plan(runs, _categories(config, ledger))
+        ledger.open([plan], config.options.out if args.out else None, config.cwd)
+        for number, upstream in enumerate(runs, 1):
+            for task in upstream.scores:
+                _store(ledger, Key(SUITE, task, number), upstream)
+        if unverified := len(plan.tasks) * plan.runs - len(ledger.state.results):
+            ledger.stop(f"Upstream's folders have no verdict for {count(unverified, 'attempt')}.")
+        ledger.seal()
+        write_reports(ledger.folder, ledger.plans.values(), ledger.state)
+    what = f"{count(len(runs), 'run')} of {count(len(plan.tasks), 'task')}"
+    print(printable(f"Imported {what}. To see it: agentbench report {ledger.folder.path}"))
+    return 0
+
+
+def _of_one_model(runs: list[UpstreamRun], wanted: str | None) -> list[UpstreamRun]:
+    names = sorted({run.model or "unknown" for run in runs})
+    if wanted in names or (wanted is None and len(names) == 1):
+        return [run for run in runs if wanted in (None, run.model or "unknown")]
+    raise SetupError(f"The folders hold runs of {some(names, 24)}. Choose one with --only-model.")
+
+
+def _categories(config: Config, ledger: Ledger) -> dict[str, tuple[str, ...]]:
+    """From the task files, if they are on this machine: results do not carry them."""
+    plain = Config(
+        config.options.model_copy(update={"agent": None, "demo": False}), config.params, config.file, config.cwd
+    )
+    try:
+        return {task.id: task.categories for task in AndroidBench(plain, ledger, offline=True).all_tasks}
+    except DataMissing:
+        say("The report will have no categories. For those, run `agentbench download android-bench` first.")
+        return {}
+
+
+def _plan(runs: list[UpstreamRun], categories: dict[str, tuple[str, ...]]) -> Plan:
+    ids = sorted({task for run in runs for task in run.scores})
+    uses = Counter(task.lower() for task in ids)
+    if clash := [task for task in ids if uses[task.lower()] > 1]:
+        raise SetupError(f"Task IDs differ only in their case: {some(clash)}. Spell each in one way.")
+    return Plan(
+        suite=SUITE,
+        test="suites/test_android_bench.py::test_android_bench",
+        tasks=[PlannedTask(task, categories.get(task, ())) for task in ids],
+        available=len(categories.keys() | ids) if categories.keys() & ids else len(ids),
+        runs=len(runs),
+        setup={"agent": AGENT, "model": runs[0].model, "version": "1.0", "harness": "upstream"},
+        defining=["version", "harness"],
+        shown=["version", "harness"],
+        environment={"imported_from": [run.folder.name for run in runs]},
+        readings=READINGS,
+        notes=["Imported: upstream's harness gave these verdicts, and they were not verified again."],
+    )
+
+
+def _store(ledger: Ledger, key: Key, upstream: UpstreamRun) -> None:
+    row = upstream.row(key.task)
+    identity = {"name": AGENT, "version": "unknown"} | ({"model_name": upstream.model} if upstream.model else {})
+    attempt = Attempt(key, ledger, identity)
+    attempt.spend(row.usage)
+    if row.patch:
+        attempt.save("patch.diff", read_bytes(row.patch, MAX_PATCH_BYTES))
+    _retell(attempt, row)
+    if row.status is not None:
+        result = Result(*key, one_line(row.status), row.blame, row.blame is None, seconds=row.seconds)
+        result.message = one_line(row.message) if row.blame else ""
+        result.score = None if row.blame == "infra" else float(result.correct)
+        result.readings = {FIRST_ATTEMPT: 1.0} if row.status == Status.PASSED else {}
+        ledger.finish(to_json(result))
+
+
+def _retell(attempt: Attempt, row: Row) -> None:
+    trajectory = attempt.trajectory
+    for message in row.messages:
+        role, text = message.get("role"), text_of(message.get("content"))
+        if role == "assistant":
+            trajectory.agent_step(text)
+        elif trajectory.steps and trajectory.steps[-1]["source"] == "agent":
+            trajectory.observe(text)
+        elif role == "system":
+            trajectory.system(text)
+        else:
+            trajectory.user(text)
+    trajectory.total = row.usage
+    trajectory.save()
