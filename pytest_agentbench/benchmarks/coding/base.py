@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from pytest_agentbench.attempt import Attempt
 from pytest_agentbench.benchmarks.agents import load_agent
 from pytest_agentbench.benchmarks.base import Benchmark, Task, digest
+from pytest_agentbench.benchmarks.coding import cli_agents
 from pytest_agentbench.benchmarks.coding.agents import Agent, CodingSettings, Ending, LimitReached, Limits, Workspace
 from pytest_agentbench.benchmarks.coding.agents.dialects import DIALECTS
 from pytest_agentbench.benchmarks.coding.agents.plain import Noop, OwnAgent
@@ -24,10 +25,12 @@ T = TypeVar("T", bound=Task)
 AGENTS: dict[str, Callable[["CodingBenchmark[Any, Any]"], Agent]] = {
     "model": lambda bench: ShellAgent(bench.model, bench.settings.tool_interface),
     "noop": lambda bench: Noop(),
+    **cli_agents.AGENTS,
 }
 AGENT_FLAGS = {
     "out_of_budget": Flag("stopped by the step, cost or time limit", "Check step_limit, cost_limit and time_limit."),
     "cost_unknown": Flag("cost unknown, so cost_limit was not kept", "Set model.prices in the config file."),
+    **cli_agents.AUDIT_FLAGS,
 }
 
 
@@ -103,6 +106,7 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         except LimitReached as limit:
             ending = limit.ending
         attempt.details["ending"] = ending.value
+        cli_agents.audit(attempt, workspace.prompt, workspace.workdir)
         if ending in (Ending.STEPS, Ending.COST, Ending.TIME):
             attempt.flags.add("out_of_budget")
         if attempt.usage.unpriced_calls and workspace.limits.cost_usd is not None:
@@ -110,11 +114,13 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         return ending
 
     def facts(self) -> dict[str, Any]:
+        if self.agent_name in cli_agents.AGENTS:
+            return cli_agents.facts(self.agent_name, self.settings)
         dialect = DIALECTS[self.settings.tool_interface]
         return {"system_prompt_sha256": digest([dialect.system, dialect.tools])} if self.needs_model else {}
 
     def checks(self) -> dict[str, Callable[[], str]]:
-        return {"agent": self._check_agent, "Docker": self.engine.check}
+        return {"agent": self._check_agent, "Docker": self.engine.check} | cli_agents.checks(self)
 
     def close(self) -> None:
         if "engine" in vars(self):
@@ -122,6 +128,7 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         super().close()
 
     def _check_agent(self) -> str:
+        cli_agents.refuse_unused_settings(self.agent_name, self.settings)
         if self.agent_name in AGENTS or ":" in self.agent_name:
             _ = self.agent  # making it checks its settings
         return self.agent_name

@@ -3,7 +3,7 @@
 import contextlib
 import posixpath
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -131,7 +131,7 @@ class Container:
                 packed.add(block)
         return bytes(packed.data) or None
 
-    def write_tar(self, packed: bytes | IO[bytes], folder: str = "/") -> None:
+    def write_tar(self, packed: bytes | Iterable[bytes], folder: str = "/") -> None:
         """Unpack into an existing folder. The top entry from `read_tar` has the last part of its path as its name."""
         with asking(f"copy files into {folder} of a container"):
             self.api.put_archive(self.id, self._absolute(folder), packed)

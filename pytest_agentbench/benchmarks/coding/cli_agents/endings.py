@@ -1,0 +1,62 @@
+"""Whose fault it is that a program ended as it did."""
+
+import time
+
+from pytest_agentbench.benchmarks.coding.agents import Ending
+from pytest_agentbench.benchmarks.coding.cli_agents.transcript import Transcript, Trouble
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.models import failures
+from pytest_agentbench.runtime.containers import Output
+from pytest_agentbench.text import one_line
+
+MAX_OUTAGE_SECONDS = 600  # Codex waits for the network without end
+_TELLING_OUTAGE_SECONDS = 60  # a shorter one is not why the time ran out
+_NOT_STARTED = (126, 127)
+_UNREACHABLE = "It calls the service from inside the container, where 127.0.0.1 is the container itself."
+
+
+def command_ending(output: Output) -> Ending:
+    if output.timed_out:
+        return Ending.TIME
+    if output.code in _NOT_STARTED:
+        raise _not_started(output)
+    return Ending.SUBMITTED if output.ok else Ending.CRASHED
+
+
+def program_ending(output: Output, transcript: Transcript, key_variable: str) -> Ending:
+    """A failure of the model service is raised, and so is a program that never had a reply from it."""
+    if transcript.ending and transcript.replies:
+        return transcript.ending
+    trouble = transcript.trouble
+    if trouble and (not output.timed_out or not transcript.replies or outage(transcript) > _TELLING_OUTAGE_SECONDS):
+        return service_ending(trouble, key_variable)
+    if transcript.replies:
+        return Ending.TIME if output.timed_out else Ending.CRASHED
+    if output.timed_out:
+        return service_ending(Trouble("no reply within the time limit", None), key_variable)
+    if transcript.ending:
+        return transcript.ending
+    raise _not_started(output)
+
+
+def outage(transcript: Transcript) -> float:
+    return time.monotonic() - transcript.trouble.since if transcript.trouble else 0
+
+
+def service_ending(trouble: Trouble, key_variable: str) -> Ending:
+    """Raises, unless the conversation outgrew the model."""
+    if trouble.status is None:
+        message = f"The agent got no answer from its model service ({one_line(trouble.message, 200)}). {_UNREACHABLE}"
+        raise failures.failed(failures.ModelError, "unreachable", message)
+    problem = failures.classify(trouble.status, {}, trouble.message, key_variable)
+    if isinstance(problem, failures.ContextOverflow):
+        return Ending.CONTEXT
+    if isinstance(problem, failures.Transient):
+        raise failures.failed(failures.ModelError, "service", f"The agent gave up on its model service ({problem})")
+    raise problem
+
+
+def _not_started(output: Output) -> InfraError:
+    said = one_line(output.text[-300:]) or "it printed no error"
+    advice = "Check the agent_* settings, and that it can run in the task's image."
+    return InfraError(f"The agent did not start (exit status {output.code}): {said}. {advice}", rerun=False)
