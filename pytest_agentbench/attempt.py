@@ -40,6 +40,10 @@ class Attempt:
         content = data.encode(errors="replace") if isinstance(data, str) else data
         return cast(str, self._link.call("write", tuple(self.key), f"artifacts/{name}", scrub_bytes(content)))
 
+    def load(self, path: str) -> bytes:
+        """The file at a path that `save` returned. Files saved in `once` are still there on a rerun."""
+        return cast(bytes, self._link.call("read", tuple(self.key), path))
+
     def spend(self, usage: Usage, *, judge: bool = False) -> None:
         """Count a model call. It is stored at once, so it counts even if this attempt is lost."""
         if not judge:

@@ -84,7 +84,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 # Dates stay text, as in JSON: API versions look like dates.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: str(node.value))
 
 
 def _check_yaml_size(source: bytes | str) -> None:

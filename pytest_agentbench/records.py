@@ -134,7 +134,7 @@ class Plan(BaseModel):
         mine = shard_of([task.id for task in self.tasks], self.shard)
         return [task for task in self.tasks if task.id in mine]
 
-    def keys(self) -> Iterator[Key]:
+    def attempts(self) -> Iterator[Key]:
         tasks = self.own_tasks()
         return (Key(self.suite, task.id, number) for number in range(1, self.runs + 1) for task in tasks)
 

@@ -127,6 +127,11 @@ class Benchmark(Generic[S, T]):
             raise SetupError(f"{self.name}: no task is selected, of {len(self.all_tasks)}. Check the parameters.")
         return tasks
 
+    @cached_property
+    def planned(self) -> Sequence[T]:
+        """The tasks that are left after `-k`, `-m` and node IDs. The plugin sets it once pytest has collected."""
+        return self.tasks
+
     def say(self, text: str) -> None:
         """Show a line in the terminal now, from any worker and whatever pytest is capturing."""
         self.link.call("say", printable(text))

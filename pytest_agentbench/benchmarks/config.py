@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import platformdirs
 from pydantic import BeforeValidator, Field
 
 from pytest_agentbench.benchmarks import BUILT_IN
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import parse_yaml, read_yaml
+from pytest_agentbench.files import MAX_TEXT_BYTES, parse_yaml, read_bytes
 from pytest_agentbench.models.options import ModelOptions
 from pytest_agentbench.secret import is_secret_name, remember
 from pytest_agentbench.settings import Settings
@@ -45,7 +45,7 @@ class Options(Settings):
     """The top level of the config file. Each key but `benchmarks` is also a `--bench-*` flag."""
 
     model: ModelOptions = Field(default_factory=ModelOptions)
-    benchmarks: dict[str, dict[str, Any] | None] = {}
+    benchmarks: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     agent: str | None = None
     demo: bool = False
     data: Path | None = None
@@ -59,6 +59,24 @@ class Options(Settings):
     max_cost: Number | None = Field(None, ge=0)
 
 
+class Source(NamedTuple):
+    """The config file and the model's variables, in a form that can be sent to a worker."""
+
+    path: str | None
+    text: bytes
+    model: dict[str, str]
+
+    @classmethod
+    def read(cls, named: str | None, cwd: Path, home: Path) -> "Source":
+        model = {key: value for key, name in _MODEL_VARIABLES.items() if (value := os.environ.get(name, "").strip())}
+        file = cwd / Path(named).expanduser() if named else home / CONFIG_NAME
+        if named or file.exists():
+            return cls(str(file), read_bytes(file, MAX_TEXT_BYTES), model)
+        if (other := file.with_suffix(".yml")).exists():
+            raise SetupError(f"{other} is not read by default. Rename it to {CONFIG_NAME}, or give --bench-config.")
+        return cls(None, b"", model)
+
+
 @dataclass(frozen=True)
 class Config:
     options: Options
@@ -67,14 +85,12 @@ class Config:
     cwd: Path
 
     @classmethod
-    def load(cls, flags: Mapping[str, Any], cwd: Path, home: Path | None = None) -> "Config":
-        """`flags` has the given options by name, such as `base_url`. The default config file is in `home`."""
-        default = (home or cwd) / CONFIG_NAME
-        file = (
-            cwd / Path(flags["config"]).expanduser() if flags.get("config") else default if default.exists() else None
-        )
-        stored = _read_options(file) if file else Options()
-        model = {key: value for key, name in _MODEL_VARIABLES.items() if (value := os.environ.get(name, "").strip())}
+    def load(cls, flags: Mapping[str, Any], cwd: Path, source: Source | None = None) -> "Config":
+        """`flags` has the given options by name, such as `base_url`."""
+        source = source or Source.read(flags.get("config"), cwd, cwd)
+        file = Path(source.path) if source.path else None
+        stored = _read_options(file, source.text) if file else Options()
+        model: dict[str, Any] = dict(source.model)
         model |= stored.model.model_dump(exclude_none=True)
         model |= {key: flags[flag] for flag, key in _MODEL_FLAGS.items() if flags.get(flag) is not None}
         for key, value in _pairs(flags.get("model_param"), "--bench-model-param").items():
@@ -128,8 +144,8 @@ class Config:
         }
 
 
-def _read_options(file: Path) -> Options:
-    return _anchored(Options.parse(_expanded(read_yaml(file) or {}, file), str(file)), file.parent)
+def _read_options(file: Path, text: bytes) -> Options:
+    return _anchored(Options.parse(_expanded(parse_yaml(text, str(file)) or {}, file), str(file)), file.parent)
 
 
 def _anchored(options: Options, base: Path) -> Options:

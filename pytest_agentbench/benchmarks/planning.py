@@ -1,25 +1,22 @@
 """Writing down what a benchmark is about to run."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from pytest_agentbench.benchmarks.base import AnyBenchmark, Task
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.records import MAX_ATTEMPTS, Plan, PlannedTask, to_json
+from pytest_agentbench.benchmarks.base import AnyBenchmark
+from pytest_agentbench.records import Plan, PlannedTask, to_json
 from pytest_agentbench.secret import public_url, scrub
 from pytest_agentbench.settings import DEFINING, OPERATIONAL, Group, pick
 
 _IN_THE_PLAN = {"aggregation_mode", "category_hierarchy"}
 
 
-def make_plan(bench: AnyBenchmark, tasks: Sequence[Task], test: str) -> Plan:
+def make_plan(bench: AnyBenchmark, test: str) -> Plan:
     options, kind = bench.config.options, bench.settings_class
-    if len(tasks) * options.runs > MAX_ATTEMPTS:
-        raise SetupError(f"A suite can have {MAX_ATTEMPTS:,} attempts at most. Lower --bench-runs.")
     pick(_leaves(bench.settings.category_hierarchy or {}), bench.category_names(), "category in category_hierarchy")
     operational, dataset = kind.fields_with(OPERATIONAL), bench.dataset()
-    setup = {"agent": bench.agent_name, "model": bench.model_name}
+    setup: dict[str, Any] = {"agent": bench.agent_name, "model": bench.model_name}
     environment = bench.settings.model_dump(include=operational - _IN_THE_PLAN)
     if bench.model_name:
         setup |= {f"model.{name}": value for name, value in options.model.params.items()}
@@ -30,7 +27,7 @@ def make_plan(bench: AnyBenchmark, tasks: Sequence[Task], test: str) -> Plan:
     return Plan(
         suite=bench.suite,
         test=test,
-        tasks=[PlannedTask(task.id, tuple(task.categories), task.cluster, task.stratum) for task in tasks],
+        tasks=[PlannedTask(task.id, tuple(task.categories), task.cluster, task.stratum) for task in bench.planned],
         available=len(bench.all_tasks),
         runs=options.runs,
         shard=options.shard,

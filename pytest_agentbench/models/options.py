@@ -28,7 +28,7 @@ class ModelOptions(Settings):
     base_url: Annotated[str, AfterValidator(check_url)] | None = None
     protocol: ProtocolName | None = None
     api_key_env: str | None = None
-    params: dict[str, JsonValue] = {}
+    params: dict[str, JsonValue] = Field(default_factory=dict)
     headers: dict[str, str] = Field({}, repr=False)
     prices: Prices | None = None
     timeout: float = Field(900.0, gt=0, le=86400)

@@ -30,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
     asked = option.bench or option.bench_demo or option.bench_resume
     gated = option.bench_fail_under or option.bench_baseline
     if asked or gated or (option.collectonly and _has_config_file(config)):
-        _activate(config).choose_suites()
+        _activate(config).suites.add_arguments()
 
 
 @pytest.hookimpl(tryfirst=True)

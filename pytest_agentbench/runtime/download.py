@@ -61,8 +61,9 @@ def staged(target: Path, say: Say) -> Iterator[Path | None]:
 class Downloader:
     """Fetches files from one site over shared connections, saying now and then how far it is."""
 
-    def __init__(self, site: str, say: Say, files: int = 1) -> None:
+    def __init__(self, site: str, say: Say, files: int = 1, limit: int = MAX_DOWNLOAD_BYTES) -> None:
         self.files = files
+        self._limit = limit  # bytes a file
         self._say = say
         self._client = http_client(site, follow_redirects=True, timeout=60, event_hooks={"request": [_require_tls]})
         self._done = self._bytes = 0
@@ -105,10 +106,8 @@ class Downloader:
                     file.write(chunk)
                     digest.update(chunk)
                     self._advance(len(chunk))
-                    if file.tell() > MAX_DOWNLOAD_BYTES:
-                        raise SetupError(
-                            f"{public_url(url)} is over {MAX_DOWNLOAD_BYTES // MIB} MiB. Check the address."
-                        )
+                    if file.tell() > self._limit:
+                        raise SetupError(f"{public_url(url)} is over {self._limit // MIB} MiB. Check the address.")
             if sha256 and digest.hexdigest() != sha256.lower():
                 raise SetupError(
                     f"{public_url(url)} has SHA-256 {digest.hexdigest()}, not {sha256}. "

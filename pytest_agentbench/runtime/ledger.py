@@ -13,9 +13,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pytest_agentbench.errors import FatalError, RunStopped, SetupError
+from pytest_agentbench.errors import FatalError, InfraError, RunStopped, SetupError
 from pytest_agentbench.records import Key, Plan, parse_result, to_json
-from pytest_agentbench.runtime.folder import REPORTS, RunFolder
+from pytest_agentbench.runtime.folder import REPORTS, RunFolder, safe_name
 from pytest_agentbench.runtime.pool import Pool
 from pytest_agentbench.runtime.state import RunState
 from pytest_agentbench.text import one_line, some
@@ -28,13 +28,13 @@ class Ledger:
 
     folder: RunFolder
 
-    def __init__(self, say: Callable[[str], None], max_cost: float | None = None) -> None:
+    def __init__(self, say: Callable[[str], None]) -> None:
         self.say = say
         self.plans: dict[str, Plan] = {}
         self.state = RunState()
         self.stopped: str | None = None
         self.pool = Pool(say)
-        self._max_cost = max_cost
+        self.max_cost: float | None = None
         self._manifest: dict[str, Any] = {}
         self._lock = threading.RLock()
         self._closed = False
@@ -59,10 +59,7 @@ class Ledger:
             raise SetupError(f"Cannot write to {where}: {problem.strerror}. Choose another run folder.") from None
 
     def _create(self, folder: RunFolder, plans: list[Plan]) -> None:
-        if folder.manifest.exists():
-            raise SetupError(f"{folder.path} already holds a run. Choose another folder, or add --bench-resume.")
-        if clash := [name for name in (*REPORTS, "details") if (folder.path / name).exists()]:
-            raise SetupError(f"{folder.path} already has {clash[0]}, which a run would replace. Choose another folder.")
+        check_folder(folder.path, folder.path, resume=False)
         self._take(folder)
         now = datetime.now(UTC).isoformat(timespec="microseconds")
         self._start({"date": now}, {plan.suite: plan.model_copy(update={"started": now}) for plan in plans})
@@ -98,12 +95,14 @@ class Ledger:
     def begin(self, raw: RawKey) -> dict[str, str]:
         """Start an attempt, and return its checkpoints."""
         key = Key(*raw)
-        if self._max_cost is not None and self.state.cost_usd >= self._max_cost:
+        if self.max_cost is not None and self.state.cost_usd >= self.max_cost:
             self.stop(
-                f"${self.state.cost_usd:.4f} is spent, and the limit is ${self._max_cost:g}. Raise --bench-max-cost."
+                f"${self.state.cost_usd:.4f} is spent, and the limit is ${self.max_cost:g}. Raise --bench-max-cost."
             )
         if self.stopped:
             raise RunStopped(self.stopped)
+        if self.state.is_scored(key):
+            raise RunStopped("this attempt already has a score")
         checkpoints = dict(self.state.checkpoints.get(key, {}))
         with self._writing():
             if self.folder.archive(key, keep_artifacts=bool(checkpoints)):
@@ -113,7 +112,7 @@ class Ledger:
 
     def spend(self, raw: RawKey, payer: str, usage: str) -> None:
         spent = json.loads(usage)
-        if self._max_cost is not None and spent["unpriced_calls"]:
+        if self.max_cost is not None and spent["unpriced_calls"]:
             self.stop("--bench-max-cost cannot be kept: a call's cost is unknown. Set model.prices in the config file.")
         self._log("spend", Key(*raw), payer, spent)
 
@@ -124,11 +123,20 @@ class Ledger:
         with self._writing():
             return self.folder.write(Key(*raw), name, data)
 
-    def finish(self, text: str) -> None:
+    def read(self, raw: RawKey, name: str) -> bytes:
+        try:
+            return self.folder.attempt_path(Key(*raw)).joinpath(*map(safe_name, name.split("/"))).read_bytes()
+        except OSError as problem:
+            raise InfraError(f"Cannot read the attempt's {name}: {problem.strerror}.", rerun=False) from None
+
+    def finish(self, text: str) -> RawKey:
+        """A score is final: a crash during clean-up cannot replace it."""
         result = self.state.with_totals(parse_result(text))
-        with self._writing():
-            self.folder.write(result.key, "result.json", to_json(result).encode())
-        self.state.keep(result)
+        if not self.state.is_scored(result.key):
+            with self._writing():
+                self.folder.write(result.key, "result.json", to_json(result).encode())
+            self.state.keep(result)
+        return result.suite, result.task, result.attempt
 
     def observe(self, suite: str, name: str, value: str) -> None:
         if suite in self.plans and value not in (seen := self.plans[suite].observed.setdefault(name, [])):
@@ -169,6 +177,16 @@ class Ledger:
             reason = f"Cannot write to {self.folder.path}: {problem.strerror}. Make room there, then resume."
             self.stop(reason)
             raise FatalError(reason) from None
+
+
+def check_folder(out: Path | None, home: Path, *, resume: bool) -> None:
+    """Refuse a folder in which a new run would replace something, or which has no run to resume."""
+    if resume:
+        (RunFolder(out) if out else RunFolder.latest(home)).read_manifest()
+    elif out and RunFolder(out).manifest.exists():
+        raise SetupError(f"{out} already holds a run. Choose another folder, or add --bench-resume.")
+    elif out and (clash := [name for name in (*REPORTS, "details", "journal.jsonl") if (out / name).exists()]):
+        raise SetupError(f"{out} already has {clash[0]}, which a run would replace. Choose another folder.")
 
 
 def _check_same_run(folder: RunFolder, stored: dict[str, Plan], plans: list[Plan]) -> None:

@@ -28,9 +28,12 @@ class Prefetch(Generic[K, V]):
     def __contains__(self, key: K) -> bool:
         return key in self._futures
 
-    def take(self, key: K) -> V:
+    def wait(self, key: K) -> Future[V]:
+        """The job's future, once it is done."""
         try:
-            return self._futures.pop(key).result()
+            future = self._futures.pop(key)
+            future.exception()
+            return future
         finally:
             self._room.release()
 

@@ -24,7 +24,7 @@ class RunState:
     def read(cls, folder: RunFolder, plans: Iterable[Plan]) -> "RunState":
         state = cls()
         for plan in plans:
-            for key in plan.keys():  # noqa: SIM118 - not a dict
+            for key in plan.attempts():
                 if result := folder.read_result(key):
                     state.keep(result)
         if folder.journal.exists():

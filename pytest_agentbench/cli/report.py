@@ -1,0 +1,48 @@
+"""`agentbench report`: the report of a stored run, or of the shards of one."""
+
+import argparse
+from pathlib import Path
+
+from pytest_agentbench.benchmarks.config import Options
+from pytest_agentbench.cli.common import add_flags, say
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import write_atomic
+from pytest_agentbench.records import to_json
+from pytest_agentbench.report.document import as_markdown, as_text
+from pytest_agentbench.report.gates import Gates
+from pytest_agentbench.report.junit import junit_xml
+from pytest_agentbench.report.loading import load_runs
+from pytest_agentbench.report.metrics import metrics_document
+from pytest_agentbench.report.summary import summary
+from pytest_agentbench.report.writing import write_report_files
+from pytest_agentbench.runtime.folder import RunFolder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", type=Path, metavar="PATH", help="run folders or junit files (default: the latest run)")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the metrics.json document")
+    form.add_argument("--markdown", action="store_true", help="print summary.md")
+    add("--out", type=Path, metavar="DIR", help="also write junit.xml, metrics.json, summary.md and report.html here")
+    add("--jenkins", type=Path, metavar="FILE", help="also write a junit file that Jenkins' strict schema accepts")
+    add_flags(parser, "fail-under", "baseline")
+
+
+def run(args: argparse.Namespace) -> int:
+    options = Options.parse({"fail_under": args.fail_under, "baseline": args.baseline}, "Bad option")
+    paths = args.paths or [RunFolder.latest(Path.cwd()).path]
+    if args.out and RunFolder(args.out).manifest.exists() and {p.resolve() for p in paths} != {args.out.resolve()}:
+        raise SetupError(f"{args.out} holds another run, whose reports would be replaced. Choose another --out.")
+    runs = load_runs(paths)
+    gates = Gates(options.fail_under, options.baseline, [run.plan for run in runs])
+    document = metrics_document(runs)
+    if args.out:
+        write_report_files(args.out, runs, document)
+    if args.jenkins:
+        write_atomic(args.jenkins, junit_xml(runs, strict=True))
+    print(to_json(document, 1) if args.json else (as_markdown if args.markdown else as_text)(summary(document)))
+    verdicts = gates.judge(runs, document)
+    for verdict in verdicts:
+        say(str(verdict))
+    return int(not all(verdict.passed for verdict in verdicts))

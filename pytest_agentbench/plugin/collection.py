@@ -1,0 +1,176 @@
+"""One item per attempt, and the plan of those that are left after selection."""
+
+import re
+import sys
+from collections.abc import Callable, Generator
+
+import pytest
+
+from pytest_agentbench.attempt import Link
+from pytest_agentbench.benchmarks import BUILT_IN, built_in
+from pytest_agentbench.benchmarks.base import AnyBenchmark, Benchmark, Task
+from pytest_agentbench.benchmarks.planning import make_plan
+from pytest_agentbench.errors import AgentbenchError, DataMissing, SetupError
+from pytest_agentbench.plugin.slots import SLOT, Replay, Slot
+from pytest_agentbench.plugin.suites import Suites, as_usage_error, only_looks
+from pytest_agentbench.records import MAX_ATTEMPTS, parameter_id, shard_of, to_json
+from pytest_agentbench.text import canonical, printable, suggest
+
+NO_MODEL = "no model is set: give --bench-model, set MODEL_NAME, or add `model:` to agentbench.yaml"
+
+
+class Collector:
+    def __init__(self, config: pytest.Config, link: Link, suites: Suites) -> None:
+        self._config = config
+        self._link = link
+        self._suites = suites
+        self._problem: AgentbenchError | None = None
+        self._met: dict[str, str] = {}
+        self._selected: dict[AnyBenchmark, dict[str, Task]] = {}  # in every shard
+        self._tests: dict[AnyBenchmark, str] = {}
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if not hasattr(metafunc.function, "agentbench"):
+            return
+        if "attempt" not in metafunc.fixturenames:
+            metafunc.fixturenames.append("attempt")
+        try:
+            slots = self._slots(_kind(metafunc.function.agentbench), metafunc)
+        except AgentbenchError as problem:
+            # Raised here, it would be a collection error with a traceback.
+            if not (isinstance(problem, DataMissing) and not self._suites.named):
+                self._problem = self._problem or problem
+            skipped = pytest.param(None, id="unavailable", marks=pytest.mark.skip(reason=printable(str(problem))))
+            metafunc.parametrize("attempt", [skipped], indirect=True)
+        else:
+            ids = [parameter_id(slot.task.id, slot.number) for slot in slots]
+            metafunc.parametrize("attempt", slots, ids=ids, indirect=True)
+
+    def _slots(self, kind: type[AnyBenchmark], metafunc: pytest.Metafunc) -> list[Slot]:
+        self._met[canonical(kind.name)] = kind.name
+        if self._suites.named and canonical(kind.name) not in self._suites.named:
+            return []
+        bench = self._suites.get(kind)
+        if (
+            not kind.agents
+            and self._suites.lacks_model(bench)
+            and not {"model", "prediction"} & {*metafunc.fixturenames}
+        ):
+            bench.agent_name = metafunc.function.__name__  # the test itself is the agent
+        if self._tests.setdefault(bench, metafunc.definition.nodeid) != metafunc.definition.nodeid:
+            raise SetupError(
+                f"Two tests run {kind.name}: {self._tests[bench]} and {metafunc.definition.nodeid}. Name one."
+            )
+        runs = self._suites.choices().options.runs
+        if len(bench.tasks) * runs > MAX_ATTEMPTS:
+            raise SetupError(f"A suite can have {MAX_ATTEMPTS:,} attempts at most. Lower --bench-runs.")
+        # Run by run, so that a run that ends early has covered the tasks evenly.
+        return [Slot(bench, task, number) for number in range(1, runs + 1) for task in bench.tasks]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        """Around every other plugin: categories must exist before `-k` and `-m`, and shards are cut after them."""
+        for item in items:
+            if isinstance(slot := item.callspec.params.get("attempt") if hasattr(item, "callspec") else None, Slot):
+                item.stash[SLOT] = slot
+        self._label([item for item in items if SLOT in item.stash])
+        if self._suites.named:
+            explicit = self._config.args_source is pytest.Config.ArgsSource.ARGS
+            self._keep(items, lambda item: SLOT in item.stash or (explicit and not _is_benchmark(item)))
+        yield
+        for item in items:
+            if slot := item.stash.get(SLOT, None):
+                self._selected.setdefault(slot.bench, {})[slot.task.id] = slot.task
+        if self._selected and (shard := self._suites.choices().options.shard):
+            mine = {bench: shard_of(list(tasks), shard) for bench, tasks in self._selected.items()}
+            self._keep(items, lambda i: SLOT not in i.stash or i.stash[SLOT].task.id in mine[i.stash[SLOT].bench])
+
+    def _keep(self, items: list[pytest.Item], wanted: Callable[[pytest.Item], bool]) -> None:
+        if dropped := [item for item in items if not wanted(item)]:
+            self._config.hook.pytest_deselected(items=dropped)
+            items[:] = filter(wanted, list(items))
+
+    def _label(self, items: list[pytest.Item]) -> None:
+        """A category that shares its name with a registered marker, such as `skip`, is only a keyword."""
+        taken = {re.split(r"[:(]", line)[0].strip() for line in self._config.getini("markers")}
+        names = {name for item in items for name in item.stash[SLOT].task.categories}
+        words = {name: re.sub(r"[^\w.+-]+", "_", name).strip("_") for name in names}
+        markers = set(words.values()) - taken - {""}
+        for word in sorted(markers):
+            self._config.addinivalue_line("markers", f"{word}: a benchmark category")
+        for item in items:
+            for name in item.stash[SLOT].task.categories:
+                item.extra_keyword_matches.add(words[name])
+                if words[name] in markers and self._config.option.markexpr:
+                    item.add_marker(words[name])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if sys.exception() or session.testsfailed:  # pytest calls this even when collection has failed
+            return
+        with as_usage_error():
+            self._check_request()
+            if not only_looks(self._config):
+                self._open(session)
+
+    def _check_request(self) -> None:
+        if self._problem:
+            raise self._problem
+        for name, given in self._suites.named.items():
+            if name not in self._met:
+                known = suggest(given, [*BUILT_IN, *self._met.values()])
+                raise SetupError(f"Unknown benchmark {given!r}. {known} For your own, also give its test file.")
+        if benches := self._suites.instances.values():
+            self._suites.choices().check_names({bench.name: bench.settings_class for bench in benches})
+
+    def _open(self, session: pytest.Session) -> None:
+        ready = [bench for bench in self._selected if self._suites.named or not self._suites.lacks_model(bench)]
+        for item in session.items:
+            if SLOT in item.stash and item.stash[SLOT].bench not in ready:
+                del item.stash[SLOT]
+                item.add_marker(pytest.mark.skip(reason=NO_MODEL))
+        if not ready:
+            self._refuse_idle_options()
+            return
+        for bench in ready:
+            bench.planned = [task for task in bench.tasks if task.id in self._selected[bench]]
+            if not self._link.call("is_checked", bench.name):
+                self._suites.check(bench)
+        slots = {item.nodeid: item.stash[SLOT] for item in session.items if SLOT in item.stash}
+        self._check_slots([item for item in session.items if SLOT in item.stash])
+        plans = [make_plan(bench, self._tests[bench]) for bench in ready]
+        finished = self._link.call("open", to_json(plans), {node: tuple(slot.key) for node, slot in slots.items()})
+        for index, item in enumerate(session.items):
+            if item.nodeid in finished and item.parent:
+                session.items[index] = Replay.from_parent(item.parent, name=item.name, failure=finished[item.nodeid])
+
+    def _check_slots(self, items: list[pytest.Item]) -> None:
+        if len({item.stash[SLOT].key for item in items}) < len(items):
+            raise SetupError("An attempt was collected twice. A benchmark's test takes no parametrize of its own.")
+        concurrency = self._config.option.bench_concurrency
+        if concurrency and self._suites.choices().options.concurrency > 1:
+            if hasattr(self._config, "workerinput"):
+                raise SetupError("--bench-concurrency works in one process, and -n in several. Give one of the two.")
+            if items and not any("prediction" in getattr(item, "fixturenames", ()) for item in items):
+                raise SetupError(
+                    "--bench-concurrency is for single-call suites. Use -n to run these tasks in parallel."
+                )
+
+    def _refuse_idle_options(self) -> None:
+        """A gate that has checked nothing must not pass."""
+        for name in ("fail_under", "baseline", "resume", "demo"):
+            if getattr(self._config.option, f"bench_{name}"):
+                flag = f"--bench-{name.replace('_', '-')}"
+                cause = NO_MODEL if self._selected else "no benchmark task is selected. Check --bench, -k and -m"
+                raise SetupError(f"{flag} has nothing to act on: {cause}.")
+
+
+def _kind(given: object) -> type[AnyBenchmark]:
+    kind = built_in(given) if isinstance(given, str) else given
+    if not (isinstance(kind, type) and issubclass(kind, Benchmark) and getattr(kind, "name", None)):
+        raise SetupError(f"@benchmark({given!r}) needs a built-in name, or a Benchmark subclass that has a `name`.")
+    return kind
+
+
+def _is_benchmark(item: pytest.Item) -> bool:
+    return hasattr(getattr(item, "function", None), "agentbench")

@@ -1,0 +1,198 @@
+"""The process that owns the run: it opens the folder, serves the workers, and ends with the report."""
+
+import contextlib
+import json
+import signal
+import threading
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_agentbench.benchmarks.config import Options, Source
+from pytest_agentbench.errors import AgentbenchError, SetupError
+from pytest_agentbench.plugin.console import Console, Progress, header, shown_path
+from pytest_agentbench.plugin.link import Workers
+from pytest_agentbench.plugin.signals import handling_endings
+from pytest_agentbench.records import RUN_ERROR, Key, Plan, Result, to_json
+from pytest_agentbench.report.junit import PLAN, result_properties
+from pytest_agentbench.runtime.ledger import Ledger, check_folder
+
+if TYPE_CHECKING:
+    from pytest_agentbench.plugin.ending import Ending
+
+_OWN_METHODS = ("source", "check_folder", "mark_checked", "is_checked", "is_stopped", "open", "finish")
+
+
+class Controller:
+    def __init__(
+        self, config: pytest.Config, home: Path, source: Callable[[], Source], options: Callable[[], Options]
+    ) -> None:
+        self._config, self._home, self._source, self._options = config, home, source, options
+        self._console = Console(config)
+        self._ledger = Ledger(self._console.say)
+        self.workers = Workers(self, self._console.say)
+        self._lock = threading.RLock()
+        self._checked: set[str] = set()
+        self._keys: dict[str, Key] = {}
+        self._reported: set[Key] = set()
+        self._other_failures = 0
+        self._progress: Progress | None = None
+        self._ending: Ending | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(self._console.close)
+        self._cleanup.callback(self._ledger.close)
+        # xdist otherwise hands each worker a quarter of its share at once, however long the tasks are.
+        if config.getoption("maxschedchunk", 0) is None:
+            config.option.maxschedchunk = 1
+
+    def call(self, method: str, /, *args: Any) -> Any:
+        if method not in _OWN_METHODS:
+            return self._ledger.call(method, *args)
+        with self._lock:
+            return getattr(self, method)(*args)
+
+    def source(self) -> tuple[Any, ...]:
+        return tuple(self._source())
+
+    def check_folder(self) -> None:
+        check_folder(self._options().out, self._home, resume=self._options().resume)
+
+    def mark_checked(self, name: str) -> None:
+        self._checked.add(name)
+
+    def is_checked(self, name: str) -> bool:
+        return name in self._checked
+
+    def is_stopped(self) -> bool:
+        return self._ledger.stopped is not None
+
+    def finish(self, text: str) -> None:
+        key = Key(*self._ledger.call("finish", text))
+        if self._progress:
+            self._progress.add(self._ledger.state.result(key), self._ledger.state.cost_usd)
+
+    def open(self, plans_json: str, keys: dict[str, tuple[str, str, int]]) -> dict[str, str | None]:
+        """Every worker calls this. Returns the attempts that are scored already: None if passed, else the message."""
+        plans = [Plan.model_validate(plan) for plan in json.loads(plans_json)]
+        if not self._ledger.plans:
+            self._keys = {node: Key(*key) for node, key in keys.items()}
+            self._open(plans)
+        for plan in plans:
+            first = self._ledger.plans.get(plan.suite)
+            if changes := first.differences(plan) if first else {"the suite": plan.suite}:
+                raise SetupError(f"The workers differ in {', '.join(changes)}. Give each the same data and variables.")
+        results = {node: self._ledger.state.results.get(key) for node, key in self._keys.items()}
+        return {node: None if r.correct else r.message for node, r in results.items() if r and r.scored}
+
+    def _open(self, plans: list[Plan]) -> None:
+        from pytest_agentbench.plugin.ending import Ending  # brings numpy, which collecting must not wait for
+
+        options = self._options()
+        if self._config.getoption("dist", None) == "each":
+            raise SetupError("--dist each would run every attempt on every worker. Use --bench-runs for repeats.")
+        ending = Ending(self._config, self._ledger, options, plans)
+        self._ledger.max_cost = options.max_cost
+        self._ledger.open(plans, options.out, self._home, resume=options.resume)
+        self._ending = ending
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logstart(self) -> Generator[None]:
+        """The first thing that happens on the main thread, in every mode, once the plan is known."""
+        if self._ledger.plans and not self._progress:
+            self._cleanup.enter_context(handling_endings(signal.default_int_handler))
+            self._announce()
+        return (yield)
+
+    def _announce(self) -> None:
+        ledger = self._ledger
+        with self._lock:
+            results = list(ledger.state.results.values())
+            self._progress = Progress(self._console, len(self._keys), results)
+        self._cleanup.callback(self._progress.end)
+        for plan in ledger.plans.values():
+            earlier = sum(result.scored and result.suite == plan.suite for result in results)
+            for line in header(plan, earlier if self._options().resume else 0):
+                self._console.say(line)
+        workers = len(self._config.getoption("tx", None) or ())
+        parallel = f"; {workers} workers, each with one attempt at a time" if workers else ""
+        self._console.say(f"  run folder {shown_path(self._config, ledger.folder.path)}{parallel}")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        """Put the stored result in the user's own junit file, which pytest writes from teardown reports."""
+        key = self._keys.get(report.nodeid)
+        if key is None:
+            self._other_failures += report.failed
+        elif report.when == "teardown":
+            report.user_properties = [*report.user_properties, *result_properties(self._ledger.state.result(key))]
+            self._reported.add(key)
+        yield
+        if key and report.when not in ("setup", "call", "teardown"):  # a crash, which no teardown follows
+            node = getattr(report, "node", None)
+            teardown = pytest.TestReport(report.nodeid, report.location, {}, "passed", None, "teardown", node=node)
+            self._config.hook.pytest_runtest_logreport(report=teardown)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
+        if key := self._keys.get(crashitem):
+            message = "Its pytest worker crashed or was killed. Resume the run to try it again."
+            with contextlib.suppress(AgentbenchError):
+                self.call("finish", to_json(Result(*key, status=RUN_ERROR, blame="infra", message=message)))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """xdist takes an interrupted worker for a crashed one, and replaces it."""
+        if getattr(node, "workeroutput", {}).get("exitstatus") == pytest.ExitCode.INTERRUPTED:
+            raise KeyboardInterrupt
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """Not "failed": pytest's list of failures takes quadratic time, and being unsolved is no fault."""
+        if report.failed and report.nodeid in self._keys:
+            return ("unsolved", "F", "FAILED") if report.when == "call" else ("error", "E", "ERROR")
+        return None
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._ledger.call("stop", f"{str(excinfo.value) or 'Interrupted'}.")
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        """Inside the terminal's wrapper, and around fixture teardown, xdist's shutdown and pytest's junit writer."""
+        if session.shouldfail:
+            self._ledger.call("stop", f"{session.shouldfail}.")
+        self.workers.interrupt()
+        try:
+            self._complete_users_junit()
+            return (yield)
+        finally:
+            if self._progress:
+                self._progress.end()
+            if self._ending:
+                with handling_endings(lambda *_: None):
+                    self._ending.conclude(session, self._other_failures)
+
+    def _complete_users_junit(self) -> None:
+        """Add the plans, and results that no testcase carries, as `record_testsuite_property` would."""
+        ledger = self._ledger
+        for writer in self._config.pluginmanager.get_plugins():
+            if hasattr(type(writer), "add_global_property"):
+                for plan in ledger.plans.values():
+                    add = writer.add_global_property
+                    add(PLAN, to_json(plan.model_copy(update={"stopped": ledger.stopped})))
+                    for key in (key for key in plan.attempts() if key not in self._reported):
+                        if (result := ledger.state.result(key)) != Result(*key):
+                            add(*result_properties(result)[1])
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+        if not self._ending:
+            return (yield)
+        with self._ending.without_repeated_errors(terminalreporter, self._keys):
+            yield
+        self._ending.show(terminalreporter)
+        return None
+
+    def pytest_unconfigure(self) -> None:
+        self._cleanup.close()

@@ -1,0 +1,83 @@
+"""The end of a run: its report files, its gates, its exit status and its last words."""
+
+import contextlib
+from collections.abc import Container, Iterator
+
+import pytest
+
+from pytest_agentbench.benchmarks.config import Options
+from pytest_agentbench.plugin.console import problems, resume_command, shown_path
+from pytest_agentbench.records import Plan
+from pytest_agentbench.report.document import Line, terminal_lines
+from pytest_agentbench.report.gates import Gates, Verdict
+from pytest_agentbench.report.metrics import Metrics, metrics_document
+from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.summary import summary
+from pytest_agentbench.report.writing import write_report_files
+from pytest_agentbench.runtime.ledger import Ledger
+from pytest_agentbench.text import count, printable
+
+MOST_TRACEBACKS = 3
+
+
+class Ending:
+    def __init__(self, config: pytest.Config, ledger: Ledger, options: Options, plans: list[Plan]) -> None:
+        """Refuses a baseline that cannot be used, while that still costs nothing."""
+        self._config, self._ledger = config, ledger
+        self._gates = Gates(options.fail_under, options.baseline, plans)
+        self._document: Metrics = {"suites": {}}
+        self._verdicts: list[Verdict] = []
+        self._unwritten = ""
+
+    def conclude(self, session: pytest.Session, other_failures: int) -> None:
+        ledger = self._ledger
+        ledger.seal()
+        runs = [SuiteRun.of(plan, ledger.state, ledger.folder) for plan in ledger.plans.values()]
+        self._document = metrics_document(runs)
+        try:
+            write_report_files(ledger.folder.path, runs, self._document)
+        except OSError as problem:
+            self._unwritten = f"The report files could not be written: {problem.strerror}. Make room, then resume."
+        self._verdicts = self._gates.judge(runs, self._document)
+        if self._verdicts and other_failures:
+            self._verdicts.append(Verdict(False, f"{count(other_failures, 'other test')} failed"))
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:  # a shard with no tasks
+            session.exitstatus = pytest.ExitCode.OK
+        if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            failed = not all(v.passed for v in self._verdicts) if self._verdicts else bool(session.exitstatus)
+            cut_short = bool(ledger.stopped and not self._is_complete()) or bool(self._unwritten)
+            session.exitstatus = pytest.ExitCode(int(failed or cut_short))
+
+    def _is_complete(self) -> bool:
+        return all(metrics["complete"] for metrics in self._document["suites"].values())
+
+    @contextlib.contextmanager
+    def without_repeated_errors(self, terminal: pytest.TerminalReporter, attempts: Container[str]) -> Iterator[None]:
+        """Hide from pytest's own lists the errors that `show` gives in a line, but keep a few tracebacks."""
+        errors = terminal.stats.get("error")
+        if not errors:
+            yield
+            return
+        listed = {id(r) for r in errors if r.nodeid in attempts and r.when != "teardown"}
+        tracebacks = {str(r.longrepr): r for r in errors if id(r) in listed and "\n" in str(r.longrepr)}
+        others = [report for report in errors if id(report) not in listed]
+        terminal.stats["error"] = [*others, *list(tracebacks.values())[:MOST_TRACEBACKS]]
+        try:
+            yield
+        finally:
+            terminal.stats["error"] = errors
+
+    def show(self, terminal: pytest.TerminalReporter) -> None:
+        ledger = self._ledger
+        terminal.write_sep("=", "agentbench")
+        listed = [Line(text) for text in problems(list(ledger.state.results.values()), ledger.stopped)]
+        lines = [*listed, *[Line("")] * bool(listed), *terminal_lines(summary(self._document)), Line("")]
+        lines.append(Line(self._unwritten, "warning") if self._unwritten else Line(self._where()))
+        lines += [Line(str(verdict), "strong" if verdict.passed else "warning") for verdict in self._verdicts]
+        if self._unwritten or not self._is_complete():
+            lines.append(Line(f"To finish the run: {resume_command(self._config, ledger.folder.path)}", "strong"))
+        for line in lines:
+            terminal.write_line(printable(line.text), bold=line.tone != "plain", red=line.tone == "warning")
+
+    def _where(self) -> str:
+        return f"Report: {shown_path(self._config, self._ledger.folder.path) / 'report.html'}"

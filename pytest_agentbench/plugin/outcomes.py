@@ -1,0 +1,59 @@
+"""Who is to blame for an exception."""
+
+import re
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from pytest_agentbench.errors import AgentbenchError, AgentError, FatalError, InfraError, SetupError
+from pytest_agentbench.records import Blame
+from pytest_agentbench.text import one_line, printable
+
+TRACEBACK_FRAMES = 12
+
+
+@dataclass(frozen=True)
+class Failure:
+    blame: Blame
+    message: str
+    status: str | None = None
+    rerun: bool = False
+    traceback: str = ""  # only where nobody foresaw the error
+
+
+def stops_the_run(error: BaseException) -> bool:
+    return isinstance(error, FatalError | SetupError)
+
+
+def failure_of(error: BaseException, test_file: Path, *, in_body: bool) -> Failure:
+    if isinstance(error, AgentError):
+        return Failure("agent", str(error), error.status)
+    if isinstance(error, InfraError):
+        return Failure("infra", str(error), error.status, error.rerun)
+    if isinstance(error, AgentbenchError):
+        return Failure("infra", str(error))
+    if isinstance(error, pytest.fail.Exception) and re.match(r"Timeout \(?>", str(error)):  # pytest-timeout's
+        return Failure("infra", str(error), rerun=True)
+    if in_body and _is_verdict(error, test_file):
+        return Failure("agent", str(error).partition("\nassert ")[0] or "the test's assertion failed")
+    message = one_line(f"{type(error).__name__}: {error}")
+    return Failure("infra", message, rerun=True, traceback=f"{message}\n{_traceback(error)}")
+
+
+def _traceback(error: BaseException) -> str:
+    """Without pytest's frames, and without the arguments that pytest would print: one might hold a key."""
+    summary = traceback.TracebackException.from_exception(error)
+    own = [frame for frame in summary.stack if not {"_pytest", "pluggy"} & {*Path(frame.filename).parts}]
+    summary.stack[:] = own[-TRACEBACK_FRAMES:]
+    return printable("".join(summary.format()))
+
+
+def _is_verdict(error: BaseException, test_file: Path) -> bool:
+    """The test's own assertion scores 0. One that fails inside a library or an agent is a fault."""
+    if isinstance(error, pytest.fail.Exception):
+        return True
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    visible = [f for f in frames if not (f.f_locals.get("__tracebackhide__") or f.f_globals.get("__unittest"))]
+    return isinstance(error, AssertionError) and Path(visible[-1].f_code.co_filename).name == test_file.name

@@ -1,0 +1,178 @@
+"""Running an attempt: starting it, storing its verdict, and running it again after an infra error."""
+
+import contextlib
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from pytest_agentbench.attempt import Attempt, Link
+from pytest_agentbench.benchmarks.base import AnyBenchmark
+from pytest_agentbench.benchmarks.config import Options
+from pytest_agentbench.errors import AgentbenchError, RunStopped
+from pytest_agentbench.plugin.outcomes import Failure, failure_of, stops_the_run
+from pytest_agentbench.plugin.slots import SLOT, Slot
+from pytest_agentbench.plugin.suites import only_looks
+from pytest_agentbench.runtime.prefetch import Prefetch
+from pytest_agentbench.secret import scrub
+from pytest_agentbench.text import one_line
+
+RUNNER: "pytest.StashKey[Runner]" = pytest.StashKey()
+
+
+class Runner:
+    def __init__(self, config: pytest.Config, link: Link, options: Callable[[], Options]) -> None:
+        self._config = config
+        self._link = link
+        self._options = options
+        self._ahead: dict[AnyBenchmark, Prefetch[Slot, Any]] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        """Taking over also keeps out plugins that rerun failures, which would turn pass@1 into best-of-n."""
+        if (slot := item.stash.get(SLOT, None)) is None:
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        for left in range(slot.bench.settings.max_reruns, -1, -1):
+            slot.wants_rerun = False
+            reports = runtestprotocol(item, nextitem=nextitem, log=not left)
+            slot.attempt = slot.prediction = None
+            if not (left and slot.wants_rerun and not self._link.call("is_stopped")):
+                break
+            cause = next(str(report.longrepr) for report in reports if report.failed).partition("\n")[0]
+            slot.bench.say(f"Running {slot.task.id} again after an infra error: {one_line(cause, 200)}")
+        for report in reports if left else ():
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Runs after pytest has looked at skip marks, and before it sets up any fixture."""
+        if (slot := item.stash.get(SLOT, None)) is None:
+            return
+        if only_looks(self._config):
+            pytest.skip("a benchmark's fixtures are set up only in a run")
+        try:
+            if slot in self._ahead.get(slot.bench, ()):
+                slot.prediction = self._ahead[slot.bench].wait(slot)
+                if isinstance(stop := slot.prediction.exception(), RunStopped):
+                    raise stop
+            else:
+                _begun(slot)
+        except RunStopped:
+            pytest.skip("not run: the run has stopped")
+
+    def predict(self, session: pytest.Session, slot: Slot) -> Any:
+        """The first call starts the rest of the suite, by when the user's own session fixtures are up."""
+        if slot.bench not in self._ahead and not hasattr(self._config, "workerinput"):
+            self._ahead[slot.bench] = self._start_ahead(session, slot)
+            slot.prediction = self._ahead[slot.bench].wait(slot)
+        return slot.prediction.result() if slot.prediction else self._predict(slot)
+
+    def _start_ahead(self, session: pytest.Session, first: Slot) -> Prefetch[Slot, Any]:
+        items = [item for item in session.items if SLOT in item.stash and item.stash[SLOT].bench is first.bench]
+        later = items[[item.stash[SLOT] for item in items].index(first) + 1 :]
+        slots = [first, *(item.stash[SLOT] for item in later if not _may_skip(item))]
+        threads = self._options().concurrency
+        # Replies are stored as they arrive, so only -x can waste one. Without it a slow call holds up no other.
+        window = 4 * threads if self._config.option.maxfail else len(slots)
+        return Prefetch(slots, self._predict, threads, window if threads > 1 else 1)
+
+    def _predict(self, slot: Slot) -> Any:
+        attempt, started = _begun(slot), time.perf_counter()
+        try:
+            return slot.bench.predict(slot.task, attempt)
+        except AgentbenchError as problem:
+            if stops_the_run(problem):  # now, not when the test's turn comes
+                self._link.call("stop", one_line(str(problem)))
+            raise
+        finally:
+            attempt.seconds += time.perf_counter() - started
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport | None:
+        slot, error = item.stash.get(SLOT, None), call.excinfo.value if call.excinfo else None
+        if slot is None or isinstance(error, pytest.skip.Exception) or (error is None and call.when != "call"):
+            return None
+        failure = failure_of(error, item.path, in_body=call.when == "call") if error else None
+        if error and stops_the_run(error):
+            self._link.call("stop", one_line(str(error)))
+        if call.when == "teardown":
+            return _report(item, call, failure, call.duration)
+        if slot.attempt and call.when == "call":
+            slot.attempt.seconds += call.duration
+        failure = self._store(slot, failure)
+        slot.wants_rerun = bool(failure and failure.rerun)
+        return _report(item, call, failure, slot.attempt.seconds if slot.attempt else 0)
+
+    def _store(self, slot: Slot, failure: Failure | None) -> Failure | None:
+        try:
+            attempt = _begun(slot)
+            if failure is None or failure.blame == "agent":
+                failure = _bad_figures(attempt) or failure
+            if failure and failure.traceback:
+                attempt.details["traceback"] = failure.traceback
+            self._observe_prices(slot.bench)
+            attempt.finish(*((failure.blame, failure.message, failure.status) if failure else (None,)))
+        except AgentbenchError as problem:
+            return Failure("infra", str(problem))
+        except (TypeError, ValueError, RecursionError) as problem:
+            attempt.details, attempt.trajectory.steps, attempt.flags = {}, [], set()
+            return self._store(slot, Failure("infra", f"The attempt cannot be stored as JSON: {problem}"))
+        return failure
+
+    def _observe_prices(self, bench: AnyBenchmark) -> None:
+        if "model" in vars(bench) and (source := bench.model.pricing.source):
+            bench.observe("prices", source)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")
+    def pytest_runtest_makereport_scrubbed(self, item: pytest.Item) -> Generator[None, pytest.TestReport, Any]:
+        report = yield
+        if report.failed and (text := scrub(str(report.longrepr))) != str(report.longrepr):
+            report.longrepr = text
+        report.sections = [(title, scrub(text)) for title, text in report.sections]
+        if report.when == "setup" and report.passed and SLOT in item.stash and "prediction" in _fixtures(item):
+            report.duration = 0  # the wait for a prediction; the call's report has the time that it took
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        for ahead in self._ahead.values():
+            ahead.cancel()
+
+
+def _begun(slot: Slot) -> Attempt:
+    if slot.attempt is None:
+        slot.attempt = slot.bench.begin(slot.task, slot.number)
+    return slot.attempt
+
+
+def _fixtures(item: pytest.Item) -> list[str]:
+    return getattr(item, "fixturenames", [])
+
+
+def _may_skip(item: pytest.Item) -> bool:
+    return any(mark.name in ("skip", "skipif", "xfail") for mark in item.iter_markers())
+
+
+def _bad_figures(attempt: Attempt) -> Failure | None:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        is_number = attempt.score is None or (not isinstance(attempt.score, str) and abs(float(attempt.score)) < 1e15)
+        if is_number and all(0 <= float(value) <= 1 for value in attempt.readings.values()):
+            return None
+    return Failure("infra", f"score must be a finite number and readings 0 to 1: {attempt.score!r}, {attempt.readings}")
+
+
+def _report(
+    item: pytest.Item, call: pytest.CallInfo[None], failure: Failure | None, seconds: float
+) -> pytest.TestReport:
+    """With one line for a traceback. junit tells a failure from an error by the phase, so blame sets that."""
+    report = pytest.TestReport.from_item_and_call(item, pytest.CallInfo.from_call(lambda: None, call.when))
+    report.start, report.stop, report.duration = call.start, call.stop, seconds
+    if failure:
+        report.outcome, report.longrepr = "failed", failure.traceback or one_line(failure.message)
+        if call.when != "teardown":
+            report.when = "call" if failure.blame == "agent" else "setup"
+    return report

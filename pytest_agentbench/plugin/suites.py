@@ -1,0 +1,98 @@
+"""Which benchmarks this run has, and one instance of each."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from pytest_agentbench.attempt import Link
+from pytest_agentbench.benchmarks import BUILT_IN, built_in
+from pytest_agentbench.benchmarks.base import AnyBenchmark
+from pytest_agentbench.benchmarks.config import Config
+from pytest_agentbench.bundled import SUITES
+from pytest_agentbench.errors import AgentbenchError, SetupError
+from pytest_agentbench.text import canonical, printable
+
+
+@contextlib.contextmanager
+def as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except AgentbenchError as problem:
+        raise pytest.UsageError(printable(str(problem))) from None
+
+
+def only_looks(config: pytest.Config) -> bool:
+    """Whether pytest was asked to list things, not to run them."""
+    listing = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "help", "markers")
+    return any(config.getoption(name, False) for name in listing)
+
+
+class Suites:
+    def __init__(self, config: pytest.Config, link: Link, choices: Callable[[], Config]) -> None:
+        self.choices = choices
+        self.named = {canonical(name): name for given in config.option.bench or () for name in given.split(",")}
+        self.instances: dict[str, AnyBenchmark] = {}
+        self._config = config
+        self._link = link
+
+    def add_arguments(self) -> None:
+        """Point pytest at the files of the built-in suites that `--bench`, or an IDE's discovery, asks for."""
+        config = self._config
+        given = [(config.invocation_params.dir / arg.partition("::")[0]).resolve() for arg in config.args]
+        explicit = config.args_source is pytest.Config.ArgsSource.ARGS
+        names = list(self.named)
+        if not names and config.option.collectonly and all(path.is_dir() for path in given):
+            with as_usage_error():
+                names = [canonical(name) for name in self.choices().options.benchmarks]
+        files = [SUITES / f"test_{name}.py" for name in names if name in map(canonical, BUILT_IN)]
+        if self.named and not explicit and len(files) == len(names):
+            config.args, given = [], []
+        config.args += [str(file) for file in files if not _is_covered(file, given)]
+
+    def get(self, kind: type[AnyBenchmark]) -> AnyBenchmark:
+        if kind.name not in self.instances:
+            bench = kind(self.choices(), self._link)
+            bench.offline = not self.named and (only_looks(self._config) or self.lacks_model(bench))
+            self.instances[kind.name] = bench
+        if type(self.instances[kind.name]) is not kind:
+            raise SetupError(f"Two benchmarks are named {kind.name!r}. Rename one.")
+        return self.instances[kind.name]
+
+    def lacks_model(self, bench: AnyBenchmark) -> bool:
+        return bench.needs_model and not self.choices().options.model.name
+
+    def check(self, bench: AnyBenchmark) -> None:
+        """Cheap things first, so that a missing key does not wait for a download."""
+        if bench.needs_model:
+            _ = bench.model
+        _ = bench.tasks
+        for check in bench.checks().values():
+            check()
+
+    def pytest_sessionstart(self) -> None:
+        """Refuse a run that cannot work before any worker starts. Remote workers check their own machines."""
+        remote = any("popen" not in spec for spec in self._config.getoption("tx", None) or ())
+        if hasattr(self._config, "workerinput") or only_looks(self._config) or not self.named:
+            return
+        with as_usage_error():
+            kinds = [kind for name in self.named if (kind := built_in(name))]
+            if len(kinds) == len(self.named):
+                self.choices().check_names({kind.name: kind.settings_class for kind in kinds})
+            benches = [self.get(kind) for kind in kinds]
+            self._link.call("check_folder")
+            for bench in () if remote else benches:
+                self.check(bench)
+                self._link.call("mark_checked", bench.name)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for bench in self.instances.values():
+                stack.callback(bench.close)
+
+
+def _is_covered(file: Path, given: list[Path]) -> bool:
+    """pytest finds a suite under a folder only in a checkout: it does not enter virtual environments."""
+    return any(path in (file, file.parent, file.parent.parent) for path in given)

@@ -1,0 +1,134 @@
+"""Junit files. A `<testsuite>` has a property with each suite's plan, and a `<testcase>` one with its result."""
+
+import codecs
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from xml.parsers import expat
+
+from pydantic import ValidationError
+
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import MIB
+from pytest_agentbench.records import MAX_ATTEMPTS, Key, Plan, Result, check_format, parameter_id, parse_result, to_json
+from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.settings import first_problem
+from pytest_agentbench.text import printable
+
+PLAN, RESULT, STATUS = "agentbench.plan", "agentbench.result", "agentbench.status"
+MAX_XML_BYTES = 2048 * MIB
+MAX_XML_DEPTH = 64
+_CHUNK = 8 * MIB
+_OPTIONAL = ("blame", "correct", "message", "reruns", "usage", "judge_usage", "readings", "flags")
+_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "'": "&apos;", "\n": "&#10;", "\t": "&#9;"}
+
+
+def result_properties(result: Result) -> list[tuple[str, str]]:
+    fields = result.key._asdict() | {"status": result.status, "score": result.score, "seconds": result.seconds}
+    fields |= {name: value for name in _OPTIONAL if (value := getattr(result, name))}
+    return [(STATUS, result.status), (RESULT, to_json(fields))]
+
+
+def junit_xml(runs: Iterable[SuiteRun], *, strict: bool = False) -> bytes:
+    """`strict` suits Jenkins' junit-10.xsd, which allows properties on a suite alone."""
+    suites = (line for run in runs for line in _suite(run, strict))
+    return "\n".join(['<?xml version="1.0" encoding="utf-8"?>', "<testsuites>", *suites, "</testsuites>\n"]).encode()
+
+
+def _suite(run: SuiteRun, strict: bool) -> Iterator[str]:
+    results = [result for _, attempts in run.by_task() for result in attempts]
+    elements = [_element(result) for result in results]
+    counts = {"tests": len(results), "failures": elements.count("failure"), "errors": elements.count("error")}
+    seconds = sum(result.seconds or 0 for result in results)
+    totals = _attributes(name=run.plan.suite, **counts, skipped=elements.count("skipped"), time=f"{seconds:.3f}")
+    yield f"<testsuite {totals}>"
+    yield _properties([(PLAN, to_json(run.plan)), *(result_properties(result)[1] for result in results if strict)])
+    file, *classes, function = run.plan.test.split("::") if "::" in run.plan.test else ("", run.plan.test)
+    classname = ".".join([file.removesuffix(".py").replace("/", "."), *classes])
+    for result, element in zip(results, elements, strict=True):
+        name = f"{function}[{parameter_id(result.task, result.attempt)}]"
+        head = f"<testcase {_attributes(classname=classname, name=name, time=f'{result.seconds or 0:.3f}')}>"
+        outcome = f"<{element} {_attributes(message=result.message or result.status)}/>" if element else ""
+        yield f"{head}{'' if strict else _properties(result_properties(result))}{outcome}</testcase>"
+    yield "</testsuite>"
+
+
+def _element(result: Result) -> str:
+    return "" if result.correct else {"agent": "failure", "infra": "error", None: "skipped"}[result.blame]
+
+
+def _properties(pairs: Iterable[tuple[str, str]]) -> str:
+    return f"<properties>{''.join(f'<property {_attributes(name=n, value=v)}/>' for n, v in pairs)}</properties>"
+
+
+def _attributes(**values: object) -> str:
+    """In single quotes, so that JSON stays readable."""
+    return " ".join(f"{name}='{_escaped(str(value))}'" for name, value in values.items())
+
+
+def _escaped(text: str) -> str:
+    text = printable(text)
+    for character, entity in _ESCAPES.items():
+        text = text.replace(character, entity)
+    return text
+
+
+def read_junit(path: Path) -> list[SuiteRun]:
+    """Scores come from the properties alone: the elements that pytest writes can mislead after a crash."""
+    reader = _Reader(path)
+    parser = expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
+    parser.StartDoctypeDeclHandler = reader.refuse_doctype
+    try:
+        if path.stat().st_size > MAX_XML_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_XML_BYTES // MIB} MiB")
+        with path.open("rb") as file:
+            parser.Parse(file.read(_CHUNK).removeprefix(codecs.BOM_UTF8).lstrip())
+            while chunk := file.read(_CHUNK):
+                parser.Parse(chunk)
+            parser.Parse(b"", True)
+    except OSError as problem:
+        raise SetupError(f"Cannot read {path}: {problem.strerror}. Give a run folder or a junit file.") from None
+    except (expat.ExpatError, ValueError, LookupError, RecursionError) as problem:
+        cause = first_problem(problem) if isinstance(problem, ValidationError) else problem
+        raise SetupError(f"{path} is not a usable junit file: {cause}. Give a whole one, or its run folder.") from None
+    if not reader.runs:
+        raise SetupError(f"{path} holds no benchmark results. Give the junit file of a `pytest --bench` run.")
+    return reader.runs
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self.runs: list[SuiteRun] = []
+        self._path = path
+        self._plans: list[Plan] = []
+        self._results: dict[str, dict[Key, Result]] = {}
+        self._depth = 0
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._depth += 1
+        if self._depth > MAX_XML_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_XML_DEPTH} levels deep")
+        name = attributes.get("name") if tag == "property" else None
+        if name == RESULT:
+            result = parse_result(attributes.get("value", ""))
+            results = self._results.setdefault(result.suite, {})
+            if result.key not in results or not results[result.key].scored:
+                results[result.key] = result
+        elif name == PLAN:
+            document = json.loads(attributes.get("value", ""))
+            check_format(document, self._path)
+            self._plans.append(plan := Plan.model_validate(document))
+            if len(plan.tasks) * plan.runs > MAX_ATTEMPTS:
+                raise ValueError(f"it plans more than {MAX_ATTEMPTS:,} attempts")
+
+    def end(self, tag: str) -> None:
+        self._depth -= 1
+        if (tag == "testsuite" and self._plans) or not self._depth:
+            if orphans := self._results.keys() - {plan.suite for plan in self._plans}:
+                raise ValueError(f"the {PLAN} property of {min(orphans)} has been removed from its <testsuite>")
+            self.runs += [SuiteRun(plan, self._results.get(plan.suite, {})) for plan in self._plans]
+            self._plans, self._results = [], {}
+
+    def refuse_doctype(self, *_: object) -> None:
+        raise ValueError("it has a DOCTYPE, which junit files do not")

@@ -1,0 +1,224 @@
+"""The metrics.json document: every figure that a report shows."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_agentbench.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, Usage
+from pytest_agentbench.report import statistics
+from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.statistics import Tally, cluster_sums, estimate, mean, wilson
+from pytest_agentbench.settings import Group
+from pytest_agentbench.text import canonical
+
+Metrics = dict[str, Any]
+
+FAR_HIGHER = 0.15
+MOST_K_SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One task. Its tally is over the planned runs, so an unscored attempt counts as a failure."""
+
+    task: PlannedTask
+    results: list[Result]
+    tally: Tally
+    scored: int
+    errors: int
+
+    @classmethod
+    def of(cls, task: PlannedTask, results: list[Result]) -> "Row":
+        cluster = task.id if task.cluster is None else (task.cluster,)
+        tally = Tally(sum(result.correct for result in results), len(results), cluster, task.stratum)
+        scored, errors = sum(r.scored for r in results), sum(r.blame == "infra" for r in results)
+        return cls(task, results, tally, scored, errors)
+
+
+def metrics_document(runs: Iterable[SuiteRun]) -> Metrics:
+    return {"format": FORMAT, "suites": {run.plan.suite: suite_metrics(run) for run in runs if run.plan.own_tasks()}}
+
+
+def suite_metrics(run: SuiteRun) -> Metrics:
+    plan = run.plan
+    rows = [Row.of(task, results) for task, results in run.by_task()]
+    results = [result for row in rows for result in row.results]
+    members = _by_category(rows)
+    categories = {name: _rates(members[name]) for name in sorted(members)}
+    overall = _rates(rows)
+    readings = _readings(plan, rows)
+    flags = Counter(flag for result in results for flag in result.flags)
+    return {
+        **overall,
+        "available_tasks": plan.available,
+        "runs": plan.runs,
+        "shard": plan.shard,
+        "reruns": sum(result.reruns for result in results),
+        "stopped": None if overall["complete"] else plan.stopped,
+        "mean_score": mean(result.score or 0 for result in results),
+        "pass_at_k": _by_k(rows, plan.runs, statistics.pass_at_k),
+        "pass_hat_k": _by_k(rows, plan.runs, statistics.pass_hat_k),
+        "readings": {name: reading for name, reading in readings.items() if not plan.readings[name].advice},
+        "aggregation_mode": plan.aggregation_mode,
+        "category_mean": mean(category["pass_at_1"] for category in categories.values()) if categories else None,
+        "categories": categories,
+        "groups": _groups(plan.category_hierarchy or {}, members),
+        **_statuses(results),
+        "flags": {
+            name: {"label": plan.flags[name].label if name in plan.flags else name, "attempts": flags[name]}
+            for name in sorted(flags)
+        },
+        "usage": _spending([result.usage for result in results], overall["passed"]),
+        "judge_usage": _spending([result.judge_usage for result in results], overall["passed"]),
+        "latency_seconds": {
+            "passed": _latency(result for result in results if result.correct),
+            "failed": _latency(result for result in results if result.blame == "agent"),
+        },
+        "warnings": _warnings(plan, overall, readings, flags),
+        "notes": plan.notes,
+        "date": plan.started[:10],
+        "setup": plan.setup,
+        "shown": plan.shown,
+        "observed": plan.observed,
+    }
+
+
+def _by_category(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    members = defaultdict(list)
+    for row in rows:
+        for name in set(row.task.categories):
+            members[name].append(row)
+    return members
+
+
+def _rates(rows: Sequence[Row]) -> Metrics:
+    found = estimate([row.tally for row in rows])
+    planned, passed = sum(row.tally.runs for row in rows), sum(row.tally.passes for row in rows)
+    scored, errors = sum(row.scored for row in rows), sum(row.errors for row in rows)
+    return {
+        "tasks": len(rows),
+        "clusters": found.clusters,
+        "planned": planned,
+        "scored": scored,
+        "passed": passed,
+        "errors": errors,
+        "not_run": planned - scored - errors,
+        "complete": scored == planned,
+        "pass_at_1": found.value,
+        "ci95": found.interval,
+        "ci_method": found.method,
+        "bootstrap": {
+            "ci95": found.bootstrap,
+            "stratified": found.stratified,
+            "draws": statistics.DRAWS,
+            "seed": statistics.SEED,
+        },
+        "scored_pass_at_1": mean(row.tally.passes / row.scored for row in rows if row.scored) if scored else None,
+        "best_case": mean((row.tally.passes + row.tally.runs - row.scored) / row.tally.runs for row in rows),
+    }
+
+
+def _with_wilson(values: Sequence[tuple[Row, float]], *, by_cluster: bool = False) -> Metrics:
+    clusters = cluster_sums((row.tally.cluster, value) for row, value in values)
+    if by_cluster:
+        clusters = [(total / members, 1) for total, members in clusters]
+    value = math.fsum(total for total, _ in clusters) / sum(members for _, members in clusters)
+    return {"value": value, "ci95": wilson(clusters), "ci_method": "wilson" if len(clusters) > 1 else "none"}
+
+
+def _by_k(rows: Sequence[Row], runs: int, chance: Callable[[Tally, int], float | None]) -> Metrics:
+    """Wilson's interval, because resampling runs biases these estimates."""
+    ks = sorted({*range(2, min(runs, MOST_K_SHOWN) + 1), runs} - {1})
+    return {str(k): _with_wilson([(row, chance(row.tally, k) or 0) for row in rows]) for k in ks}
+
+
+def _readings(plan: Plan, rows: Sequence[Row]) -> Metrics:
+    def values(name: str) -> list[tuple[Row, float]]:
+        return [(row, math.fsum([r.readings.get(name, 0) for r in row.results]) / plan.runs) for row in rows]
+
+    return {
+        name: {"label": reading.label, **_with_wilson(values(name), by_cluster=reading.by_cluster)}
+        for name, reading in plan.readings.items()
+    }
+
+
+def _warnings(plan: Plan, overall: Metrics, readings: Metrics, flags: Counter[str]) -> list[str]:
+    warnings = [
+        f"{flags[name]} of {overall['scored']} scored attempts: {flag.label}. {flag.advice}"
+        for name, flag in plan.flags.items()
+        if flag.advice and flags[name] > overall["scored"] / 2
+    ]
+    rivals = [name for name, reading in plan.readings.items() if reading.advice]
+    best = max(rivals, key=lambda name: readings[name]["value"], default=None)
+    gain = readings[best]["value"] - overall["pass_at_1"] if best else 0
+    if best and gain * overall["planned"] >= max(FAR_HIGHER * overall["scored"], 2):
+        reading = plan.readings[best]
+        warnings.append(f"{reading.label}, pass@1 would be {readings[best]['value']:.1%}. {reading.advice}")
+    return warnings
+
+
+def _groups(tree: dict[str, Group | None], members: dict[str, list[Row]]) -> Metrics:
+    """The rate of each inner node of `category_hierarchy`, by its path."""
+    rates: dict[str, float] = {}
+    loose = {canonical(name): rows for name, rows in members.items()}
+
+    def visit(path: str, name: str, group: Group | None) -> tuple[dict[str, Row], float]:
+        if not (group and group.children):
+            rows = {row.task.id: row for row in loose.get(canonical(name), ())}
+            return rows, _rate(rows.values())
+        parts = [(*visit(f"{path}/{key}", key, child), child or Group()) for key, child in group.children.items()]
+        rows = {task: row for part, _, _ in parts for task, row in part.items()}  # an overlapping task counts once
+        weights = [
+            (rate, child.weight if group.aggregation == "weighted" else 1) for part, rate, child in parts if part
+        ]
+        if rows and group.aggregation in ("weighted", "unweighted"):
+            rates[path] = math.fsum(rate * weight for rate, weight in weights) / sum(weight for _, weight in weights)
+        elif rows:
+            rates[path] = _rate(rows.values())
+        return rows, rates.get(path, 0)
+
+    for name, group in tree.items():
+        visit(name, name, group)
+    return dict(sorted(rates.items()))
+
+
+def _rate(rows: Iterable[Row]) -> float:
+    return mean([row.tally.passes / row.tally.runs for row in rows] or [0])
+
+
+def _statuses(results: Sequence[Result]) -> Metrics:
+    pairs = Counter((result.status, result.blame or "none") for result in results)
+    blames: dict[str, dict[str, int]] = defaultdict(dict)
+    for status, blame in sorted(pairs, key=lambda pair: (pair[0] == NOT_RUN, pair[1] != "none", pair[1], pair[0])):
+        blames[status][blame] = pairs[status, blame]
+    return {"statuses": {status: sum(by.values()) for status, by in blames.items()}, "status_blame": dict(blames)}
+
+
+def _spending(usages: Sequence[Usage | None], passed: int) -> Metrics:
+    known = [usage for usage in usages if usage]
+
+    def total(name: str, add: Callable[[list[Any]], float] = sum) -> float | None:
+        values = [value for usage in known if (value := getattr(usage, name)) is not None]
+        return add(values) if values else None
+
+    cost, unpriced = total("cost_usd", math.fsum), total("unpriced_calls") or 0
+    return {
+        "calls": total("calls") or 0,
+        **{name: total(name) for name in ("input_tokens", "output_tokens", "cached_tokens")},
+        "cost_usd": cost,
+        "cost_per_solved_usd": cost / passed if cost is not None and passed else None,
+        "unpriced_calls": unpriced,
+        "cost_is_lower_bound": cost is not None and unpriced > 0,
+    }
+
+
+def _latency(results: Iterable[Result]) -> Metrics | None:
+    seconds = [result.seconds for result in results if result.seconds is not None]
+    if not seconds:
+        return None
+    median, p95 = np.percentile(seconds, [50, 95])
+    return {"mean": round(mean(seconds), 3), "median": round(float(median), 3), "p95": round(float(p95), 3)}

@@ -1,0 +1,89 @@
+"""A suite's plan with its results, and the merging of shards."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.records import Key, Plan, PlannedTask, Result
+from pytest_agentbench.runtime.folder import RunFolder
+from pytest_agentbench.runtime.state import RunState
+from pytest_agentbench.text import count, some
+
+
+@dataclass
+class SuiteRun:
+    plan: Plan
+    results: dict[Key, Result]
+    folders: list[RunFolder] = field(default_factory=list)  # where details may be found
+
+    @classmethod
+    def of(cls, plan: Plan, state: RunState, folder: RunFolder) -> "SuiteRun":
+        return cls(plan, {key: state.result(key) for key in plan.attempts()}, [folder])
+
+    def by_task(self) -> Iterator[tuple[PlannedTask, list[Result]]]:
+        """Every planned attempt. One that has no result was not run."""
+        suite, numbers = self.plan.suite, range(1, self.plan.runs + 1)
+        for task in self.plan.own_tasks():
+            keys = (Key(suite, task.id, number) for number in numbers)
+            yield task, [self.results.get(key) or Result(*key) for key in keys]
+
+
+def merge(runs: Iterable[SuiteRun]) -> list[SuiteRun]:
+    """One run of each suite, planned over all its shards, whether or not they are here."""
+    by_suite: dict[str, list[SuiteRun]] = {}
+    for run in sorted(runs, key=lambda run: run.plan.started):
+        by_suite.setdefault(run.plan.suite, []).append(run)
+    return [_merge_suite(parts) for _, parts in sorted(by_suite.items())]
+
+
+def _merge_suite(parts: list[SuiteRun]) -> SuiteRun:
+    first = parts[0].plan
+    tasks: dict[str, PlannedTask] = {}
+    observed: dict[str, list[str]] = {}
+    for part in parts:
+        _check_same_setup(first, part.plan)
+        tasks |= {task.id: task for task in part.plan.tasks}
+        for name, values in part.plan.observed.items():
+            observed[name] = list(dict.fromkeys([*observed.get(name, []), *values]))
+    results, repeated = _earliest_scored(parts)
+    notes = list(dict.fromkeys(note for part in parts for note in part.plan.notes))
+    if repeated:
+        notes.append(f"{count(repeated, 'attempt')} were scored in more than one run; only the earliest score counts.")
+    causes = [*_missing_shards(parts), *(part.plan.stopped for part in parts if part.plan.stopped)]
+    changes = {"tasks": list(tasks.values()), "shard": None, "notes": notes, "observed": observed}
+    plan = first.model_copy(update={**changes, "stopped": " ".join(dict.fromkeys(causes)) or None})
+    return SuiteRun(plan, results, [folder for part in parts for folder in part.folders])
+
+
+def _check_same_setup(first: Plan, other: Plan) -> None:
+    pairs = first.differences(other) | {"runs": (first.runs, other.runs)}
+    if changes := [f"{name} is {one!r} and {another!r}" for name, (one, another) in pairs.items() if one != another]:
+        raise SetupError(
+            f"These runs of {first.suite} cannot be merged: {'; '.join(changes)}. "
+            "Report them one at a time, or use `agentbench compare`."
+        )
+
+
+def _earliest_scored(parts: list[SuiteRun]) -> tuple[dict[Key, Result], int]:
+    """Never the best: a shard that CI ran again would turn pass@1 into best-of-n."""
+    results: dict[Key, Result] = {}
+    started: dict[Key, str] = {}
+    repeated: set[Key] = set()
+    for part in parts:
+        for key, result in part.results.items():
+            held = results.get(key)
+            if held is None or _progress(result) > _progress(held):
+                results[key], started[key] = result, part.plan.started
+            elif result.scored and started[key] != part.plan.started:
+                repeated.add(key)
+    return results, len(repeated)
+
+
+def _progress(result: Result) -> int:
+    return 2 if result.scored else 1 if result.blame else 0
+
+
+def _missing_shards(parts: list[SuiteRun]) -> list[str]:
+    shards = {part.plan.shard or (1, 1) for part in parts}
+    missing = [f"{i}/{n}" for n in sorted({n for _, n in shards}) for i in range(1, n + 1) if (i, n) not in shards]
+    return [f"Missing shards: {some(missing)}."] if missing else []

@@ -1,0 +1,139 @@
+"""Estimates and 95% intervals for one run. docs/statistics.md gives the reasons."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Z = 1.959963984540054
+DRAWS = 1000
+SEED = 0
+MIN_STRATUM_CLUSTERS = 6
+MIN_BOOTSTRAP_CLUSTERS = 30
+MIN_BOOTSTRAP_EVENTS = 10
+_CELLS_AT_ONCE = 1 << 20
+
+Interval = tuple[float, float]
+
+
+class Tally(NamedTuple):
+    """One task: its passes out of its runs."""
+
+    passes: int
+    runs: int
+    cluster: Hashable
+    stratum: str | None = None
+
+
+def mean(values: Iterable[float]) -> float:
+    listed = list(values)
+    return math.fsum(listed) / len(listed)
+
+
+def pass_at_k(tally: Tally, k: int) -> float | None:
+    """The chance that at least one of k runs passes. Undefined with fewer than k runs."""
+    return 1 - math.comb(tally.runs - tally.passes, k) / math.comb(tally.runs, k) if tally.runs >= k else None
+
+
+def pass_hat_k(tally: Tally, k: int) -> float | None:
+    """The chance that all of k runs pass."""
+    return math.comb(tally.passes, k) / math.comb(tally.runs, k) if tally.runs >= k else None
+
+
+def cluster_sums(values: Iterable[tuple[Hashable, float]]) -> list[tuple[float, int]]:
+    """Each cluster's sum and size."""
+    members = defaultdict(list)
+    for cluster, value in values:
+        members[cluster].append(value)
+    return [(math.fsum(group), len(group)) for group in members.values()]
+
+
+def padded_moments(clusters: Sequence[tuple[float, int]], low: float) -> tuple[float, float]:
+    """The mean and its variance, after adding an average-sized cluster at each extreme: `low` and 1."""
+    size = sum(members for _, members in clusters) / len(clusters)
+    padded = [*clusters, (low * size, size), (size, size)]
+    weight = size * len(padded)
+    centre = math.fsum(total for total, _ in padded) / weight
+    return centre, math.fsum((total - members * centre) ** 2 for total, members in padded) / weight**2
+
+
+def effective_size(clusters: Sequence[tuple[float, int]]) -> float:
+    centre, variance = padded_moments(clusters, 0)
+    return centre * (1 - centre) / variance * len(clusters) / (len(clusters) + 2)
+
+
+def wilson(clusters: Sequence[tuple[float, int]]) -> Interval | None:
+    """Wilson's interval on the effective size. One cluster says nothing of the spread between clusters."""
+    if len(clusters) < 2:
+        return None
+    n = effective_size(clusters)
+    p = math.fsum(total for total, _ in clusters) / sum(members for _, members in clusters)
+    centre, reach = p + Z**2 / (2 * n), Z * math.sqrt(max(p * (1 - p), 0) / n + Z**2 / (4 * n**2))
+    low, high = (centre - reach) / (1 + Z**2 / n), (centre + reach) / (1 + Z**2 / n)
+    return (max(low, 0.0) if p > 0 else 0.0), (min(high, 1.0) if p < 1 else 1.0)
+
+
+def strata_of(tallies: Sequence[Tally]) -> list[list[Tally]]:
+    """The suite's strata if each is large enough and none splits a cluster, else one that holds everything."""
+    strata = defaultdict(list)
+    for tally in tallies:
+        strata[tally.stratum or ""].append(tally)
+    sizes = [len({tally.cluster for tally in stratum}) for stratum in strata.values()]
+    usable = min(sizes) >= MIN_STRATUM_CLUSTERS and sum(sizes) == len({tally.cluster for tally in tallies})
+    return [strata[name] for name in sorted(strata)] if usable else [list(tallies)]
+
+
+def bootstrap_draws(strata: Sequence[Sequence[Tally]]) -> NDArray[np.float64]:
+    """pass@1 of each resample: clusters within each stratum, then the runs of each task drawn."""
+    generator = np.random.default_rng(SEED)
+    tasks = sum(map(len, strata))
+    return np.asarray(sum(_resample(stratum, generator) * len(stratum) / tasks for stratum in strata))
+
+
+def _resample(tallies: Sequence[Tally], generator: np.random.Generator) -> NDArray[np.float64]:
+    """Equal clusters, and equal tasks, are drawn together. Sorting them makes the order of the input irrelevant."""
+    members = defaultdict(list)
+    for tally in tallies:
+        members[tally.cluster].append((tally.passes, tally.runs))
+    shapes = sorted(Counter(tuple(sorted(cluster)) for cluster in members.values()).items())
+    kinds = {kind: index for index, kind in enumerate(sorted({kind for shape, _ in shapes for kind in shape}))}
+    contents = np.zeros((len(shapes), len(kinds)))
+    for row, (shape, _) in enumerate(shapes):
+        for kind in shape:
+            contents[row, kinds[kind]] += 1
+    passes, runs = np.array(list(kinds)).T
+    shares = np.array([copies for _, copies in shapes]) / len(members)
+    step = max(_CELLS_AT_ONCE // len(shapes), 1)
+    batches = (generator.multinomial(len(members), shares, min(step, DRAWS - done)) for done in range(0, DRAWS, step))
+    drawn = np.concatenate([batch @ contents for batch in batches]).astype(np.int64)
+    return np.asarray((generator.binomial(drawn * runs, passes / runs) / runs).sum(axis=1) / drawn.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: Interval | None
+    method: str
+    bootstrap: Interval | None
+    stratified: bool
+    clusters: int
+
+
+def estimate(tallies: Sequence[Tally]) -> Estimate:
+    """pass@1 with the bootstrap interval where that covers well, and Wilson's elsewhere."""
+    clusters = cluster_sums((tally.cluster, tally.passes / tally.runs) for tally in tallies)
+    solved = math.fsum(tally.passes / tally.runs for tally in tallies)
+    value = solved / len(tallies)
+    if len(clusters) < 2:
+        return Estimate(value, None, "none", None, False, len(clusters))
+    strata = strata_of(tallies)
+    draws = np.sort(bootstrap_draws(strata))
+    bootstrap = round(float(draws[DRAWS // 40]), 12), round(float(draws[-1 - DRAWS // 40]), 12)
+    enough = len(clusters) >= MIN_BOOTSTRAP_CLUSTERS and min(solved, len(tallies) - solved) >= MIN_BOOTSTRAP_EVENTS
+    if enough and bootstrap[0] < bootstrap[1]:
+        return Estimate(value, bootstrap, "bootstrap", bootstrap, len(strata) > 1, len(clusters))
+    return Estimate(value, wilson(clusters), "wilson", bootstrap, len(strata) > 1, len(clusters))

@@ -1,0 +1,126 @@
+"""The report in words and tables, from the metrics alone."""
+
+from collections.abc import Iterator
+
+from pytest_agentbench.report.document import Block, Heading, Line, Table
+from pytest_agentbench.report.metrics import Metrics
+from pytest_agentbench.report.wording import describe_setup, describe_size, dollars, percent, span
+from pytest_agentbench.text import count, some
+
+FEW_TASKS = 10
+_METHODS = {"wilson": "Wilson", "bootstrap": "bootstrap", "none": "-"}
+
+
+def summary(document: Metrics) -> list[Block]:
+    return [block for name, metrics in document["suites"].items() for block in suite_summary(name, metrics)]
+
+
+def suite_summary(name: str, metrics: Metrics) -> Iterator[Block]:
+    yield Heading(name)
+    yield Line(headline(metrics), "strong" if metrics["complete"] else "warning")
+    yield from _incomplete(metrics)
+    yield Line(describe_setup(metrics["setup"], metrics["shown"]) + f"; {metrics['date']}" * bool(metrics["date"]))
+    yield Line(_counts(metrics))
+    yield from _other_readings(metrics)
+    yield from _tables(metrics)
+    yield from _spending(metrics)
+    yield from (Line(f"{count(flag['attempts'], 'attempt')}: {flag['label']}") for flag in metrics["flags"].values())
+    yield from (Line(f"{name}: {some(values, 3)}") for name, values in metrics["observed"].items() if len(values) == 1)
+    yield from (Line(f"Note: {note}") for note in metrics["notes"])
+    yield from (Line(f"Warning: {warning}", "warning") for warning in metrics["warnings"])
+
+
+def headline(metrics: Metrics) -> str:
+    method = ("stratified " if _is_stratified(metrics) else "") + _METHODS[metrics["ci_method"]]
+    parts = [f"95% CI {span(metrics['ci95'])}, {method}" if metrics["ci95"] else "no interval"]
+    parts += [count(metrics["tasks"], "task"), *(["few tasks"] if metrics["clusters"] < FEW_TASKS else [])]
+    state = "" if metrics["complete"] else "INCOMPLETE: "
+    if not metrics["scored"]:
+        return f"{state}no score, 0/{metrics['planned']} attempts were scored"
+    return (
+        f"{state}pass@1 {percent(metrics['pass_at_1'])} ({', '.join(parts)}), {metrics['passed']}/{metrics['planned']}"
+    )
+
+
+def _is_stratified(metrics: Metrics) -> bool:
+    return bool(metrics["ci_method"] == "bootstrap" and metrics["bootstrap"]["stratified"])
+
+
+def _incomplete(metrics: Metrics) -> Iterator[Line]:
+    if metrics["stopped"]:
+        yield Line(f"Stopped: {metrics['stopped']}", "warning")
+    if metrics["scored"] and not metrics["complete"]:
+        unscored = count(metrics["planned"] - metrics["scored"], "unscored attempt")
+        rates = f"{percent(metrics['scored_pass_at_1'])}; best case: {percent(metrics['best_case'])}"
+        yield Line(f"pass@1 counts {unscored} as failed. Over scored attempts: {rates}.")
+
+
+def _counts(metrics: Metrics) -> str:
+    size = describe_size(metrics["tasks"], metrics["available_tasks"], metrics["runs"], metrics["shard"])
+    return (
+        f"{size}: {metrics['planned']} planned, {metrics['scored']} scored, {metrics['passed']} passed, "
+        f"{count(metrics['errors'], 'error')}, {metrics['not_run']} not run, {count(metrics['reruns'], 'rerun')}"
+    )
+
+
+def _other_readings(metrics: Metrics) -> Iterator[Line]:
+    if not metrics["scored"]:
+        return
+    if metrics["aggregation_mode"] == "category_mean":
+        yield Line(f"Mean of the categories: {percent(metrics['category_mean'])}", "strong")
+    for reading in metrics["readings"].values():
+        interval = f" (95% CI {span(reading['ci95'])}, Wilson)" if reading["ci95"] else ""
+        yield Line(f"{reading['label'][:1].upper()}{reading['label'][1:]}: {percent(reading['value'])}{interval}")
+    if metrics["ci_method"] == "wilson":
+        yield Line(f"Bootstrap interval (unreliable at this size or rate): {span(metrics['bootstrap']['ci95'])}")
+
+
+def _tables(metrics: Metrics) -> Iterator[Table]:
+    if any_of := metrics["pass_at_k"]:
+        rows = [
+            [k, *(cell for of in (any_of[k], all_of) for cell in (percent(of["value"]), span(of["ci95"])))]
+            for k, all_of in metrics["pass_hat_k"].items()
+        ]
+        yield Table(["k", "pass@k", "95% CI (Wilson)", "pass^k", "95% CI (Wilson)"], rows)
+    if metrics["categories"] and metrics["scored"]:
+        headers = ["category", "passed", "unscored", "pass@1", "95% CI", "method"]
+        yield Table(headers, [[name, *_category_cells(rates)] for name, rates in metrics["categories"].items()])
+    if metrics["groups"] and metrics["scored"]:
+        yield Table(["group", "pass@1"], [[path, percent(rate)] for path, rate in metrics["groups"].items()])
+    statuses = [
+        [status, blame.replace("none", "-"), attempts, percent(attempts / metrics["planned"])]
+        for status, blames in metrics["status_blame"].items()
+        for blame, attempts in blames.items()
+    ]
+    yield Table(["status", "blame", "attempts", "share"], statuses, text_columns=2)
+
+
+def _category_cells(rates: Metrics) -> list[object]:
+    passed, unscored = f"{rates['passed']}/{rates['planned']}", rates["planned"] - rates["scored"]
+    return [passed, unscored, percent(rates["pass_at_1"]), span(rates["ci95"]), _METHODS[rates["ci_method"]]]
+
+
+def _spending(metrics: Metrics) -> Iterator[Line]:
+    for who, usage in (("Model", metrics["usage"]), ("Judge model", metrics["judge_usage"])):
+        if usage["calls"] or usage["cost_usd"] is not None:
+            yield Line(f"{who}: {count(usage['calls'], 'call')}, {_tokens(usage)}; {_cost(usage)}")
+    timed = {name: seconds for name, seconds in metrics["latency_seconds"].items() if seconds}
+    if timed:
+        parts = (f"{name} median {s['median']:.2f} s, p95 {s['p95']:.2f} s" for name, s in timed.items())
+        yield Line(f"Latency: {'; '.join(parts)}")
+
+
+def _tokens(usage: Metrics) -> str:
+    if usage["input_tokens"] is None or usage["output_tokens"] is None:
+        return "tokens unknown"
+    cached = f" ({usage['cached_tokens']:,} cached)" if usage["cached_tokens"] else ""
+    return f"{usage['input_tokens']:,} tokens in{cached}, {usage['output_tokens']:,} out"
+
+
+def _cost(usage: Metrics) -> str:
+    if usage["cost_usd"] is None:
+        return "cost unknown"
+    bound = "at least " if usage["cost_is_lower_bound"] else ""
+    each = usage["cost_per_solved_usd"]
+    per_solved = "undefined" if each is None else bound + dollars(each)
+    return f"cost {bound}{dollars(usage['cost_usd'])}, per solved {per_solved}"

@@ -1,0 +1,36 @@
+"""Settings and figures as the reports word them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pytest_agentbench.text import count, one_line
+
+
+def describe_setup(setup: Mapping[str, Any], shown: Sequence[str]) -> str:
+    names = [name for name in ("agent", "model") if setup.get(name) not in (None, "model")]
+    names += [name for name in setup if name in shown or name.startswith("model.")]
+    return "; ".join(f"{name} {plain(setup[name])}" for name in dict.fromkeys(names))
+
+
+def describe_size(tasks: int, available: int, runs: int, shard: Sequence[int] | None) -> str:
+    size = count(tasks, "task") if tasks == available else f"{tasks} of {available} tasks"
+    return f"{size} x {count(runs, 'run')}" + (f", shard {shard[0]}/{shard[1]}" if shard else "")
+
+
+def plain(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return one_line(value if isinstance(value, str) else json.dumps(value), 80)
+
+
+def percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return "-" if interval is None else f"{interval[0] * 100:.1f}\N{EN DASH}{interval[1] * 100:.1f}"
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.3g}"

@@ -1,0 +1,27 @@
+"""Writing a run's report files."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pytest_agentbench.files import write_atomic
+from pytest_agentbench.records import Plan, to_json
+from pytest_agentbench.report.document import as_markdown
+from pytest_agentbench.report.junit import junit_xml
+from pytest_agentbench.report.metrics import Metrics, metrics_document
+from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.summary import summary
+from pytest_agentbench.runtime.folder import RunFolder
+from pytest_agentbench.runtime.state import RunState
+
+
+def write_reports(folder: RunFolder, plans: Iterable[Plan], state: RunState) -> Metrics:
+    runs = [SuiteRun.of(plan, state, folder) for plan in plans]
+    document = metrics_document(runs)
+    write_report_files(folder.path, runs, document)
+    return document
+
+
+def write_report_files(out: Path, runs: Sequence[SuiteRun], document: Metrics) -> None:
+    write_atomic(out / "junit.xml", junit_xml(runs))
+    write_atomic(out / "metrics.json", f"{to_json(document, 1)}\n".encode())
+    write_atomic(out / "summary.md", as_markdown(summary(document)).encode())
