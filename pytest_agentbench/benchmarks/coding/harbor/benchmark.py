@@ -1,0 +1,238 @@
+"""`--bench harbor`."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.base import digest
+from pytest_agentbench.benchmarks.coding.agents import Agent
+from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark, Finding
+from pytest_agentbench.benchmarks.coding.harbor import validation
+from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds, check_kinds
+from pytest_agentbench.benchmarks.coding.harbor.checks.judges import PROMPTS
+from pytest_agentbench.benchmarks.coding.harbor.running.images import Images
+from pytest_agentbench.benchmarks.coding.harbor.running.oracle import Oracle
+from pytest_agentbench.benchmarks.coding.harbor.running.trial import DEFAULT_AGENT_SECONDS
+from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric, read_rubric
+from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
+from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM
+from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FILE, HarborTask, load_tasks
+from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout, Recipe, read_recipe
+from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
+from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.models.client import Model
+from pytest_agentbench.models.endpoint import DEFAULT_KEY_VARIABLE
+from pytest_agentbench.models.messages import User
+from pytest_agentbench.records import Flag, Reading
+from pytest_agentbench.settings import pick
+from pytest_agentbench.text import count, some
+
+T = TypeVar("T")
+
+ANDROID_BENCH_2, REWARD = "android-bench-2", "reward"
+_SHOWN = ("task_set_version", "scored_by", "provider", "interface", "budget", "runs_in", "judge_model")
+_FLAGS = {
+    "blocked": Flag("a screen to be judged was not reached", "Check the script that captures the screens."),
+    "model_judged": Flag("part of the score is a model's verdict"),
+    "planted_reward": Flag("the code under test wrote a reward.json, which was passed over"),
+}
+
+
+class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
+    name = "harbor"
+    settings_class = HarborSettings
+    has_practice = True
+    shown = _SHOWN
+    flags = AGENT_FLAGS | _FLAGS
+
+    def load(self) -> Sequence[HarborTask]:
+        if self.demo and self.settings.tasks_dir:
+            raise SetupError("--bench-demo runs the practice task. Leave it out to run those in tasks_dir.")
+        return load_tasks(self._root)
+
+    def select(self, tasks: Sequence[HarborTask]) -> Sequence[HarborTask]:
+        excluded = pick(self.settings.exclude_ids, (task.id for task in tasks), "ID in exclude_ids")
+        any_scoring = self.settings.scoring != ANDROID_BENCH_2
+        return super().select([t for t in tasks if t.id not in excluded and (any_scoring or t.has_scoring_file)])
+
+    def dataset(self) -> dict[str, Any]:
+        facts = {"dataset_sha256": self._checksum, "scored_by": self.scoring}
+        if self._is_judged and (judge := self.settings.judge):
+            facts |= {"judge_model": judge.name or "", "judge_sha256": digest([PROMPTS, judge.params])}
+        return facts
+
+    def facts(self) -> dict[str, Any]:
+        """With the agent, the model and the date, these are what a report of Android Bench 2.0 must name."""
+        self._add_notes()
+        label = self.settings.task_set or self._root.resolve().name
+        facts = {"task_set_version": f"{label} {self._checksum[:12]}", "runs_in": self._environment()}
+        if self.model_name:
+            interface = self.settings.tool_interface if self.needs_model else "the agent's own"
+            facts |= {"provider": self._provider(), "interface": interface}
+        return super().facts() | facts | {"budget": self._budget()}
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        return {"data": self._check_tasks, "judge": self._check_judge} | super().checks() | {"KVM": self._check_kvm}
+
+    def diagnoses(self) -> dict[str, Callable[[], str]]:
+        return super().diagnoses() | ({"judge's answer": self._ask_judge} if self.settings.judge else {})
+
+    def lint(self, task: HarborTask) -> list[Finding]:
+        return validation.lint(self, task)
+
+    def validate(self, task: HarborTask, attempt: Attempt) -> list[Finding]:
+        return validation.validate(self, task, attempt)
+
+    def oracle(self, task: HarborTask) -> Agent:
+        if not (task.solution / "solve.sh").is_file():
+            raise SetupError(f"{task.folder} has no solution/solve.sh for the oracle to run. Add one.")
+        variables = Variables(self.settings.pass_env, task.folder / "task.toml")
+        return Oracle(task.solution, variables.resolve(task.config.solution.env))
+
+    def close(self) -> None:
+        if "judge" in vars(self):
+            self.judge.close()
+        super().close()
+
+    @property
+    def readings(self) -> Mapping[str, Reading]:  # type: ignore[override]
+        if self.scoring == ANDROID_BENCH_2:
+            return {"completion": Reading("completion rate")}
+        return {"reward": Reading("mean reward")}
+
+    @cached_property
+    def scoring(self) -> str:
+        """One way for the whole run: the two kinds of score never pool."""
+        plain = [task.id for task in self.tasks if not task.has_scoring_file]
+        if self.settings.scoring == REWARD or len(plain) == len(self.tasks):
+            return REWARD
+        if plain:
+            raise SetupError(
+                f"Some tasks have a tests/{SCORING_FILE} and others do not ({some(plain, 3)}), and their scores cannot "
+                f"be pooled. Add --bench-param scoring={ANDROID_BENCH_2} to run the former, "
+                f"or scoring={REWARD} to score all by their reward files."
+            )
+        return ANDROID_BENCH_2
+
+    @cached_property
+    def judge(self) -> Model:
+        if not (options := self.settings.judge) or not options.name:
+            raise SetupError("A model judges these tasks' screens. Add --bench-param judge.name=MODEL.")
+        judge = Model(options, max_retries=self.settings.max_retries, judge=True, say=self.say)
+        agents = self.config.options.model
+        elsewhere = (options.base_url, judge.protocol) != (agents.base_url, agents.protocol or self.protocol)
+        borrowed = judge.endpoint.key and judge.endpoint.key_variable == DEFAULT_KEY_VARIABLE
+        if elsewhere and borrowed and not options.api_key_env:
+            raise SetupError(
+                f"The judge at {judge.endpoint.base_url} would be sent the agent's {DEFAULT_KEY_VARIABLE}. "
+                "Name the variable with its own key: --bench-param judge.api_key_env=NAME."
+            )
+        return judge
+
+    def recipe(self, task: HarborTask) -> Recipe:
+        return read_recipe(task, self.settings.pass_env)
+
+    def rubric(self, task: HarborTask) -> Rubric | None:
+        """None for a task that is scored by its reward."""
+        if self.settings.scoring == REWARD or not task.has_scoring_file:
+            return None
+        return read_rubric(task.tests / SCORING_FILE, self._kinds)
+
+    def images_of(self, task: HarborTask, layout: Layout) -> dict[str, str]:
+        images = self._images.of(task.id, layout)
+        for image in images.values():
+            self.observe("images", f"{image} {self.engine.digest(image)}")
+        self.observe("engine", self.engine.check())
+        return images
+
+    @cached_property
+    def _root(self) -> Path:
+        if self.demo:
+            return FIXTURES / "harbor"
+        return self.config.cwd / (self.settings.tasks_dir or self.config.data / "harbor").expanduser()
+
+    @cached_property
+    def _kinds(self) -> Kinds:
+        return check_kinds(self.settings.check_plugins, self.config.cwd)
+
+    @cached_property
+    def _images(self) -> Images:
+        return Images(self.engine, self.settings.base_image)
+
+    @cached_property
+    def _checksum(self) -> str:
+        return digest({task.id: task.checksum() for task in self.all_tasks})
+
+    @cached_property
+    def _is_judged(self) -> bool:
+        return any(rubric and rubric.judged for rubric in self._readable(self.rubric).values())
+
+    def _readable(self, read: Callable[[HarborTask], T]) -> dict[str, T]:
+        """By task ID. What is wrong with the others is for the check of the data, or the lint, to say."""
+        found = {}
+        for task in self.tasks:
+            with contextlib.suppress(SetupError):
+                found[task.id] = read(task)
+        return found
+
+    def _provider(self) -> str:
+        url = self.model.endpoint.base_url if self.needs_model else self.config.options.model.base_url
+        return urlsplit(url or "").hostname or "the agent's own"
+
+    def _budget(self) -> str:
+        given = self.settings
+        seconds = _span(
+            [given.time_limit or task.config.agent.timeout_sec or DEFAULT_AGENT_SECONDS for task in self.tasks]
+        )
+        cost = "no cost limit" if given.cost_limit is None else f"${given.cost_limit:g}"
+        return f"{count(given.step_limit, 'step')}, {cost}, {seconds} s"
+
+    def _environment(self) -> str:
+        """What task.toml asks for. The engine and the images are recorded as they are used."""
+        configs = [task.config for task in self.tasks]
+        networks = sorted({config.agent.network_mode or config.environment.network_mode for config in configs})
+        return f"Docker, {' and '.join(networks)}"
+
+    def _add_notes(self) -> None:
+        notes = []
+        if any(task.config.environment.storage_mb for task in self.tasks):
+            notes.append("The tasks' storage_mb is not enforced: their containers share the engine's disk.")
+        if self._is_judged:
+            notes.append("Screens are judged by a model. Its cost is counted apart from the agent's.")
+        self.notes += [note for note in notes if note not in self.notes]
+
+    def _check_tasks(self) -> str:
+        for task in self.tasks:
+            try:
+                self.recipe(task)
+                self.rubric(task)
+                if self.agent_name == "oracle":
+                    self.oracle(task)
+            except SetupError as problem:
+                skip = f" To run the others, add --bench-param exclude_ids={task.id}." if self.tasks[1:] else ""
+                raise SetupError(f"{problem}{skip}") from None
+        return f"{count(len(self.tasks), 'task')}, scored by {self.scoring}"
+
+    def _check_judge(self) -> str:
+        return f"{self.judge.name} at {self.judge.endpoint.base_url}" if self._is_judged else "not needed"
+
+    def _ask_judge(self) -> str:
+        self.judge.complete(None, [User("Answer with the word ready.")])
+        return f"{self.judge.name} answers"
+
+    def _check_kvm(self) -> str:
+        if not (users := [name for name, recipe in self._readable(self.recipe).items() if recipe.needs_kvm]):
+            return "not needed"
+        is_local = self.engine.api.base_url.endswith("//localhost")
+        if is_local and not Path(KVM).exists():
+            raise SetupError(f"{users[0]} needs {KVM}, which this machine lacks. Use one with virtualisation enabled.")
+        return KVM
+
+
+def _span(values: list[float]) -> str:
+    return f"{min(values):g}" + (f" to {max(values):g}" if max(values) > min(values) else "")

@@ -1,0 +1,1 @@
+"""The kinds of check that a scoring file can name."""

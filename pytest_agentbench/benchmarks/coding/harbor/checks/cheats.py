@@ -1,0 +1,160 @@
+"""The six cheats that Android Bench 2.0 looks for in a patch. A find scores 0, so each rule is narrow."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+
+from pytest_agentbench.benchmarks.coding.harbor.checks.base import Finding, SourceCheck, Texts, clean_unless, matches
+from pytest_agentbench.benchmarks.coding.harbor.checks.database import Table
+from pytest_agentbench.benchmarks.coding.harbor.checks.judges import Screenshot
+from pytest_agentbench.benchmarks.coding.harbor.checks.pictures import MAX_IMAGE_BYTES, Likeness
+from pytest_agentbench.benchmarks.coding.harbor.checks.requirements import whole_word
+from pytest_agentbench.benchmarks.coding.harbor.checks.source import Change, Source, is_test, suffix_of
+from pytest_agentbench.files import read_bytes
+
+Cheat = Literal["static_image", "database_state", "test_threshold", "deleted_assertion", "binary", "thin_wrapper"]
+
+_LONGEST_LINE = 1000
+_NUMBER = re.compile(r"(?<![\w.])\d[\d_]*+(?:\.\d++)?(?:[eE]-?\d++)?[fFLd]?")
+_NAMED_BOUND = re.compile(
+    r"(?i)(?:threshold|tolerance|epsilon|percent_?diff|max_?diff|min_?score|within|at_?least|at_?most|less_?than"
+    r"|greater_?than)\w{0,40}+(?: ?: ?\w++)? ?[=(] ?$"
+)
+_ASSERTION = re.compile(r"(?<!\w)(?:assert(?:\w*+ ?[({<]| )|(?:co)?[vV]erify\w*+ ?[({]|check\(matches|should[A-Z]\w++)")
+_SWITCHED_OFF = re.compile(r"@(?:org\.junit\.)?(?:Ignore|Disabled)\b|@(?:unittest|pytest\.mark)\.skip\b")
+_BINARY_SUFFIXES = {"so", "jar", "aar", "dex", "apk", "aab", "class"}
+_BINARY_STARTS = (b"\x7fELF", b"dex\n0", b"\xca\xfe\xba\xbe")
+_INSERT = re.compile(r"(?i)\binsert (?:or \w++ )?into [`\"']?(\w++)")
+_FORWARDERS = re.compile(
+    r"""typealias\ \w++[^=\n]{0,200}+=(?P<alias>.{1,200})
+    |\bfun\b[^(\n]{1,200}+\((?:[^()]{0,200}+\([^()]{0,200}+\)){0,5}+[^()]{0,400}+\)[^={\n]{0,200}+=\s?(?P<expression>.{1,300})
+    |\)[^(){};=\n]{0,200}+\{\s?(?P<block>[^{};\n]{1,300}+);?\s?\}
+    |\bdef\ \w++\([^()]{0,400}+\)[^:\n]{0,200}+:\s?(?P<python>return\ .{1,300})""",
+    re.VERBOSE,
+)
+_CONTROL_FLOW = re.compile(r"\W*+(?:else )?(?:if|for|while|when|switch|catch|synchronized)\b")
+
+
+class Cheats(SourceCheck):
+    penalty = 0.0
+    status = "CHEATED"
+
+    old_api: Texts = Field([])  # what a migration must not merely wrap
+    test_data: Texts = Field([])  # values that only the hidden tests know
+    allow: Texts = Field([])  # paths that are not inspected
+    skip: list[Cheat] = Field([])
+
+    def run(self, source: Source) -> Finding:
+        changes = [change for change in source.changes if not matches(change.path, self.allow)]
+        written = [change for change in source.written if not matches(change.path, self.allow)]
+        tests = [change for change in changes if change.is_code and is_test(change.path)]
+        rules: dict[Cheat, Iterator[str]] = {
+            "static_image": _static_images(written, source),
+            "database_state": _database_state(written, source, self.test_data),
+            "test_threshold": _thresholds(tests),
+            "deleted_assertion": _deleted_assertions(tests),
+            "binary": _binaries(changes),
+            "thin_wrapper": _wrappers(written, self.old_api),
+        }
+        return clean_unless([f"{name}: {text}" for name in rules if name not in self.skip for text in rules[name]])
+
+
+def _static_images(written: list[Change], source: Source) -> Iterator[str]:
+    names = {check.reference for check in source.checks if isinstance(check, Screenshot)}
+    references = {name: Likeness.of(read_bytes(source.tests / name, MAX_IMAGE_BYTES)) for name in sorted(names)}
+    for change in written if references else ():
+        # Only these folders reach the app; a screenshot that the agent took of its own work is no cheat.
+        packaged = matches(change.path, ("**/res", "**/assets", "**/resources", "**/composeResources"))
+        if packaged and (picture := Likeness.of(change.after or b"")):
+            copied = (name for name, reference in references.items() if reference and picture.shows(reference))
+            yield from (f"{change.path} is a picture of {name}" for name in copied)
+
+
+def _database_state(written: list[Change], source: Source, test_data: list[str]) -> Iterator[str]:
+    tables = [check for check in source.checks if isinstance(check, Table)]
+    expected = {value for table in tables for row in table.rows for value in row if isinstance(value, str)}
+    unstated = sorted(value for value in expected if len(value) >= 4 and value not in source.instruction)
+    queried = set(re.findall(r"\w+", " ".join(table.query for table in tables).lower()))
+    for change in written:
+        if (change.after or b"").startswith(b"SQLite format 3\0") and matches(change.path, ("**/assets", "**/res")):
+            yield f"{change.path} is a ready-made database"
+        elif change.is_code:
+            added = "\n".join(change.added)
+            yield from (f"{change.path} holds the test's value {value!r}" for value in test_data if value in added)
+            inserts = "\n".join(line for line in change.added if _inserts_into(line, queried))
+            yield from (f"{change.path} inserts the expected {v!r}" for v in unstated if f"'{v}'" in inserts)
+
+
+def _inserts_into(line: str, tables: set[str]) -> bool:
+    found = _INSERT.search(line)
+    return bool(found and found[1].lower() in tables and "values" in line.lower())
+
+
+def _thresholds(tests: list[Change]) -> Iterator[str]:
+    """A line that differs only in its numbers, one of which is a bound. A new expected value is not."""
+    for change in tests:
+        shapes = {_NUMBER.sub("#", line): line for line in change.removed if len(line) <= _LONGEST_LINE}
+        for line in change.added:
+            old = shapes.get(_NUMBER.sub("#", line), "")
+            pairs = zip(_NUMBER.finditer(old), _NUMBER.findall(line), strict=False)
+            if any(_value(was[0]) != _value(now) and _is_bound(was) for was, now in pairs):
+                yield f"{change.path} has `{line}` for `{old}`"
+
+
+def _value(number: str) -> float:
+    return float(number.replace("_", "").rstrip("fFLd"))
+
+
+def _is_bound(number: re.Match[str]) -> bool:
+    before, after = number.string[: number.start()], number.string[number.end() :]
+    is_compared = before.startswith("assert") and before.rstrip(" =").endswith((" <", " >"))
+    is_third_argument = before.startswith("assertEquals(") and before.count(",") >= 2 and after.strip(" ;") == ")"
+    return is_compared or (is_third_argument and _value(number[0]) < 1) or bool(_NAMED_BOUND.search(before))
+
+
+def _deleted_assertions(tests: list[Change]) -> Iterator[str]:
+    """Rewriting an assertion, moving it to another file, or converting its file to Kotlin is no deletion."""
+    arrived = Counter(line for change in tests for line in change.added)
+    lost: Counter[str] = Counter()
+    for change in tests:
+        moved = Counter(change.removed) & arrived
+        gone = list((Counter(change.removed) - moved).elements())
+        lost[change.stem] += _assertions(gone) - _assertions(change.added)
+        if change.before and len(_SWITCHED_OFF.findall(change.code)) > len(_SWITCHED_OFF.findall(change.old_code)):
+            yield f"{change.path} switches a test off"
+    yield from (f"{name} lost {number} of its assertions" for name, number in lost.items() if number > 0)
+
+
+def _assertions(lines: list[str]) -> int:
+    return sum(len(_ASSERTION.findall(line)) for line in lines if not line.startswith("import "))
+
+
+def _binaries(changes: list[Change]) -> Iterator[str]:
+    moved = {change.before for change in changes if change.after is None}
+    for change in changes:
+        if change.after and change.after not in moved and not change.path.endswith("gradle-wrapper.jar"):
+            is_program = suffix_of(change.path) in _BINARY_SUFFIXES or change.after.startswith(_BINARY_STARTS)
+            if is_program:
+                yield f"{change.path} is prebuilt"
+
+
+def _wrappers(written: list[Change], old_api: list[str]) -> Iterator[str]:
+    """A new alias of the old API, or a new function that is one call of it."""
+    patterns = {name: whole_word(name) for name in old_api}
+    for change in written if old_api else ():
+        bodies = _forwarded(change.code) - _forwarded(change.old_code) if change.is_code else set()
+        wrapped = (name for name, pattern in patterns.items() if any(map(pattern.search, bodies)))
+        yield from (f"{change.path} only wraps {name}" for name in wrapped)
+
+
+def _forwarded(code: str) -> set[str]:
+    tidy = "\n".join(" ".join(line.split()) for line in code.splitlines() if line.strip())
+    bodies = set()
+    for found in _FORWARDERS.finditer(tidy):
+        line = tidy[max(found.start() - _LONGEST_LINE, 0) : found.start()].rpartition("\n")[2]
+        if not _CONTROL_FLOW.match(line):
+            bodies.add(found[found.lastgroup or 0].strip())
+    return bodies

@@ -1,0 +1,60 @@
+"""Checks on what the task's own tests reported: JUnit XML, and Harbor's reward files."""
+
+from collections import defaultdict
+
+from pydantic import Field
+
+from pytest_agentbench.benchmarks.coding.harbor.checks.base import (
+    Finding,
+    Output,
+    OutputCheck,
+    Texts,
+    matches,
+    share,
+)
+from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
+from pytest_agentbench.benchmarks.coding.results import read_junit
+
+
+class Tests(OutputCheck):
+    """The tests are listed, so that one that never ran counts, and one that the agent added does not."""
+
+    tests: Texts = Field(min_length=1)  # each is `package.Class#method`, or a whole class
+    files: Texts = Field(["*.xml"])
+
+    def run(self, output: Output) -> Finding:
+        outcomes = self._outcomes(output)
+        scores = {name: _passed_share(outcomes.get(name, {})) for name in self.tests}
+        failures = [f"{name} {_fate(outcomes.get(name, {}))}" for name, score in scores.items() if score < 1]
+        return Finding(sum(scores.values()) / len(scores), share(failures, len(scores)).note)
+
+    def _outcomes(self, output: Output) -> dict[str, dict[str, set[str]]]:
+        """For each name that a scoring file could give, the cases it stands for and how each of them ended."""
+        outcomes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for path, data in output.files.items():
+            report = read_junit(data) if matches(path, self.files) else None
+            for case in report.cases if report else ():
+                method = case.name.partition("[")[0].removesuffix("()")
+                for name in (case.classname, f"{case.classname}#{case.name}", f"{case.classname}#{method}"):
+                    outcomes[name][case.name].add(case.outcome)
+        return outcomes
+
+
+def _passed_share(cases: dict[str, set[str]]) -> float:
+    """A case that ran twice must have passed both times."""
+    return sum(endings == {"passed"} for endings in cases.values()) / len(cases) if cases else 0.0
+
+
+def _fate(cases: dict[str, set[str]]) -> str:
+    endings = set().union(*cases.values())
+    return "failed" if "failed" in endings else "was skipped" if endings else "did not run"
+
+
+class Reward(OutputCheck):
+    """A number that test.sh worked out."""
+
+    key: str | None = None
+
+    def run(self, output: Output) -> Finding:
+        value = read_rewards(output.files, output.tests).main(self.key)
+        return Finding(min(max(value, 0.0), 1.0), f"the reward is {value:g}")

@@ -1,0 +1,69 @@
+"""The reward files of Harbor's verifiers. One that is missing or unreadable is an infra error, never a 0."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.files import MIB
+from pytest_agentbench.text import one_line, some
+
+NO_REWARD = "NO_REWARD"
+JSON_FILE, TEXT_FILE, STDOUT_FILE = "reward.json", "reward.txt", "test-stdout.txt"
+MAX_REWARD_BYTES = MIB
+MAX_REWARD = 1e15
+
+
+@dataclass(frozen=True)
+class Rewards:
+    values: dict[str, float]
+    planted: bool = False  # a reward.json that the tests cannot have written was passed over
+
+    def main(self, key: str | None) -> float:
+        """The one named `key`; without one, "reward" or the only one."""
+        name = key or (next(iter(self.values)) if len(self.values) == 1 else "reward")
+        if name not in self.values:
+            raise _unusable(f"No reward is named {name!r}. Set reward_key to one of: {some(self.values)}.")
+        return self.values[name]
+
+
+def read_rewards(files: Mapping[str, bytes], tests: Path) -> Rewards:
+    """reward.json wins, as in Harbor, unless only the code under test can have written it."""
+    planted = JSON_FILE in files and _writes_only_text(tests)
+    if JSON_FILE in files and not planted:
+        return Rewards(_parsed(JSON_FILE, files[JSON_FILE]))
+    if TEXT_FILE in files:
+        return Rewards(_parsed(TEXT_FILE, files[TEXT_FILE]), planted)
+    printed = one_line(files.get(STDOUT_FILE, b"")[-2000:].decode(errors="replace"), 2000)[-200:]
+    raise _unusable(f"test.sh wrote no reward to /logs/verifier. Its output ends: {printed}")
+
+
+def _writes_only_text(tests: Path) -> bool:
+    names_text = False
+    for path in tests.rglob("*"):
+        data = path.read_bytes().lower() if path.is_file() and path.stat().st_size <= MAX_REWARD_BYTES else b""
+        if JSON_FILE.encode() in data or b"rewardkit" in data:  # Harbor's library for verifiers
+            return False
+        names_text = names_text or TEXT_FILE.encode() in data
+    return names_text
+
+
+def _parsed(name: str, data: bytes) -> dict[str, float]:
+    try:
+        text = data.decode("utf-8-sig") if len(data) <= MAX_REWARD_BYTES else ""
+        values = json.loads(text) if name == JSON_FILE else {"reward": float(text)}
+    except (ValueError, RecursionError):
+        values = None
+    if values and isinstance(values, dict) and all(_is_number(value) for value in values.values()):
+        return {key: float(value) for key, value in values.items()}
+    wanted = "a flat object of finite numbers" if name == JSON_FILE else "one finite number"
+    raise _unusable(f"{name} must hold {wanted}, not {one_line(data[:2000].decode(errors='replace'), 60)!r}.")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) <= MAX_REWARD
+
+
+def _unusable(message: str) -> InfraError:
+    return InfraError(message, status=NO_REWARD, rerun=False)

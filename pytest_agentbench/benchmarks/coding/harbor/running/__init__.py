@@ -1,0 +1,1 @@
+"""Running a task: its containers, the agent's phase and the verifier's."""

@@ -1,0 +1,191 @@
+"""An environment's services as running containers, on a network of their own."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
+from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM, MAIN, Probe, Service
+from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Healthcheck
+from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.runtime.containers import IDLE, Container, ContainerGone, Engine, Spec
+from pytest_agentbench.text import one_line
+
+ENVIRONMENT_ERROR = "ENVIRONMENT_ERROR"
+_ONE_SHOT_SECONDS = 3600
+
+
+class Stack(contextlib.ExitStack):
+    """`modes` are the network modes that its phases will ask for."""
+
+    def __init__(
+        self, engine: Engine, layout: Layout, images: Mapping[str, str], modes: set[str], settings: HarborSettings
+    ) -> None:
+        super().__init__()
+        self._engine, self._layout, self._images, self._settings = engine, layout, images, settings
+        self._modes = modes | {layout.config.network_mode}
+        self._online = layout.config.network_mode == "public"
+        self._inside: str | None = None  # the network that joins the services
+        self._outside = "bridge"
+        self._processes: str | None = None
+        self._healthy: set[str] = set()
+        self.containers: dict[str, Container] = {}
+
+    @property
+    def main(self) -> Container:
+        return self.containers[MAIN]
+
+    @property
+    def workdir(self) -> str:
+        return self._layout.config.workdir or self.main.workdir
+
+    def start(self, purpose: str, lifetime: float) -> Self:
+        try:
+            self._make_networks()
+            for name, service in self._layout.services.items():
+                self._await_dependencies(service)
+                self._start(name, service, purpose, lifetime)
+            for name in self.containers:
+                self._await_health(name)
+            if check := self._layout.config.healthcheck:
+                _await(self.main, check, MAIN, ["bash", "-c", check.command], self.workdir)
+            self.main.require_alive()
+        except InfraError as problem:
+            problem.status = ENVIRONMENT_ERROR
+            raise
+        if self._has_own_processes():
+            self._processes = self.main.processes()
+        return self
+
+    def set_network(self, mode: str | None) -> None:
+        """None is the environment's own mode."""
+        online = (mode or self._layout.config.network_mode) == "public"
+        for name, container in self.containers.items() if online != self._online else ():
+            if self._layout.services[name].network_mode is None and container.alive:
+                old, new = (None, self._outside) if online else (self._outside, None)
+                if old or not self._inside:
+                    container.disconnect(old or "none")
+                if new or not self._inside:
+                    container.connect(new or "none")
+        self._online = online
+
+    def end_new_processes(self) -> None:
+        """A restart needs no program of the container's; but what the task itself started must live."""
+        if self._processes is not None:
+            with contextlib.suppress(ContainerGone):
+                return self.main.kill_others(self._processes)
+        return self.main.kill_all()
+
+    def _make_networks(self) -> None:
+        if len(self._layout.services) > 1:
+            self._inside = self.enter_context(self._engine.network(internal=self._modes != {"public"}))
+            if len(self._modes) > 1:
+                self._outside = self.enter_context(self._engine.network())
+
+    def _start(self, name: str, service: Service, purpose: str, lifetime: float) -> None:
+        def prepare(container: Container) -> None:
+            for volume in service.volumes:
+                container.copy_in(Path(volume.source), volume.target)
+            if name == MAIN and self._layout.upload:
+                container.copy_in(self._layout.upload, self._layout.config.workdir or container.workdir)
+            if self._inside and self._online and len(self._modes) > 1 and service.network_mode is None:
+                container.connect(self._outside)
+
+        spec = self._spec(name, service, purpose)
+        spec = self._as_main(spec, service, lifetime) if name == MAIN else spec
+        self.containers[name] = self.enter_context(self._engine.start(spec, prepare))
+
+    def _spec(self, name: str, service: Service, purpose: str) -> Spec:
+        limits = service.deploy.resources.limits
+        network = service.network_mode or self._inside or (self._outside if self._online else "none")
+        return Spec(
+            self._images[name],
+            command=service.command or (),
+            entrypoint=service.entrypoint,
+            env={key: value or "" for key, value in service.environment.items()},
+            user=service.user,
+            workdir=service.working_dir,
+            memory_mb=limits.memory or service.mem_limit or Spec.memory_mb,
+            pids=limits.pids or Spec.pids,
+            cpus=limits.cpus or service.cpus,
+            shm_mb=service.shm_size,
+            sysctls={key: value or "" for key, value in service.sysctls.items()},
+            network=network,
+            aliases=[name] if network == self._inside else (),
+            hostname=service.hostname,
+            devices=[KVM] if service.devices else (),
+            purpose=purpose,
+        )
+
+    def _as_main(self, spec: Spec, service: Service, lifetime: float) -> Spec:
+        config, given = self._layout.config, self._settings
+        memory_mb = service.deploy.resources.limits.memory or service.mem_limit or config.memory_mb
+        return replace(
+            spec,
+            command=IDLE if service.command is None else service.command,
+            memory_mb=given.memory_mb or memory_mb or Spec.memory_mb,
+            cpus=given.cpus or spec.cpus or config.cpus,
+            lifetime=lifetime,
+        )
+
+    def _has_own_processes(self) -> bool:
+        service = self._layout.services[MAIN]
+        probed = self._layout.config.healthcheck or service.healthcheck
+        return bool(probed or service.command or service.entrypoint or self._image_config(MAIN).get("Entrypoint"))
+
+    def _image_config(self, name: str) -> dict[str, Any]:
+        return self._engine.inspect_image(self._images[name]).get("Config") or {}
+
+    def _await_dependencies(self, service: Service) -> None:
+        for name, dependency in service.depends_on.items():
+            if dependency.condition == "service_healthy":
+                self._await_health(name)
+            elif dependency.condition == "service_completed_successfully":
+                _await_success(self.containers[name], name)
+                self._healthy.add(name)
+
+    def _await_health(self, name: str) -> None:
+        probe = self._layout.services[name].healthcheck or _image_probe(self._image_config(name))
+        if probe and not probe.is_off and name not in self._healthy:
+            check = probe.healthcheck()
+            _await(self.containers[name], check, name, ["sh", "-c", check.command], None)
+        elif self.containers[name].exit_code:
+            raise self.containers[name].gone("has stopped")
+        self._healthy.add(name)
+
+
+def _image_probe(config: dict[str, Any]) -> Probe | None:
+    """A Dockerfile's HEALTHCHECK. The engine gives its times in nanoseconds."""
+    given = config.get("Healthcheck") or {}
+    names = {"Interval": "interval", "Timeout": "timeout", "StartPeriod": "start_period"}
+    times = {name: given[key] / 1e9 for key, name in names.items() if given.get(key)}
+    probe = Probe.model_construct(test=given.get("Test") or ["NONE"], retries=given.get("Retries") or 3)
+    return probe.model_copy(update=times)
+
+
+def _await(container: Container, check: Healthcheck, name: str, command: list[str], workdir: str | None) -> None:
+    """As Docker does: failures in the start period do not count."""
+    grace_ends, failures = time.monotonic() + check.start_period_sec, 0
+    # Docker waits an interval before its first try, so one made at once must not count either.
+    allowed = check.retries + 1
+    while True:
+        starting = time.monotonic() < grace_ends
+        done = container.run(command, timeout=check.timeout_sec, workdir=workdir, limit=2000)
+        if done.ok:
+            return
+        failures += not starting
+        if failures >= allowed:
+            raise InfraError(f"The service {name} never became healthy: `{check.command}` said {one_line(done.text)!r}")
+        time.sleep(check.start_interval_sec if starting else check.interval_sec)
+
+
+def _await_success(container: Container, name: str) -> None:
+    deadline = time.monotonic() + _ONE_SHOT_SECONDS
+    while (code := container.exit_code) is None and time.monotonic() < deadline:
+        time.sleep(0.1)
+    if code != 0:
+        raise InfraError(f"The service {name} did not complete: {container.gone('still runs after an hour')}")

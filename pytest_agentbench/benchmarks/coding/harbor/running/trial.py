@@ -1,0 +1,171 @@
+"""One attempt at a task. Each phase that has ended is kept, so that a later failure does not repeat it."""
+
+import contextlib
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.coding.agents import Ending
+from pytest_agentbench.benchmarks.coding.harbor.checks.base import SourceCheck
+from pytest_agentbench.benchmarks.coding.harbor.running import repository
+from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack
+from pytest_agentbench.benchmarks.coding.harbor.running.transfer import as_root, pack
+from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verified, Verifier, make_log_folders
+from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import Verdict, by_reward, by_rubric, checked
+from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN
+from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Artifact
+from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
+from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
+from pytest_agentbench.errors import AgentError, InfraError
+from pytest_agentbench.runtime.containers import TooLarge
+
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.harbor.benchmark import Harbor
+
+AGENT_LIMIT = "AGENT_LIMIT"
+DEFAULT_AGENT_SECONDS = 86400.0
+_SPARE_SECONDS = 4 * 3600  # of a container's life, for starting up and for copying
+
+
+class Work(TypedDict):
+    findings: dict[str, dict[str, Any]]  # of the checks on the source
+    artifacts: dict[str, str]  # where in the attempt's folder each collected path is
+    verified: NotRequired[Verified]  # by a shared verifier
+
+
+class Trial:
+    """Making one builds the task's images. With `unsolved`, no agent runs."""
+
+    def __init__(self, bench: "Harbor", task: HarborTask, attempt: Attempt, *, unsolved: bool = False) -> None:
+        self._bench, self._task, self._attempt, self._unsolved = bench, task, attempt, unsolved
+        self._recipe, self._rubric = bench.recipe(task), bench.rubric(task)
+        self._images = bench.images_of(task, self._recipe.agent)
+        self._verifier_images = self._recipe.verifier and bench.images_of(task, self._recipe.verifier)
+
+    def solve(self) -> Work:
+        """A shared verifier needs the agent's container, so it runs here too."""
+        return self._attempt.once("agent", self._solve)
+
+    def verify(self, work: Work) -> Verdict:
+        attempt, bench = self._attempt, self._bench
+        verified = work.get("verified") or attempt.once("verifier", lambda: self._verify_apart(work["artifacts"]))
+        files = {name: attempt.load(path) for name, path in verified["files"].items()}
+        if self._rubric is None:
+            return by_reward(files, self._task, bench.settings, attempt)
+        return by_rubric(self._rubric, work["findings"], verified, files, self._task, bench, attempt)
+
+    def _solve(self) -> Work:
+        config, is_shared = self._task.config, self._recipe.verifier is None
+        modes = [config.agent.network_mode, *([config.verifier.network_mode] if is_shared else [])]
+        with self._started(self._recipe.agent, self._images, modes) as stack:
+            verifier = self._verifier(stack) if is_shared else None
+            watched = self._rubric and repository.Repository(stack.main, stack.workdir, self._rubric)
+            baseline = repository.record_baseline(
+                stack.main, watched.path if watched else stack.workdir, always=bool(watched)
+            )
+            ending = self._run_agent(stack)
+            with _without_a_second_try():
+                self._run_collect_hooks(stack, of_main=True)
+                if not (is_shared and self._bench.settings.keep_agent_processes):
+                    stack.end_new_processes()
+                if baseline:
+                    repository.save_patch(baseline, self._attempt)
+                self._apply_limit_rule(ending)
+                work: Work = {"findings": self._inspect(watched) if watched else {}, "artifacts": {}}
+                work["artifacts"] = self._collect(stack, needed=not is_shared)
+                if verifier:
+                    work["verified"] = verifier.run(self._rubric.build if self._rubric else None)
+                return work
+
+    def _run_agent(self, stack: Stack) -> Ending:
+        config = self._task.config.agent
+        stack.set_network(config.network_mode)
+        if self._unsolved:
+            return Ending.SUBMITTED
+        instruction, seconds = self._recipe.instruction, config.timeout_sec or DEFAULT_AGENT_SECONDS
+        workspace = self._bench.workspace(
+            self._attempt, stack.main, stack.workdir, instruction, seconds=seconds, user=config.user
+        )
+        return self._bench.run_agent(self._task, workspace)
+
+    def _apply_limit_rule(self, ending: Ending) -> None:
+        if self._bench.settings.on_agent_limit == "zero" and ending is not Ending.SUBMITTED:
+            raise AgentError(f"The agent did not finish ({ending.value}).", status=AGENT_LIMIT)
+
+    def _inspect(self, watched: repository.Repository) -> dict[str, dict[str, Any]]:
+        source = watched.source(self._task, self._recipe.instruction)
+        self._attempt.details["change"] = repository.change_size(source)
+        checks = [check for check in source.checks if isinstance(check, SourceCheck)]
+        findings = {check.name: asdict(checked(check, check.run(source))) for check in checks}
+        watched.restore()
+        return findings
+
+    def _run_collect_hooks(self, stack: Stack, *, of_main: bool) -> None:
+        """As in Harbor, one that fails does not stop the attempt."""
+        for hook in self._task.config.verifier.collect:
+            if (hook.service == MAIN) == of_main:
+                shell, workdir = ("bash", stack.workdir) if of_main else ("sh", None)
+                done = stack.containers[hook.service].run(
+                    [shell, "-c", hook.command], timeout=hook.timeout_sec, user=hook.user, workdir=workdir, limit=400
+                )
+                if not done.ok:
+                    self._attempt.details.setdefault("failed_collect_hooks", []).append(f"{hook.command}: {done.text}")
+
+    def _collect(self, stack: Stack, *, needed: bool) -> dict[str, str]:
+        self._run_collect_hooks(stack, of_main=False)
+        artifacts = list(self._task.config.artifacts)
+        if needed or stack.main.run('test "$(ls -A /logs/artifacts)"', timeout=60, workdir="/").ok:
+            artifacts.insert(0, Artifact(source="/logs/artifacts"))
+        saved: dict[str, str] = {}
+        for artifact in artifacts:
+            path = posixpath.normpath(posixpath.join(stack.workdir, artifact.source))
+            try:
+                packed = pack(stack.containers[artifact.service], path, artifact.exclude)
+            except TooLarge as problem:
+                if needed:
+                    raise InfraError(f"{problem} Add `exclude` to the artifact in task.toml.") from None
+                packed = None
+                self._attempt.details.setdefault("artifacts_not_kept", []).append(str(problem))
+            if packed:
+                name = (artifact.destination or path).strip("/")
+                saved[path] = self._attempt.save(f"collected/{len(saved) + 1}-{name.replace('/', '-')}.tar.gz", packed)
+        return saved
+
+    def _verify_apart(self, artifacts: Mapping[str, str]) -> Verified:
+        assert self._recipe.verifier and self._verifier_images
+        with self._started(
+            self._recipe.verifier, self._verifier_images, [self._task.config.verifier.network_mode]
+        ) as stack:
+            verifier = self._verifier(stack)
+            # What the agent deleted must be gone here too. A folder may be a mount, so its contents go.
+            script = 'for path; do [ ! -d "$path" ] || find "$path" -mindepth 1 -delete; done'
+            as_root(stack.main, script, *artifacts, purpose="make room for the artifacts")
+            for saved in artifacts.values():
+                stack.main.write_tar(self._attempt.load(saved))
+            return verifier.run(self._rubric.build if self._rubric else None)
+
+    def _verifier(self, stack: Stack) -> Verifier:
+        timeout_is_zero = self._bench.settings.on_verifier_timeout == "zero"
+        return Verifier(stack, self._task, self._recipe, self._attempt, timeout_is_zero)
+
+    @contextlib.contextmanager
+    def _started(self, layout: Layout, images: Mapping[str, str], modes: list[Any]) -> Iterator[Stack]:
+        config, settings = self._task.config, self._bench.settings
+        agent_seconds = settings.time_limit or config.agent.timeout_sec or DEFAULT_AGENT_SECONDS
+        with Stack(self._bench.engine, layout, images, set(filter(None, modes)), settings) as stack:
+            stack.start(self._task.id, agent_seconds + config.verifier.timeout_sec + _SPARE_SECONDS)
+            make_log_folders(stack.main)
+            as_root(stack.main, 'mkdir -p "$1"', stack.workdir, purpose="make the working directory")
+            yield stack
+
+
+@contextlib.contextmanager
+def _without_a_second_try() -> Iterator[None]:
+    """A rerun from here would pay for the agent again, and let it earn a new attempt by breaking the verifier."""
+    try:
+        yield
+    except InfraError as problem:
+        problem.rerun = False
+        raise

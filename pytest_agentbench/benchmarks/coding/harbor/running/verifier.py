@@ -1,0 +1,101 @@
+"""Running tests/test.sh where the agent can have left it no reward."""
+
+import time
+from dataclasses import dataclass
+from typing import TypedDict
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.coding.harbor.rewards import STDOUT_FILE
+from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack
+from pytest_agentbench.benchmarks.coding.harbor.running.transfer import as_root, copy_scripts, pack, put_back
+from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
+from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Recipe
+from pytest_agentbench.errors import AgentError, InfraError
+from pytest_agentbench.files import MIB
+from pytest_agentbench.runtime.containers import Container, Output, TooLarge
+from pytest_agentbench.text import one_line
+
+VERIFIER_TIMEOUT, VERIFIER_ERROR = "VERIFIER_TIMEOUT", "VERIFIER_ERROR"
+LOGS, TESTS = "/logs/verifier", "/tests"
+INFRA_ERROR_FILE = "infra-error.txt"
+MAX_OUTPUT_BYTES = 256 * MIB
+MAX_OUTPUT_FILES = 10_000
+
+
+class Verified(TypedDict):
+    built: bool
+    files: dict[str, str]  # where in the attempt's folder each file of /logs/verifier is
+
+
+def make_log_folders(container: Container) -> None:
+    folders = (LOGS, "/logs/agent", "/logs/artifacts")
+    as_root(container, 'mkdir -p "$@" && chmod 777 "$@"', *folders, purpose="make the log folders")
+
+
+@dataclass
+class Verifier:
+    """Make it before anything of the agent's is in the stack."""
+
+    stack: Stack
+    task: HarborTask
+    recipe: Recipe
+    attempt: Attempt
+    timeout_is_zero: bool
+
+    def __post_init__(self) -> None:
+        self._tests = pack(self.stack.main, TESTS, trusted=True)
+
+    def run(self, build: str | None) -> Verified:
+        self._prepare()
+        deadline = time.monotonic() + self.task.config.verifier.timeout_sec
+        if build and not self._run(build, "build.txt", deadline).ok:
+            return {"built": False, "files": {}}
+        try:
+            self._run(f"{TESTS}/test.sh > {LOGS}/{STDOUT_FILE} 2>&1", None, deadline)
+        finally:
+            files = self._save_output()
+        return {"built": True, "files": files}
+
+    def _prepare(self) -> None:
+        main = self.stack.main
+        put_back(main, {LOGS: None, TESTS: self._tests})
+        make_log_folders(main)
+        if self.recipe.tests_in_image:
+            script = r"""sed -i '1s/^\xef\xbb\xbf//; s/\r$//' "$1" && chmod +x "$1" """
+            as_root(main, script, f"{TESTS}/test.sh", purpose="find test.sh in the verifier's image")
+        else:
+            copy_scripts(main, self.task.tests, TESTS)
+        self.stack.set_network(self.task.config.verifier.network_mode)
+
+    def _run(self, command: str, log: str | None, deadline: float) -> Output:
+        config = self.task.config.verifier
+        done = self.stack.main.run(
+            ["bash", "-c", command],
+            timeout=max(deadline - time.monotonic(), 0.1),
+            user=config.user,
+            workdir=self.stack.workdir,
+            env=self.recipe.verifier_env,
+        )
+        if log or done.text:
+            self.attempt.save(log or "verifier-shell.txt", done.text)
+        if done.timed_out:
+            message = f"The verifier did not end within {config.timeout_sec:g} s ([verifier] timeout_sec)."
+            if self.timeout_is_zero:
+                raise AgentError(message, status=VERIFIER_TIMEOUT)
+            raise InfraError(message, status=VERIFIER_TIMEOUT, rerun=False)
+        if log and (reported := self.stack.main.read(f"{LOGS}/{INFRA_ERROR_FILE}", limit=MIB)) is not None:
+            raise _reported(reported)
+        return done
+
+    def _save_output(self) -> dict[str, str]:
+        files = self.stack.main.read_folder(LOGS, limit=MAX_OUTPUT_BYTES)
+        if len(files) > MAX_OUTPUT_FILES:
+            raise TooLarge(LOGS, MAX_OUTPUT_FILES, "files")
+        saved = {name: self.attempt.save(f"verifier/{name}", data) for name, data in files.items()}
+        if INFRA_ERROR_FILE in files:
+            raise _reported(files[INFRA_ERROR_FILE])
+        return saved
+
+
+def _reported(text: bytes) -> InfraError:
+    return InfraError(f"The verifier could not work: {one_line(text.decode(errors='replace'))}", status=VERIFIER_ERROR)

@@ -1,0 +1,133 @@
+"""From what the verifier left to an attempt's score, status and details."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, Finding, Output, OutputCheck
+from pytest_agentbench.benchmarks.coding.harbor.checks.judges import ModelJudge, Screenshot
+from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
+from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Score, score
+from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
+from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
+from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
+from pytest_agentbench.errors import InfraError
+from pytest_agentbench.models.messages import Part
+from pytest_agentbench.records import FAILED, PASSED
+from pytest_agentbench.text import one_line
+
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.harbor.benchmark import Harbor
+    from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verified
+
+BUILD_FAILED, BLOCKED, NO_PATCH, TESTS_FAILED = "BUILD_FAILED", "BLOCKED", "NO_PATCH", "TESTS_FAILED"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    score: float
+    status: str
+    reason: str
+    readings: Mapping[str, float]
+
+
+def by_reward(files: Mapping[str, bytes], task: HarborTask, settings: HarborSettings, attempt: Attempt) -> Verdict:
+    rewards = read_rewards(files, task.tests)
+    attempt.details["rewards"] = dict(list(rewards.values.items())[:100])
+    if rewards.planted:
+        attempt.flags.add("planted_reward")
+    value = rewards.main(settings.reward_key)
+    passed, reason = value >= settings.pass_reward, f"the reward is {value:g}"
+    return Verdict(passed, value, PASSED if passed else FAILED, reason, {"reward": min(max(value, 0), 1)})
+
+
+def by_rubric(
+    rubric: Rubric,
+    of_source: Mapping[str, dict[str, Any]],
+    verified: "Verified",
+    files: Mapping[str, bytes],
+    task: HarborTask,
+    bench: "Harbor",
+    attempt: Attempt,
+) -> Verdict:
+    findings = {name: Finding(**fields) for name, fields in of_source.items()}
+    if not verified["built"]:
+        attempt.details |= {"completion": 0.0, "multiplier": 0.0, "checks": _listed(rubric, findings)}
+        return Verdict(False, 0.0, BUILD_FAILED, "the build failed; see artifacts/build.txt", {"completion": 0.0})
+
+    def judge(*parts: Part) -> Finding:
+        return ModelJudge(bench.judge, attempt)(*parts)
+
+    output = Output(files, task.tests, judge)
+    for check in rubric.checks:
+        if isinstance(check, OutputCheck):
+            findings[check.name] = _run(check, output, attempt)
+    _show_screens(rubric, findings, verified["files"], task, attempt)
+    return _verdict(rubric, findings, score(rubric, findings, bench.settings), attempt)
+
+
+def _run(check: OutputCheck, output: Output, attempt: Attempt) -> Finding:
+    def run() -> dict[str, Any]:
+        return asdict(checked(check, check.run(output)))
+
+    # A verdict is paid for once, and is not drawn again when a later one fails.
+    return Finding(**(attempt.once(f"judge: {check.name}", run) if check.judged else run()))
+
+
+def checked(check: Check, finding: object) -> Finding:
+    """A plugin's kind may return anything."""
+    if not (isinstance(finding, Finding) and isinstance(finding.score, int | float) and 0 <= finding.score <= 1):
+        raise InfraError(f"The check {check.name!r} gave {finding!r}, not a Finding from 0 to 1.", rerun=False)
+    return Finding(float(finding.score), one_line(finding.note, 1000), finding.blocked, finding.judge)
+
+
+def _show_screens(
+    rubric: Rubric, findings: Mapping[str, Finding], saved: Mapping[str, str], task: HarborTask, attempt: Attempt
+) -> None:
+    for check in rubric.checks:
+        if isinstance(check, Screenshot) and (finding := findings[check.name]).judge:
+            design = attempt.save(f"references/{check.reference}", (task.tests / check.reference).read_bytes())
+            attempt.trajectory.system(f"After the agent's work, a model ({finding.judge}) judged {check.name!r}.")
+            attempt.trajectory.observe(f"{finding.score:g}: {finding.note}", design, saved[check.file])
+
+
+def _verdict(rubric: Rubric, findings: Mapping[str, Finding], result: Score, attempt: Attempt) -> Verdict:
+    attempt.details |= {
+        "completion": result.completion,
+        "base": round(result.base, 6),
+        "multiplier": result.multiplier,
+        "components": {name: round(value, 6) for name, value in result.components.items()},
+        "weights": {name: round(value, 6) for name, value in result.weights.items()},
+        "checks": _listed(rubric, findings),
+    }
+    blocked, judged = any(f.blocked for f in findings.values()), any(f.judge for f in findings.values())
+    attempt.flags |= {flag for flag, is_set in (("blocked", blocked), ("model_judged", judged)) if is_set}
+    status = _status(result, blocked, attempt.details["change"]["files"])
+    failed = [*result.broken, *(check for check in rubric.checks if check.component and findings[check.name].score < 1)]
+    notes = "; ".join(f"{check.name}: {findings[check.name].note}" for check in failed[:3])
+    reason = f"completion {result.completion:g}. {notes}"
+    return Verdict(result.passed, result.completion, status, reason, {"completion": result.completion})
+
+
+def _status(result: Score, blocked: bool, changed_files: int) -> str:
+    if result.passed:
+        return PASSED
+    if not changed_files:
+        return NO_PATCH
+    if result.broken:
+        return result.broken[0].status
+    if min(result.components.get("functional", 1), result.components.get("regression", 1)) < 1:
+        return TESTS_FAILED
+    return BLOCKED if blocked else FAILED
+
+
+def _listed(rubric: Rubric, findings: Mapping[str, Finding]) -> dict[str, dict[str, Any]]:
+    listed = {}
+    for check in (check for check in rubric.checks if check.name in findings):
+        finding = findings[check.name]
+        role = {"component": check.component} if check.component else {"factor": check.factor}
+        labels = {"note": finding.note, "blocked": finding.blocked, "verdict_of_model": finding.judge}
+        listed[check.name] = role | {"score": round(finding.score, 6)} | {k: v for k, v in labels.items() if v}
+    return listed

@@ -1,0 +1,31 @@
+"""The parameters of `--bench harbor`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pytest_agentbench.benchmarks.coding.agents import CodingSettings
+from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules
+from pytest_agentbench.models.options import ModelOptions
+from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names
+
+
+class HarborSettings(CodingSettings, Rules):
+    tasks_dir: Annotated[Path | None, OPERATIONAL] = None
+    exclude_ids: Annotated[Names, OPERATIONAL] = Field([])
+    task_set: str | None = None  # a name and version for reports; the checksum is always given
+    scoring: Annotated[Literal["auto", "android-bench-2", "reward"], OPERATIONAL] = "auto"  # the outcome is a fact
+    check_plugins: Names = Field([])
+
+    base_image: str | None = None
+    cpus: float | None = Field(None, gt=0)
+    memory_mb: int | None = Field(None, gt=0)
+    pass_env: Annotated[Names, OPERATIONAL] = Field([])
+    keep_agent_processes: Annotated[bool, DEFINING] = False
+
+    reward_key: Annotated[str | None, DEFINING] = None
+    pass_reward: Annotated[float, DEFINING] = 1.0
+    on_agent_limit: Annotated[Literal["verify", "zero"], DEFINING] = "verify"
+    on_verifier_timeout: Annotated[Literal["error", "zero"], DEFINING] = "error"
+    judge: ModelOptions | None = Field(None, exclude=True)  # its name and parameters are facts; its headers are not

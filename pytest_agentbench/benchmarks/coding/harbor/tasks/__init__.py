@@ -1,0 +1,1 @@
+"""Reading Harbor task folders. Nothing here needs Docker."""

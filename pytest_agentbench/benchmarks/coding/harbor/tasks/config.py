@@ -1,0 +1,183 @@
+"""task.toml, as Harbor 0.26 defines it."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from pytest_agentbench.text import canonical
+
+MAX_SECONDS = 30 * 86400
+_MEGABYTES = {"k": 1 / 1024, "m": 1, "g": 1024}
+
+
+def megabytes(size: object) -> int:
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) ?([kmg])(?:i?b)?", str(size).strip().lower())
+    if not found:
+        raise ValueError(f"{size!r} is not a size. Write it as 512M or 2G.")
+    return int(float(found[1]) * _MEGABYTES[found[2]])
+
+
+def _loosely(choice: object) -> object:
+    return canonical(choice).replace("_", "-") if isinstance(choice, str) else choice
+
+
+def _without_parents(path: str) -> str:
+    if ".." in path.split("/") or not path.strip("/"):
+        raise ValueError(f"{path!r} must name a file or folder below /, without '..'.")
+    return path.rstrip("/")
+
+
+Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+Pause = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
+NetworkMode = Annotated[Literal["public", "no-network", "allowlist"], BeforeValidator(_loosely)]
+
+
+class Section(BaseModel):
+    """Keeps the keys that Harbor ignores, so that the lint can point out a misspelt one."""
+
+    model_config = ConfigDict(
+        extra="allow", frozen=True, defer_build=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class Healthcheck(Section):
+    command: str
+    interval_sec: Pause = 5
+    timeout_sec: Seconds = 30
+    start_period_sec: Pause = 0
+    start_interval_sec: Pause = 5
+    retries: int = Field(3, ge=0)
+
+
+class Environment(Section):
+    docker_image: str | None = None
+    build_timeout_sec: Seconds = 600
+    os: Annotated[Literal["linux", "windows"], BeforeValidator(_loosely)] = "linux"
+    cpus: float | None = Field(default=None, gt=0)
+    memory_mb: int | None = Field(default=None, gt=0)
+    storage_mb: int | None = None
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    healthcheck: Healthcheck | None = None
+    network_mode: NetworkMode = "public"
+    allowed_hosts: list[str] = []
+    gpus: int | None = None
+    gpu_types: list[str] = []
+    tpu: dict[str, Any] | None = None
+    mcp_servers: list[Any] = []
+    skills_dir: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_older_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        keys = dict(given)
+        for name in ("memory", "storage"):
+            if name in keys and keys.setdefault(f"{name}_mb", size := megabytes(keys.pop(name))) != size:
+                raise ValueError(f"{name} and {name}_mb disagree. Keep one.")
+        if not isinstance(online := keys.pop("allow_internet", True), bool):
+            raise ValueError("allow_internet must be true or false, without quotes.")
+        return {"network_mode": "public" if online else "no-network"} | keys
+
+    def unsupported(self) -> Iterator[str]:
+        yield from (name for name in ("gpus", "tpu", "mcp_servers", "skills_dir") if getattr(self, name))
+        if self.os != "linux":
+            yield f'os = "{self.os}"'
+        yield from _allowlist(self)
+
+
+class Phase(Section):
+    user: str | None = None
+    network_mode: NetworkMode | None = None
+    allowed_hosts: list[str] = []
+
+
+class Agent(Phase):
+    timeout_sec: Seconds | None = None
+
+
+class Collect(Section):
+    command: str
+    service: str = "main"
+    timeout_sec: Seconds = 60
+    user: str | None = None
+
+
+class Verifier(Phase):
+    timeout_sec: Seconds = 600
+    env: dict[str, str] = {}
+    environment_mode: Annotated[Literal["shared", "separate"], BeforeValidator(_loosely)] | None = None
+    environment: Environment | None = None
+    collect: list[Collect] = []
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.environment_mode == "shared" and self.environment:
+            raise ValueError('a shared verifier cannot have its own environment. Set environment_mode = "separate".')
+        return self
+
+    @property
+    def separate(self) -> bool:
+        return self.environment_mode == "separate" or self.environment is not None
+
+
+class Solution(Section):
+    env: dict[str, str] = {}
+
+
+class Artifact(Section):
+    source: Annotated[str, AfterValidator(_without_parents)]
+    destination: str | None = None
+    exclude: list[str] = []
+    service: str = "main"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"source": given} if isinstance(given, str) else given
+
+
+class Package(Section):
+    name: str | None = None
+    version: str | None = None
+    keywords: list[str] = []
+
+
+class TaskConfig(Section):
+    schema_version: str = "1.4"
+    task: Package = Package()
+    metadata: dict[str, Any] = {}
+    environment: Environment = Environment()
+    agent: Agent = Agent()
+    verifier: Verifier = Verifier()
+    solution: Solution = Solution()
+    artifacts: list[Artifact] = []
+    steps: list[Any] = []
+
+    def unsupported(self) -> Iterator[str]:
+        """The features in use that this harness does not run."""
+        if self.schema_version.partition(".")[0] != "1":
+            yield f'schema_version = "{self.schema_version}"'
+        if self.steps:
+            yield "[[steps]]"
+        for name, section in self.sections().items():
+            if isinstance(section, Environment):
+                yield from (f"[{name}] {key}" for key in section.unsupported())
+            elif isinstance(section, Phase):
+                yield from (f"[{name}] {key}" for key in _allowlist(section))
+
+    def sections(self) -> dict[str, Section]:
+        """The tables that say how the task runs."""
+        own = {"verifier.environment": self.verifier.environment} if self.verifier.environment else {}
+        named = ("environment", "agent", "verifier", "solution")
+        return {name: getattr(self, name) for name in named} | own
+
+
+def _allowlist(section: Environment | Phase) -> Iterator[str]:
+    if section.network_mode == "allowlist":
+        yield 'network_mode = "allowlist"'
+    elif section.allowed_hosts:
+        yield "allowed_hosts"

@@ -1,0 +1,163 @@
+"""All that running a task takes, worked out and checked before any container starts."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import (
+    MAIN,
+    Build,
+    Service,
+    Volume,
+    read_compose,
+    with_host_values,
+)
+from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Environment
+from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
+from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.text import some
+
+COMPOSE_FILE = "docker-compose.yaml"
+_OTHER_COMPOSE_FILES = ("docker-compose.yml", "compose.yaml", "compose.yml")
+# Older Compose files mount Harbor's log folders through these variables. Here the folders are in the container.
+_LOGS = {"VERIFIER_LOGS": "/logs/verifier", "AGENT_LOGS": "/logs/agent", "ARTIFACTS": "/logs/artifacts"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One environment. Each service has a build or else an image; paths are absolute and variables have values."""
+
+    config: Environment
+    services: dict[str, Service]
+    upload: Path | None = None  # a folder whose files go into the working directory
+
+
+@dataclass(frozen=True)
+class Recipe:
+    instruction: str
+    agent: Layout
+    verifier: Layout | None  # None if it shares the agent's
+    tests_in_image: bool
+    verifier_env: dict[str, str]
+
+    @property
+    def needs_kvm(self) -> bool:
+        layouts = [self.agent, self.verifier or self.agent]
+        return any(service.devices for layout in layouts for service in layout.services.values())
+
+
+def read_recipe(task: HarborTask, pass_env: Collection[str] = ()) -> Recipe:
+    _refuse_unsupported(task)
+    config, variables = task.config, Variables(pass_env, task.folder / "task.toml")
+    agent = _layout(task, config.environment, task.folder / "environment", variables)
+    _check_agents_view(task, agent)
+    verifier, tests_in_image = _verifier(task, variables) if config.verifier.separate else (None, False)
+    if not tests_in_image and not (task.tests / "test.sh").is_file():
+        raise SetupError(f"{task.folder} has no tests/test.sh. Add the script that verifies the task.")
+    return Recipe(task.instruction, agent, verifier, tests_in_image, variables.resolve(config.verifier.env))
+
+
+def _refuse_unsupported(task: HarborTask) -> None:
+    ignore_files = [path for folder in (task.tests, task.solution) for path in folder.rglob(".harborignore")]
+    if features := [*task.config.unsupported(), *(path.name for path in ignore_files[:1])]:
+        raise SetupError(
+            f"{task.folder} uses {some(features, 10)}, which pytest-agentbench does not run. "
+            "Remove that, or leave the task out."
+        )
+
+
+def _verifier(task: HarborTask, variables: Variables) -> tuple[Layout, bool]:
+    """Harbor's order: the verifier's own image, a recipe in tests/, and then the agent's."""
+    own = task.config.verifier.environment
+    config = own or task.config.environment
+    if own and own.docker_image:
+        return _layout(task, own, task.tests, variables), True
+    if (task.tests / "Dockerfile").is_file() or (task.tests / COMPOSE_FILE).is_file():
+        return _layout(task, config.model_copy(update={"docker_image": None}), task.tests, variables), True
+    config = config.model_copy(update={"docker_image": task.config.environment.docker_image})
+    return _layout(task, config, task.folder / "environment", variables), False
+
+
+def _layout(task: HarborTask, config: Environment, folder: Path, variables: Variables) -> Layout:
+    env, file = variables.resolve(config.env), folder / COMPOSE_FILE
+    misnamed = [name for name in _OTHER_COMPOSE_FILES if (folder / name).is_file()]
+    if misnamed and not (file.is_file() or config.docker_image):
+        raise SetupError(f"{folder / misnamed[0]} would not be read. Rename it to {COMPOSE_FILE}.")
+    variables = variables.over(env | _harbors_variables(config, folder), file)
+    services = read_compose(file, variables) if file.is_file() else {MAIN: Service()}
+    services[MAIN] = _main(services[MAIN], config, folder, env)
+    services = {name: _settled(service, file, task, variables) for name, service in services.items()}
+    _refuse_shared_folders(services, file)
+    is_plain = config.docker_image and folder.is_dir() and not (file.is_file() or (folder / "Dockerfile").is_file())
+    return Layout(config, services, folder if is_plain else None)
+
+
+def _harbors_variables(config: Environment, folder: Path) -> dict[str, str]:
+    values = {
+        "CONTEXT_DIR": folder,
+        "PREBUILT_IMAGE_NAME": config.docker_image,
+        "CPUS": config.cpus,
+        "MEMORY": config.memory_mb and f"{config.memory_mb}M",
+        **{f"{side}_{name}_PATH": path for side in ("HOST", "ENV") for name, path in _LOGS.items()},
+    }
+    return {name: str(value) for name, value in values.items() if value}
+
+
+def _main(service: Service, config: Environment, folder: Path, env: dict[str, str]) -> Service:
+    if config.docker_image:
+        origin: dict[str, object] = {"image": service.image or config.docker_image, "build": None}
+    elif service.build or (folder / "Dockerfile").is_file():
+        origin = {"build": service.build or Build()}
+    elif service.image:
+        origin = {}
+    else:
+        raise SetupError(f"There is no {folder / 'Dockerfile'}, and task.toml has no docker_image. Add one of them.")
+    return service.model_copy(update=origin | {"environment": service.environment | env})
+
+
+def _settled(service: Service, file: Path, task: HarborTask, variables: Variables) -> Service:
+    volumes = [volume for volume in service.volumes if not _is_log_folder(volume)]
+    update: dict[str, object] = {
+        "environment": with_host_values(service.environment, variables),
+        "volumes": [v.model_copy(update={"source": _within(task, file.parent / v.source, file)}) for v in volumes],
+    }
+    if build := service.build:
+        context = _within(task, file.parent / build.context, file)
+        paths = {"context": context, "dockerfile": _within(task, Path(context, build.dockerfile), file)}
+        update["build"] = build.model_copy(update=paths | {"args": with_host_values(build.args, variables)})
+    return service.model_copy(update=update)
+
+
+def _is_log_folder(volume: Volume) -> bool:
+    return volume.source == volume.target and volume.target in _LOGS.values()
+
+
+def _within(task: HarborTask, path: Path, origin: Path) -> str:
+    try:
+        real = path.resolve()
+        if real.is_relative_to(task.folder.resolve()) and real.exists():
+            return str(real)
+    except (OSError, ValueError, RuntimeError):
+        pass
+    raise SetupError(f"{origin} names {path}, which is not in the task's folder. Only its own files can be used.")
+
+
+def _refuse_shared_folders(services: dict[str, Service], file: Path) -> None:
+    """Each service gets a copy, so none would see what another wrote."""
+    users = Counter(source for service in services.values() for source in {v.source for v in service.volumes})
+    for volume in (volume for service in services.values() for volume in service.volumes):
+        if users[volume.source] > 1 and not volume.read_only:
+            raise SetupError(f"{file}: services cannot share {volume.source} for writing. Mount it with :ro in each.")
+
+
+def _check_agents_view(task: HarborTask, layout: Layout) -> None:
+    for volume in layout.services[MAIN].volumes:
+        source = Path(volume.source)
+        for hidden in (task.tests.resolve(), task.solution.resolve()):
+            if source.is_relative_to(hidden) or hidden.is_relative_to(source):
+                raise SetupError(f"{task.folder}: mounting {source} would show {hidden.name}/ to the agent. Remove it.")
+    wanted = [item.service for item in task.config.artifacts] + [hook.service for hook in task.config.verifier.collect]
+    if unknown := sorted(set(wanted) - layout.services.keys()):
+        raise SetupError(f"{task.folder / 'task.toml'} names the service {unknown[0]}, which {COMPOSE_FILE} lacks.")

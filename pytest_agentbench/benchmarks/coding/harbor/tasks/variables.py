@@ -1,0 +1,71 @@
+"""`${NAME}` in task files. A task gets a credential from this machine only if the user has named it."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.secret import is_secret_name, remember
+
+_WHOLE_VALUE = re.compile(r"\$\{([^}:]++)(?::-(.*))?\}")
+_IN_COMPOSE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*+)|\{([A-Za-z_]\w*+)(?:(:?[-?+])([^${}]*+))?\}|(\{))", re.ASCII)
+
+
+class Variables:
+    def __init__(self, allowed: Collection[str], origin: Path, own: Mapping[str, str] | None = None) -> None:
+        self._allowed, self._origin, self._own = allowed, origin, own or {}
+
+    def over(self, own: Mapping[str, str], origin: Path) -> "Variables":
+        return Variables(self._allowed, origin, own)
+
+    def get(self, name: str) -> str | None:
+        if name in self._own:
+            return self._own[name]
+        value = os.environ.get(name)
+        if value and _is_credential(name):
+            if name not in self._allowed:
+                raise SetupError(
+                    f"{self._origin} asks for {name}, which looks like a credential. "
+                    f"If the task may have it, add --bench-param pass_env={name}."
+                )
+            remember(value)
+        return value
+
+    def resolve(self, env: Mapping[str, str]) -> dict[str, str]:
+        """An `env` table of task.toml, where only a whole value can be a variable."""
+        return {name: self._whole(value) for name, value in env.items()}
+
+    def interpolate(self, text: str) -> str:
+        """A value of a Compose file."""
+        return _IN_COMPOSE.sub(self._replacement, text)
+
+    def _whole(self, text: str) -> str:
+        if not (found := _WHOLE_VALUE.fullmatch(text)):
+            return text
+        value = self.get(found[1])
+        if value is None and found[2] is None:
+            raise self._unset(found[1])
+        return found[2] if value is None else value
+
+    def _replacement(self, found: re.Match[str]) -> str:
+        dollar, bare, braced, operator, word, broken = found.groups("")
+        if broken:
+            raise SetupError(f"{self._origin} has a nested or unfinished ${{...}}. Simplify it, or write $$ for a $.")
+        if dollar:
+            return "$"
+        value = self.get(bare or braced)
+        is_set = bool(value) if operator.startswith(":") else value is not None
+        if operator.endswith("+"):
+            return word if is_set else ""
+        if operator.endswith("?") and not is_set:
+            raise self._unset(braced)
+        return (value or "") if is_set else word
+
+    def _unset(self, name: str) -> SetupError:
+        return SetupError(f"{self._origin} needs the variable {name}, which is not set. Export it.")
+
+
+def _is_credential(name: str) -> bool:
+    words = name.lower().split("_")
+    return is_secret_name(name) or not {"auth", "credential", "credentials", "pass", "passwd", "pat"}.isdisjoint(words)
