@@ -12,7 +12,7 @@ from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Image
 from pytest_agentbench.runtime.containers import Container, ContainerGone, Output
 
-_LOGIN_SHELL = (
+LOGIN_SHELL = (
     # Debian's /etc/profile replaces PATH, which would lose what the image put there.
     'command -v bash >/dev/null || exec sh -c "$0"; '
     """exec bash -lc 'PATH=$1:$PATH; exec bash -c "$0"' "$0" "$PATH\""""
@@ -93,7 +93,7 @@ class Workspace:
             raise LimitReached(Ending.TIME)
         try:
             return self.container.run(
-                ["sh", "-c", _LOGIN_SHELL, command.encode(errors="replace").decode()],
+                ["sh", "-c", LOGIN_SHELL, command.encode(errors="replace").decode()],
                 timeout=min(left, self.limits.command_seconds),
                 user=self.user,
                 workdir=self.workdir,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from pytest_agentbench.benchmarks.coding.agents import Ending, LimitReached, Workspace
 from pytest_agentbench.benchmarks.coding.agents.shell import shortened
-from pytest_agentbench.benchmarks.coding.agents.workspace import _LOGIN_SHELL
+from pytest_agentbench.benchmarks.coding.agents.workspace import LOGIN_SHELL
 from pytest_agentbench.benchmarks.coding.cli_agents import endings
 from pytest_agentbench.benchmarks.coding.cli_agents.meter import Meter
 from pytest_agentbench.benchmarks.coding.cli_agents.program import FOLDER, HOME, Program, parse
@@ -76,7 +76,7 @@ class Run:
 
 
 def _in_a_shell(command: str) -> list[str]:
-    return ["sh", "-c", _LOGIN_SHELL, f"PATH=$PATH:{FOLDER}/bin\n{command}"]
+    return ["sh", "-c", LOGIN_SHELL, f"PATH=$PATH:{FOLDER}/bin\n{command}"]
 
 
 class _Follower:
