@@ -14,7 +14,6 @@ from pytest_agentbench.report.junit import junit_xml
 from pytest_agentbench.report.loading import load_runs
 from pytest_agentbench.report.metrics import metrics_document
 from pytest_agentbench.report.summary import summary
-from pytest_agentbench.report.writing import write_report_files
 from pytest_agentbench.runtime.folder import RunFolder
 
 
@@ -24,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the metrics.json document")
     form.add_argument("--markdown", action="store_true", help="print summary.md")
-    add("--out", type=Path, metavar="DIR", help="also write junit.xml, metrics.json, summary.md and report.html here")
+    add("--out", type=Path, metavar="DIR", help="also write the report files here, with the images that they show")
     add("--jenkins", type=Path, metavar="FILE", help="also write a junit file that Jenkins' strict schema accepts")
     add_flags(parser, "fail-under", "baseline")
 
@@ -38,7 +37,9 @@ def run(args: argparse.Namespace) -> int:
     gates = Gates(options.fail_under, options.baseline, [run.plan for run in runs])
     document = metrics_document(runs)
     if args.out:
-        write_report_files(args.out, runs, document)
+        from pytest_agentbench.report.writing import write_report_files  # brings Jinja
+
+        write_report_files(args.out, runs, document, copy_images=True)
     if args.jenkins:
         write_atomic(args.jenkins, junit_xml(runs, strict=True))
     print(to_json(document, 1) if args.json else (as_markdown if args.markdown else as_text)(summary(document)))

@@ -1,12 +1,17 @@
 """Whether a run is good enough for CI to pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_agentbench.errors import SetupError
 from pytest_agentbench.records import Plan
+from pytest_agentbench.report.comparison import check_comparable, compare, decide, rows_of
+from pytest_agentbench.report.comparison_summary import SCRIPTED_AGENTS, changed_task, sensitivity, verdict
+from pytest_agentbench.report.loading import load_runs
 from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.text import count, some
 
 
 class Verdict(NamedTuple):
@@ -19,19 +24,74 @@ class Verdict(NamedTuple):
 
 class Gates:
     def __init__(self, fail_under: float | None, baseline: Path | None, plans: Sequence[Plan]) -> None:
+        """Raises `SetupError` if the baseline cannot judge these plans."""
         self._fail_under = fail_under
+        self._baselines = _load_baselines(baseline, plans) if baseline else {}
 
     def judge(self, runs: Sequence[SuiteRun], document: Metrics) -> list[Verdict]:
         """Empty if there is no gate."""
-        if self._fail_under is None:
+        if self._fail_under is None and not self._baselines:
             return []
-        return [_threshold(name, metrics, self._fail_under) for name, metrics in document["suites"].items()]
+        suites = document["suites"]
+        verdicts = [Verdict(False, f"{name} is INCOMPLETE") for name in suites if not suites[name]["complete"]]
+        complete = [run for run in runs if run.plan.suite in suites and suites[run.plan.suite]["complete"]]
+        if self._fail_under is not None:
+            verdicts += [_threshold(run.plan.suite, suites[run.plan.suite], self._fail_under) for run in complete]
+        if self._baselines:
+            verdicts += self._regressions(complete)
+        return verdicts
+
+    def _regressions(self, runs: Sequence[SuiteRun]) -> Iterator[Verdict]:
+        comparisons = {run.plan.suite: compare(self._baselines[run.plan.suite], run) for run in runs}
+        decide(list(comparisons.values()))
+        for name, comparison in comparisons.items():
+            agent = self._baselines[name].plan.setup.get("agent")
+            baseline = f"the {agent} baseline" if agent in SCRIPTED_AGENTS else "the baseline"
+            passed = comparison["verdict"] in ("better", "no_difference")
+            yield Verdict(passed, " ".join([verdict(comparison, name, baseline), *_remarks(comparison)]))
 
 
 def _threshold(name: str, metrics: Metrics, percent: float) -> Verdict:
-    if not metrics["complete"]:
-        return Verdict(False, f"{name} is INCOMPLETE")
     score = round(metrics["pass_at_1"] * 100, 9)  # 0.57 * 100 is just under 57
     return Verdict(
         score >= percent, f"{name} pass@1 {score:.4g}% {'reaches' if score >= percent else 'is under'} {percent:g}%"
     )
+
+
+def _remarks(comparison: Metrics) -> Iterator[str]:
+    if comparison["same_run"]:
+        yield "The baseline is this same run."
+    if comparison["left_out"]:
+        yield f"That is over the {count(comparison['tasks'], 'task')} in both; {comparison['left_out']} left out."
+    if comparison["verdict"] == "no_difference":
+        yield sensitivity(comparison)
+    if comparison["verdict"] == "worse":
+        yield f"Broken: {some(map(changed_task, comparison['broken']))}."
+
+
+def _load_baselines(path: Path, plans: Sequence[Plan]) -> dict[str, SuiteRun]:
+    try:
+        runs = {run.plan.suite: run for run in load_runs([path])}
+    except SetupError as problem:
+        raise SetupError(f"The baseline cannot be used. {problem}") from None
+    for plan in plans:
+        if plan.suite not in runs:
+            raise SetupError(f"The baseline {path} holds {some(runs)}, not {plan.suite}. Give a run of that suite.")
+        check_comparable(runs[plan.suite].plan, plan, f"The baseline {path} and this run")
+        _check_can_judge(runs[plan.suite], plan, path)
+    return runs
+
+
+def _check_can_judge(baseline: SuiteRun, plan: Plan, path: Path) -> None:
+    # A practice run whose model variable is unset falls back to the oracle, which never regresses.
+    if plan.setup.get("agent") == "oracle" and baseline.plan.setup.get("agent") not in SCRIPTED_AGENTS:
+        raise SetupError(f"The agent is the oracle, which would always pass against {path}. Give a model or an agent.")
+    known, own = rows_of(baseline), plan.own_tasks()
+    shared = [known[task.id] for task in own if task.id in known]
+    if own and not shared:
+        raise SetupError(f"The baseline {path} has none of this run's tasks of {plan.suite}. Select the same tasks.")
+    if unscored := [row.task.id for row in shared if row.scored < row.tally.runs]:
+        raise SetupError(
+            f"The baseline {path} is INCOMPLETE: it has unscored attempts of {some(unscored)}. "
+            "Finish it with --bench-resume, or give a folder that holds all its shards."
+        )

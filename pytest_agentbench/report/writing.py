@@ -6,6 +6,7 @@ from pathlib import Path
 from pytest_agentbench.files import write_atomic
 from pytest_agentbench.records import Plan, to_json
 from pytest_agentbench.report.document import as_markdown
+from pytest_agentbench.report.html import write_report_page
 from pytest_agentbench.report.junit import junit_xml
 from pytest_agentbench.report.metrics import Metrics, metrics_document
 from pytest_agentbench.report.runs import SuiteRun
@@ -21,7 +22,9 @@ def write_reports(folder: RunFolder, plans: Iterable[Plan], state: RunState) -> 
     return document
 
 
-def write_report_files(out: Path, runs: Sequence[SuiteRun], document: Metrics) -> None:
+def write_report_files(out: Path, runs: Sequence[SuiteRun], document: Metrics, *, copy_images: bool = False) -> None:
+    """With `copy_images`, the page needs nothing outside `out`."""
     write_atomic(out / "junit.xml", junit_xml(runs))
     write_atomic(out / "metrics.json", f"{to_json(document, 1)}\n".encode())
     write_atomic(out / "summary.md", as_markdown(summary(document)).encode())
+    write_report_page(out, runs, document, copy_images=copy_images)

@@ -1,0 +1,55 @@
+"use strict";
+// Building elements. Data only ever becomes text nodes, never markup.
+
+const TERMINAL_COLOURS = /\x1b\[[0-9;?]{0,40}[A-Za-z]/g;
+const UNPRINTABLE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g;
+
+function printable(value) {
+  const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return String(value).replace(TERMINAL_COLOURS, "").replace(UNPRINTABLE, escaped);
+}
+
+/** Replace a node's children. Lists are flattened, and null, undefined, false and "" are left out. */
+function fill(node, ...children) {
+  node.replaceChildren();
+  for (const child of children.flat(Infinity)) {
+    if (child || child === 0) node.append(child instanceof Node ? child : printable(child));
+  }
+  return node;
+}
+
+/** `el("p.muted", "text")` */
+function el(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  return fill(node, children);
+}
+
+function set(node, attributes) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+function svg(tag, attributes, ...children) {
+  return fill(set(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes), children);
+}
+
+function button(label, onclick) {
+  return Object.assign(el("button", label), { onclick });
+}
+
+/** A section that opens. `build` runs when it first does. */
+function fold(title, build, open = false) {
+  const node = el("details", el("summary", title));
+  const expand = () => node.children.length === 1 && node.append(el("div", build()));
+  node.ontoggle = expand;
+  node.open = open;
+  if (open) expand();
+  return node;
+}
+
+const isNested = (value) => typeof value === "object" && value !== null;
+const seconds = (value) => (value === null ? "" : value < 120 ? `${value.toFixed(1)} s` : `${(value / 60).toFixed(1)} min`);
+const dollars = (value) => (value === null ? "" : `$${value >= 1 ? value.toFixed(2) : +value.toPrecision(2)}`);
+const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

@@ -1,0 +1,66 @@
+"""The data behind the list of attempts: a short row for each, and their details in bundles that load on demand."""
+
+from pathlib import Path
+from typing import Any
+
+from pytest_agentbench.files import MIB, write_atomic
+from pytest_agentbench.records import Result
+from pytest_agentbench.report.html.attempts import StoredAttempts
+from pytest_agentbench.report.html.images import FILES, Images
+from pytest_agentbench.report.runs import SuiteRun
+
+EMBEDDED_BYTES = 2 * MIB
+BUNDLE_BYTES = MIB // 2
+
+Place = tuple[int, int]  # a bundle, and a position in it
+
+
+class Bundles:
+    """Bundle 0 goes in the page. The others are scripts, the one kind of data that a page on disk may load."""
+
+    def __init__(self, out: Path) -> None:
+        self._folder = out / FILES
+        self._number, self._size = 0, 0
+        self._items: list[str] = []
+        self._embedded = "[]"
+        for stale in self._folder.glob("details-*.js"):
+            stale.unlink()
+
+    def add(self, json_text: str) -> Place:
+        if self._size + len(json_text) > (BUNDLE_BYTES if self._number else EMBEDDED_BYTES):
+            self._close()
+        self._items.append(json_text)
+        self._size += len(json_text)
+        return self._number, len(self._items) - 1
+
+    def finish(self) -> str:
+        """Returns the JSON of bundle 0."""
+        self._close()
+        return self._embedded
+
+    def _close(self) -> None:
+        items = f"[{','.join(self._items)}]"
+        if self._number:
+            script = f"receiveBundle({self._number},{items});\n"
+            write_atomic(self._folder / f"details-{self._number}.js", script.encode())
+        else:
+            self._embedded = items
+        self._number, self._size, self._items = self._number + 1, 0, []
+
+
+def listing(run: SuiteRun, images: Images, bundles: Bundles) -> dict[str, Any]:
+    """Rows are lists, which list.js names: at 100,000 attempts, keys would be most of the page."""
+    stored = StoredAttempts(run, images)
+
+    def row(result: Result) -> list[Any]:
+        details = stored.describe(result)
+        outcome = "passed" if result.correct else {"agent": "failed", "infra": "error", None: "unrun"}[result.blame]
+        cost = result.usage and result.usage.cost_usd
+        figures = result.score, result.seconds, cost, result.reruns
+        return [outcome, result.status, *figures, result.message, result.flags, details and bundles.add(details)]
+
+    return {
+        "suite": run.plan.suite,
+        "flags": {name: flag.label for name, flag in run.plan.flags.items()},
+        "tasks": [[task.id, task.categories, [row(result) for result in results]] for task, results in run.by_task()],
+    }

@@ -1,0 +1,99 @@
+"""Filling in the templates. The summary is plain HTML; scripts draw the list of attempts from embedded data."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from pytest_agentbench.files import write_atomic
+from pytest_agentbench.records import to_json
+from pytest_agentbench.report import comparison_summary as words
+from pytest_agentbench.report.document import Line, Table
+from pytest_agentbench.report.html.images import Images
+from pytest_agentbench.report.html.listing import Bundles, listing
+from pytest_agentbench.report.metrics import Metrics
+from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.summary import suite_summary
+from pytest_agentbench.report.wording import percent, span
+from pytest_agentbench.text import printable
+
+ASSETS = Path(__file__).with_name("assets")
+SCRIPTS = ("elements.js", "screens.js", "attempt.js", "list.js")
+
+
+def write_report_page(out: Path, runs: Sequence[SuiteRun], document: Metrics, *, copy_images: bool) -> None:
+    """Write report.html, and beside it whatever is too large to embed."""
+    images, bundles = Images(out, copy=copy_images), Bundles(out)
+    shown = [run for run in runs if run.plan.suite in document["suites"]]
+    listings = to_json([listing(run, images, bundles) for run in shown])
+    suites = [_suite(run.plan.suite, document["suites"][run.plan.suite]) for run in shown]
+    data = {"listings": _embedded(listings), "first_bundle": _embedded(bundles.finish())}
+    title = ", ".join(document["suites"]) or "No tasks"
+    write_atomic(out / "report.html", _render("report.html", SCRIPTS, title=title, suites=suites, **data))
+
+
+def comparison_page(document: Metrics) -> bytes:
+    title = f"Comparison: {', '.join(document['suites'])}"
+    return _render("comparison.html", (), title=title, document=document, words=words, reach=_reach)
+
+
+def _suite(name: str, metrics: Metrics) -> dict[str, Any]:
+    """The terminal's summary, rearranged: warnings go first, and a plot replaces the table of categories."""
+    blocks = list(suite_summary(name, metrics))
+    headline, *lines = [block for block in blocks if isinstance(block, Line)]
+    setup, *facts = [line for line in lines if line.tone != "warning"]
+    return {
+        "name": name,
+        "metrics": metrics,
+        "headline": headline.text,
+        "setup": setup.text,
+        "facts": facts,
+        "warnings": [line for line in lines if line.tone == "warning"],
+        "tables": [block for block in blocks if isinstance(block, Table) and block.headers[0] != "category"],
+    }
+
+
+def _reach(comparison: Metrics) -> float:
+    """How far a plot of differences must extend on each side of zero."""
+    tests = [comparison, *comparison["categories"].values()]
+    ends = [abs(end) for test in tests for end in (*(test["ci95"] or ()), test["difference"] or 0)]
+    return next((reach for reach in (0.1, 0.2, 0.3, 0.5) if max(ends) <= reach), 1.0)
+
+
+def _render(template: str, scripts: Sequence[str], **values: Any) -> bytes:
+    environment = Environment(
+        loader=FileSystemLoader(ASSETS), autoescape=True, undefined=StrictUndefined, finalize=_shown, optimized=False
+    )
+    style, script = _asset("page.css"), "".join(map(_asset, scripts))
+    assets = {"style": Markup(style), "script": Markup(script), "policy": _policy(style, script)}
+    return environment.get_template(template).render(**values, **assets, percent=percent, span=span).encode()
+
+
+def _policy(style: str, script: str) -> str:
+    """Only this page's own style and script apply. Trusted Types make the browser refuse any string as markup."""
+    scripts = f"script-src {_hash(script)} 'strict-dynamic'; " if script else ""
+    return (
+        f"default-src 'none'; img-src 'self' file: data:; style-src {_hash(style)}; {scripts}"
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types bundles"
+    )
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _asset(name: str) -> str:
+    return (ASSETS / name).read_text(encoding="utf-8")
+
+
+def _embedded(json_text: str) -> Markup:
+    """Without a `<`, no text can end the script element that holds it."""
+    return Markup(json_text.replace("<", "\\u003c"))
+
+
+def _shown(value: object) -> object:
+    return printable(value) if type(value) is str else value
