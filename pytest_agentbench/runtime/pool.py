@@ -8,7 +8,7 @@ import hashlib
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from uuid import uuid4
@@ -44,8 +44,8 @@ class Pool:
         self._outcomes: dict[str, Any] = {}
         self._next_reminder = 0.0
 
-    def take(self, holder: str, devices: list[str]) -> str | None:
-        """A free device, or None to ask again."""
+    def take(self, holder: str, devices: list[str], avoid: Sequence[str] = ()) -> str | None:
+        """A free device, or None to ask again. One to `avoid` is given only if no other is up."""
         if holder not in self._waiting:
             self._waiting.append(holder)
         healthy = [device for device in devices if device not in self._withdrawn]
@@ -53,7 +53,9 @@ class Pool:
             self._waiting.remove(holder)
             causes = some(f"{device} ({self._withdrawn[device]})" for device in devices)
             raise InfraError(f"No device is left. Restart them, then resume. Withdrawn: {causes}", rerun=False)
-        unleased = [device for device in healthy if device not in self._holders]
+        others = [device for device in healthy if device not in avoid and not self._failures[device]]
+        wanted = [device for device in others if avoid and self._lock_on_host(device)] or healthy
+        unleased = [device for device in wanted if device not in self._holders]
         ours = [device for device in unleased if self._lock_on_host(device)]
         free = [device for device in ours if self._rests_until.get(device, 0) <= time.monotonic()]
         free.sort(key=lambda device: self._failures[device])
@@ -136,10 +138,10 @@ class Pool:
 class Lease:
     """Waits for one of `devices`. End it with `give_back` once the device is clean, or say why it is not."""
 
-    def __init__(self, link: Link, devices: list[str]) -> None:
+    def __init__(self, link: Link, devices: list[str], avoid: Sequence[str] = ()) -> None:
         self._link = link
         try:
-            while (device := link.call("pool.take", HOLDER, devices)) is None:
+            while (device := link.call("pool.take", HOLDER, devices, list(avoid))) is None:
                 time.sleep(POLL_SECONDS)
         except BaseException:
             link.call("pool.leave", HOLDER)

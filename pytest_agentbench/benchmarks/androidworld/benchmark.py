@@ -157,7 +157,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         return self.agent_name
 
     def _check_tasks(self, device: Device) -> bool:
-        device.check_tasks(dict.fromkeys(task.type for task in self.tasks))
+        device.check_tasks(dict.fromkeys(task.type for task in self.planned))
         return True
 
     def _task_types(self) -> list[TaskType]:

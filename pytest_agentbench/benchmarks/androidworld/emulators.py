@@ -17,6 +17,7 @@ from pytest_agentbench.benchmarks.base import AnyBenchmark, digest
 from pytest_agentbench.bundled import FIXTURES
 from pytest_agentbench.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.runtime.containers import Container, Engine, Spec
+from pytest_agentbench.runtime.http import is_loopback
 from pytest_agentbench.runtime.pool import REMINDER_SECONDS, once_per_run
 
 PRACTICE_BASE_IMAGE = "python:3.12-slim"
@@ -180,7 +181,7 @@ class Emulators(Fleet):
                 return False
             device.clean_up()
         except DeviceError as problem:
-            self.bench.say(f"Clean-up failed in {emulator.container.name}, which gets no other task: {problem}")
+            self.bench.say(f"A container gets no other task: {_cause(emulator.container, problem)}")
             return False
         return True
 
@@ -189,6 +190,12 @@ class Emulators(Fleet):
             engine = self._engine.check()
         except SetupError as problem:
             raise SetupError(f"{problem} To use servers that are already running, set server_urls.") from None
+        url = self._engine.api.base_url
+        if url == "http+docker://ssh" or not (url.startswith("http+docker://") or is_loopback(url)):
+            raise SetupError(
+                "DOCKER_HOST names another machine, and a phone's port is published only on its own 127.0.0.1. "
+                "Run pytest there, or put workers there with --tx."
+            )
         return f"{engine}; {self._source} {'is here' if self._engine.has_image(self._source) else 'will be pulled'}"
 
     def _check_devices(self) -> str:
@@ -223,6 +230,14 @@ def _output(container: Container, command: Sequence[str]) -> bytes | None:
     except InfraError:  # if the container has gone, the next request to its server says so
         return None
     return output.data if output.ok else None
+
+
+def _cause(container: Container, problem: DeviceError) -> str:
+    try:
+        container.require_alive()
+    except InfraError as ending:  # such as running out of memory
+        return str(ending)
+    return f"clean-up failed in {container.name}: {problem}"
 
 
 def _save_log(emulator: Emulator | None, attempt: Attempt | None) -> str:

@@ -62,7 +62,7 @@ class Episode:
         with self._timing("setup"):
             self.goal = attempt.details["goal"] = device.start(task)
         attempt.details["pointer_overlay"] = "off" if device.pointer_hidden else "may be visible"
-        self._step_started = time.perf_counter()
+        self._step_started = self._agents_turn = time.perf_counter()
 
     @property
     def model(self) -> Model:
@@ -86,6 +86,7 @@ class Episode:
         if self._stored is None:
             self._stored = self._store(self._screen)
             self._record_prompt(self._stored[0])
+            self._agents_turn = time.perf_counter()
         return self._screen
 
     def act(self, *actions: Action, reply: Reply | str = "", problem: str = "") -> str:
@@ -97,6 +98,7 @@ class Episode:
             raise EpisodeOver(self.ended)
         if len(actions) > MAX_ACTIONS_PER_STEP:
             raise InvalidAction(f"a step can have {MAX_ACTIONS_PER_STEP} actions at most")
+        self._add_time("agent", self._agents_turn)
         record = self._record_step(actions, Reply(text=reply) if isinstance(reply, str) else reply)
         self._screen = self._stored = None
         result = self._perform(actions) if actions else f"No action ran: {problem or 'none was given'}."
@@ -106,6 +108,7 @@ class Episode:
         record |= {"result": result, "seconds": round(self._step_started - started, 3)}
         self.attempt.trajectory.observe(result)
         self.attempt.trajectory.save()
+        self._agents_turn = time.perf_counter()
         return result
 
     def score(self) -> float:
@@ -191,4 +194,7 @@ class Episode:
         try:
             yield
         finally:
-            self._seconds[part] = round(self._seconds.get(part, 0) + time.perf_counter() - started, 3)
+            self._add_time(part, started)
+
+    def _add_time(self, part: str, started: float) -> None:
+        self._seconds[part] = round(self._seconds.get(part, 0) + time.perf_counter() - started, 3)

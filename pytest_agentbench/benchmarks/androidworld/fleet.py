@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -13,6 +14,7 @@ from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings, device_id
 from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.errors import SetupError
+from pytest_agentbench.records import Key
 from pytest_agentbench.runtime.pool import Lease, once_per_run
 
 Checks = dict[str, Callable[[], str]]
@@ -52,17 +54,21 @@ class Servers(Fleet):
     def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         self._urls = {device_id(url): url for url in self.settings.server_urls}
+        self._failed_on: defaultdict[Key | None, list[str]] = defaultdict(list)  # so that a rerun goes elsewhere
 
     @contextlib.contextmanager
     def lend(self, attempt: Attempt | None) -> Iterator[Device]:
+        failed_on = self._failed_on[attempt.key if attempt else None]
         while True:  # the lease raises once every device is withdrawn
-            lease = Lease(self.bench.link, list(self._urls))
+            lease = Lease(self.bench.link, list(self._urls), avoid=failed_on)
             with self.connect(self._urls[lease.device]) as device:
                 if not self._made_ready(device, lease):
                     continue
                 try:
                     yield device
                 finally:
+                    if device.fault:
+                        failed_on.append(lease.device)
                     self._take_back(device, lease)
                 return
 

@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+MAX_SIDE = 8192
+
 Pixels = NDArray[np.uint8]
 
 _HEAD, _TAIL = b'{"pixels":[', b"]]}"
 _ROW_END = b"]]"
 _PIECE_BYTES = 1 << 17
-_SHORTEST_PIXEL = len(b"[0,0,0],")
+_SHORTEST_PIXEL, _LONGEST_PIXEL = len(b"[0,0,0],"), len(b"[255,255,255],")
 
 
 class _Unusual(Exception):
@@ -45,17 +47,20 @@ def _distinct_rows(body: bytes | bytearray, width: int) -> tuple[list[memoryview
     rows: list[memoryview] = []
     repeats: list[int] = []
     view, start, stop = memoryview(body), len(_HEAD), len(body) - 1
-    while start < stop:
+    shortest, longest = width * _SHORTEST_PIXEL, width * _LONGEST_PIXEL
+    for _ in range(MAX_SIDE if width <= MAX_SIDE else 0):
         if rows and body.startswith(rows[-1], start):
             repeats[-1] += 1
         else:
-            end = body.find(_ROW_END, start + width * _SHORTEST_PIXEL - 1) + len(_ROW_END) + 1
+            end = body.find(_ROW_END, start + shortest - 1, start + longest + 1) + len(_ROW_END) + 1
             if end <= start or (end < stop and body[end - 1] != ord(",")):
                 raise _Unusual
             rows.append(view[start:end])
             repeats.append(1)
         start += len(rows[-1])
-    return rows, repeats
+        if start >= stop:
+            return rows, repeats
+    raise ValueError(f"a side is over the limit of {MAX_SIDE} pixels")
 
 
 def _pieces(rows: list[memoryview]) -> Iterator[list[memoryview]]:

@@ -1,0 +1,90 @@
+"""A device server that tests can make misbehave, and short ways to run the suite."""
+
+import json
+from collections import defaultdict
+from urllib.parse import parse_qsl, urlsplit
+
+from pytest_agentbench.benchmarks.androidworld.tasks import embedded_types
+from tests.support.servers import Answer, chat
+
+OK = {"status": "success"}
+CRASH = Answer(b"Internal Server Error", 500, {"Content-Type": "text/plain"})
+DROP = None
+RIG_TYPES = "CameraTakePhoto,ClockStopWatchRunning,ContactsAddContact,MarkorCreateNoteAndSms"
+
+
+def params(**values):
+    return [
+        f"--bench-param={name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in values.items()
+    ]
+
+
+def run_flags(*flags, **values):
+    quick = {"action_pause": 0, "health_check_interval_seconds": 0.05}
+    return ["--bench=androidworld", "--bench-out=run", *flags, *params(**quick | values)]
+
+
+def qwen(action, **arguments):
+    call = json.dumps({"name": "mobile_use", "arguments": {"action": action, **arguments}})
+    return chat(f"Thought: Hm.\nAction: Use {action}.\n<tool_call>\n{call}\n</tool_call>")
+
+
+TAP, FINISH = qwen("click", coordinate=[500, 500]), qwen("terminate", status="success")
+
+
+def in_turn(*answers):
+    """A script that gives each answer once, and then the last one for ever."""
+    left = list(answers)
+    return lambda request: left.pop(0) if len(left) > 1 else left[0]
+
+
+class FakePhone:
+    """Succeeds at everything, except that `faults[path]` holds the next answers to that path."""
+
+    def __init__(self, scripted, size=(8, 16)):
+        self.faults, self.dead, self.score, self.types = defaultdict(list), False, 1.0, list(embedded_types())
+        self.calls = []  # (path, query or body)
+        self._initialized = False
+        self._pixels = json.dumps({"pixels": [[[9, 99, 199]] * size[0]] * size[1]}, separators=(",", ":")).encode()
+        self.url = scripted(self._answer).url
+
+    @property
+    def paths(self):
+        return [path for path, _ in self.calls]
+
+    @property
+    def actions(self):
+        return [body for path, body in self.calls if path == "/execute_action"]
+
+    def _answer(self, request):
+        url = urlsplit(request.path)
+        query = dict(parse_qsl(url.query))
+        self.calls.append((url.path, request.json if request.body else query))
+        if self.faults[url.path]:
+            fault = self.faults[url.path].pop(0)
+            return fault() if callable(fault) else fault
+        if self.dead and url.path != "/health":
+            return CRASH
+        self._initialized |= url.path == "/task/initialize"
+        return {
+            "/screenshot": self._pixels,
+            "/suite/task_list": {"task_list": self.types},
+            "/suite/task_length": {"length": 2},
+            "/task/goal": {"goal": "The reworded goal." if self._initialized else "The goal as it was."},
+            "/task/score": {"score": self.score},
+        }.get(url.path, OK)
+
+    def die(self):
+        self.dead = True
+        return CRASH
+
+
+def attempt_folder(project, task):
+    (folder,) = (project.path / "run").glob(f"details/*/{task}/attempt-1")
+    return folder
+
+
+def plan(project):
+    (found,) = json.loads((project.path / "run" / "run.json").read_bytes())["suites"].values()
+    return found

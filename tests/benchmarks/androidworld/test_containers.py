@@ -1,0 +1,219 @@
+"""Whole runs on a real Docker engine, with the practice phone standing in for the emulator."""
+
+import contextlib
+import signal
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from PIL import Image
+
+from pytest_agentbench.benchmarks.androidworld import Screenshot
+from pytest_agentbench.benchmarks.androidworld.adb import Adb
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.runtime.containers import Engine
+from tests.benchmarks.androidworld.support import FINISH, TAP, attempt_folder, plan, qwen, run_flags
+from tests.support.project import wait_for
+from tests.support.servers import Answer
+
+on_docker = pytest.mark.docker
+
+# Answers as adb would, with the practice phone's own screen. MODE makes it misbehave.
+ADB = """\
+#!/usr/bin/env python3
+import json, os, sys, urllib.request
+from PIL import Image
+with open("/proc/1/fd/1", "a") as log:
+    print("adb", *sys.argv[1:], file=log)
+if sys.argv[1:] == ["exec-out", "screencap", "-p"]:
+    text = urllib.request.urlopen("http://127.0.0.1:5000/screenshot?wait_to_stabilize=false").read()
+    image = Image.frombytes("RGB", (540, 1200), bytes(json.loads(b"[%b]" % text[10:-1].translate(None, b"[]"))))
+    image = image.rotate(180) if os.environ.get("MODE") == "upside-down" else image
+    image.convert("RGBA").save(sys.stdout.buffer, "PNG", compress_level=1)
+"""
+
+
+def in_docker(docker, *flags, **values):
+    given = {"environment": "docker", "image": docker.image, "health_check_retries": 2000}
+    return run_flags("--bench-demo", *flags, **given | values)
+
+
+def containers_used(project):
+    return {result["details"]["container"] for result in project.results().values()}
+
+
+@contextlib.contextmanager
+def slow_model(scripted, *replies):
+    """Gives its first reply only once the `with` block has ended."""
+    release, left = threading.Event(), list(replies)
+    try:
+        yield scripted(lambda _: release.wait(120) and (left.pop(0) if len(left) > 1 else left[0]))
+    finally:
+        release.set()
+
+
+@on_docker
+def test_each_task_gets_a_fresh_container(project, docker):
+    outcome = project.pytest(*in_docker(docker, "-n2", limit=4))
+    assert (outcome.code, project.metrics()["passed"], len(containers_used(project))) == (0, 4, 4), outcome
+    assert plan(project)["observed"]["screenshot_route"] == ["http (adb gave no picture)"]
+    assert plan(project)["observed"]["image"][0].startswith("sha256:")
+    assert docker.containers() == []
+
+
+@on_docker
+def test_a_container_that_dies_mid_task_is_replaced_and_a_sound_one_reused(project, docker, scripted):
+    with slow_model(scripted, TAP, qwen("open", text="Clock"), qwen("click", coordinate=[500, 590]), FINISH) as model:
+        run = project.start(*in_docker(docker, *model.flags, category="ClockStartStopwatch", reuse_container=True))
+        wait_for(lambda: model.requests)
+        (victim,) = docker.containers()
+        docker.kill(victim)
+    outcome = run.wait()
+    first = project.results()["ClockStartStopwatch_0"]
+    assert (first["correct"], first["reruns"], project.metrics()["complete"]) == (True, 1, True), outcome
+    assert len(containers_used(project) - {victim}) == 1
+    assert "stopped with exit status 137" in outcome.text
+    log = attempt_folder(project, "ClockStartStopwatch_0") / "retries/1/artifacts/androidworld/container.log"
+    assert "The practice phone is at" in log.read_text()
+    assert docker.containers() == []
+
+
+@on_docker
+@pytest.mark.parametrize(
+    ("ending", "retries", "cause"),
+    [("sleep 600", 10, "Not healthy on try 10 of 10"), ("exit 7", 2000, "exit status 7")],
+)
+def test_a_failed_boot_keeps_its_log_and_three_stop_the_run(project, docker, ending, retries, cause):
+    command = f"sh -c 'echo $WORD in $PWD; {ending}'"
+    values = {
+        "command": command,
+        "env_variables": {"WORD": "stuck"},
+        "workdir": "/srv",
+        "health_check_retries": retries,
+    }
+    outcome = project.pytest(*in_docker(docker, **values))
+    outcome.refused("3 containers in a row failed to boot", cause, code=(1, 2))
+    assert project.metrics()["statuses"] == {"BOOT_FAILED": 1, "NOT_RUN": 27}
+    assert (
+        attempt_folder(project, "AppOpen_0") / "artifacts/androidworld/container.log"
+    ).read_text() == "stuck in /srv\n"
+    assert docker.containers() == []
+
+
+@on_docker
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_container_outlives_an_interrupted_run(project, docker, scripted, number):
+    with slow_model(scripted, TAP) as model:
+        run = project.start(*in_docker(docker, "-n2", *model.flags, preboot=True))
+        wait_for(lambda: len(model.requests) == 2)
+        assert len(docker.containers()) == 4
+        run.send(number)
+        outcome = run.wait()
+        if number == signal.SIGKILL:
+            docker.wait_until_clean()
+    assert docker.containers() == [], outcome
+
+
+@on_docker
+def test_the_next_task_gets_the_container_that_booted_ahead(project, docker, scripted):
+    with slow_model(scripted, FINISH) as model:
+        run = project.start(*in_docker(docker, *model.flags, preboot=True, limit=2))
+        wait_for(lambda: model.requests)
+        during_the_first_task = set(docker.containers())
+    outcome = run.wait()
+    assert containers_used(project) == during_the_first_task, outcome
+    assert len(during_the_first_task) == 2
+    assert docker.containers() == []
+
+
+@on_docker
+@pytest.mark.parametrize(("mode", "route"), [("right", "adb"), ("upside-down", "http")])
+def test_adb_takes_the_screenshots_only_if_it_shows_the_same_picture(project, docker, mode, route):
+    image = docker.tag("adb")
+    docker.engine.build(image, f"FROM {docker.image}\nCOPY adb /usr/local/bin/adb", {"adb": ADB.encode()})
+    values = {"image": image, "env_variables": {"MODE": mode}, "keep_environment": True, "devices": "/dev/null"}
+    outcome = project.pytest(*in_docker(docker, limit=2, cpus=1, memory_gib=0.5, **values))
+    details = [result["details"] for result in project.results().values()]
+    assert [(one["screenshot_route"], one["pointer_overlay"]) for one in details] == [(route, "off")] * 2, outcome
+    assert (outcome.code, plan(project)["observed"]["screenshot_route"][0].split()[0]) == (0, route)
+
+    kept, api = docker.containers(), docker.engine.api
+    log = "".join(api.logs(name).decode() for name in kept)
+    comparing, steps = 2, sum(len(one["steps"]) for one in details)
+    assert log.count("adb exec-out screencap -p") == comparing + (steps if route == "adb" else 0)
+    assert log.count("adb -e shell settings put system pointer_location 0") == len(kept) == 2
+    found = api.inspect_container(kept[0])
+    host = found["HostConfig"]
+    assert {binding["HostIp"] for binding in found["NetworkSettings"]["Ports"]["5000/tcp"]} == {"127.0.0.1"}
+    assert (host["NanoCpus"], host["Memory"], host["Privileged"]) == (10**9, 2**29, False)
+    assert [device["PathOnHost"] for device in host["Devices"]] == ["/dev/null"]
+    assert "agentbench cleanup --kept" in outcome.text
+    api.remove_image(found["Config"]["Image"], force=True)
+
+
+@on_docker
+def test_the_doctor_boots_a_phone(make_bench, docker):
+    bench = make_bench({"demo": True}, environment="docker", image=docker.image, keep_environment=True)
+    assert f"{docker.image} is here" in bench.checks()["Docker"]()
+    assert "screenshots by http" in bench.diagnoses()["Emulator"]()
+    assert docker.containers() == []
+
+
+def test_a_missing_engine_is_one_message_before_anything_starts(project):
+    outcome = project.pytest(
+        *run_flags("--bench-agent=noop", "-n2"), env={"DOCKER_HOST": f"unix://{project.path}/none"}
+    )
+    outcome.refused("Docker", "set server_urls")
+    assert not (project.path / "run").exists()
+
+
+def test_sudo_is_used_when_asked_for(project):
+    project.write("bin/sudo", '#!/bin/sh\nprintf %s "$*" > "$0.args"; exit 1\n').chmod(0o755)
+    env = {"PATH": f"{project.path / 'bin'}:{project.env['PATH']}"}
+    project.pytest(*run_flags("--bench-agent=noop", use_sudo_docker=True), env=env).refused("sudo")
+    assert (project.path / "bin/sudo.args").read_text().startswith("-n docker")
+
+
+def test_an_engine_on_another_machine_is_refused(make_bench, monkeypatch):
+    monkeypatch.setattr(Engine, "check", lambda engine: "Docker")
+    monkeypatch.setattr(Engine, "api", SimpleNamespace(base_url="http+docker://ssh"))
+    with pytest.raises(SetupError, match="names another machine"):
+        make_bench().checks()["Docker"]()
+
+
+@on_docker
+def test_an_image_that_cannot_be_pulled_stops_the_run(project, docker, scripted):
+    image = scripted(lambda _: Answer({}, 404)).url.removeprefix("http://") + "/absent:1"
+    outcome = project.pytest(*in_docker(docker, image=image))
+    outcome.refused(f"Pulling {image}", "Check the image parameter", code=(1, 2))
+    assert (project.metrics()["errors"], project.metrics()["not_run"]) == (1, 27)
+
+
+def test_missing_kvm_names_the_remedies(make_bench, monkeypatch):
+    check = make_bench().checks()["KVM"]
+    monkeypatch.setattr(Path, "exists", lambda path: False)
+    with pytest.raises(SetupError, match=r"needs KVM.*server_urls.*--bench-demo"):
+        check()
+
+
+def picture(colour, dot="black", size=(4, 8)):
+    image = Image.new("RGB", size, colour)
+    image.putpixel((0, 0), Image.new("RGB", (1, 1), dot).getpixel((0, 0)))
+    return Screenshot(image)
+
+
+@pytest.mark.parametrize(
+    ("by_adb", "served", "route"),
+    [
+        ([picture("red", "blue"), picture("red")], picture("red"), "adb"),
+        ([picture("red"), picture("red", "blue")], picture("red"), "adb"),
+        ([picture("blue")] * 2, picture("red"), "http"),
+        ([picture("red", size=(8, 4))] * 2, picture("red"), "http"),
+        ([picture("black")] * 2, picture("black"), None),
+    ],
+)
+def test_comparing_routes(by_adb, served, route):
+    shots = iter(by_adb)
+    choice = Adb(lambda command: next(shots).png).compare(lambda: served)
+    assert (choice and choice[0]) == route

@@ -1,0 +1,164 @@
+"""The order of calls in one episode, and what comes of each way in which it can go wrong."""
+
+import json
+
+import pytest
+from PIL import Image
+
+from pytest_agentbench.benchmarks.androidworld.client import DeviceError
+from pytest_agentbench.errors import InfraError, SetupError
+from tests.benchmarks.androidworld.support import CRASH, DROP, FINISH, OK, TAP, FakePhone, in_turn, qwen
+from tests.support.servers import chat
+
+READY = ["/health", "/suite/reinitialize", "/screenshot", "/suite/task_list", "/suite/task_length"]
+STEP = ["/screenshot", "/execute_action"]
+
+
+@pytest.fixture
+def three_steps(tmp_path):
+    (tmp_path / "steps.json").write_text('{"CameraTakePhoto": 3}')
+    return {"task_max_steps_path": str(tmp_path / "steps.json")}
+
+
+def test_the_order_of_calls(play, phone):
+    attempt, _ = play(phone, in_turn(TAP, FINISH), wait_to_stabilize=True)
+    start, end = ["/reset", "/task/initialize", "/reset", "/task/goal"], ["/task/score", "/task/tear_down", "/reset"]
+    assert phone.paths == [*READY, *start, *STEP, *STEP, *end]
+    assert ("/screenshot", {"wait_to_stabilize": "true"}) in phone.calls
+    assert attempt.details["goal"] == "The reworded goal."
+    assert (attempt.details["ended"], attempt.details["pointer_overlay"]) == ("complete", "may be visible")
+    assert (attempt.score, attempt.readings, attempt.flags) == (1, {"upstream": 1}, set())
+
+
+@pytest.mark.parametrize(("family", "resets"), [("android_world", 1), ("miniwob", 0)])
+def test_without_resets_only_the_way_home_is_left(play, phone, family, resets):
+    play(phone, in_turn(FINISH), reset_before_task=False, reset_after_task=False, task_family=family)
+    assert phone.paths.count("/reset") == resets
+
+
+def test_the_pause_follows_every_action_but_the_last(play, phone, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("time.sleep", pauses.append)
+    play(phone, in_turn(TAP, chat("?"), TAP, FINISH), action_pause=1.25)
+    assert pauses == [1.25, 1.25]
+
+
+@pytest.mark.parametrize(
+    ("reply", "score", "status", "upstream", "flags"),
+    [
+        (TAP, 1, None, 0, {"out_of_steps", "undeclared"}),
+        (chat("?"), 0, "OUT_OF_STEPS", 0, {"out_of_steps", "unparseable"}),
+        (FINISH, 0.5, None, 0.5, {"partial"}),
+        (qwen("terminate", status="failure"), 1, None, 1, set()),
+    ],
+)
+def test_how_an_episode_ends(play, phone, three_steps, reply, score, status, upstream, flags):
+    phone.score = score
+    attempt, requests = play(phone, in_turn(reply), **three_steps)
+    assert (attempt.details["androidworld_score"], attempt.status) == (score, status)
+    assert (attempt.readings["upstream"], attempt.flags) == (upstream, flags)
+    assert len(requests) == len(attempt.details["steps"]) == (3 if "out_of_steps" in flags else 1)
+
+
+def test_a_failed_action_is_not_repeated_and_the_model_is_told(play, phone):
+    phone.faults["/execute_action"] = [CRASH]
+    attempt, requests = play(phone, in_turn(TAP, FINISH))
+    assert [action["action_type"] for action in phone.actions] == ["click", "status"]
+    assert "The phone reported an error" in json.dumps(requests[1])
+    assert (attempt.score, phone.paths.count("/screenshot")) == (1, 3)
+
+
+def test_an_answer_with_an_odd_quote_is_sent_as_it_is_and_scored(play, phone):
+    phone.faults["/execute_action"] = [CRASH]
+    attempt, _ = play(phone, in_turn(qwen("answer", text='5" disk'), FINISH))
+    assert phone.actions[0] == {"action_type": "answer", "text": '5" disk'}
+    assert "is stored" in attempt.details["steps"][0]["result"]
+    assert attempt.score == 1
+
+
+def test_a_device_that_dies_at_the_last_step_is_not_scored(play, phone, three_steps):
+    phone.faults["/execute_action"] = [OK, OK, phone.die]
+    with pytest.raises(DeviceError, match="GET /screenshot with 500"):
+        play(phone, in_turn(TAP), **three_steps)
+    assert "/task/score" not in phone.paths
+
+
+@pytest.mark.parametrize("path", ["/execute_action", "/task/initialize"])
+def test_a_lost_answer_is_an_infra_error_and_the_task_is_torn_down(play, phone, path):
+    phone.faults[path] = [DROP]
+    with pytest.raises(DeviceError, match=f"did not answer POST {path}"):
+        play(phone, in_turn(TAP))
+    assert phone.paths[phone.paths.index(path) :] == [path, "/task/tear_down", "/reset", "/screenshot"]
+
+
+def test_a_task_that_was_never_initialized_is_not_torn_down(play, phone):
+    phone.faults["/reset"] = [CRASH]
+    with pytest.raises(DeviceError):
+        play(phone, in_turn(TAP))
+    assert "/task/tear_down" not in phone.paths
+
+
+def test_a_screenshot_is_tried_three_times(play, phone):
+    phone.faults["/screenshot"] = [CRASH, DROP]
+    assert play(phone, in_turn(FINISH))[0].score == 1
+
+
+@pytest.mark.parametrize("alive", [True, False])
+def test_a_failed_score_is_run_again_only_if_the_device_has_died(play, phone, alive):
+    phone.faults["/task/score"] = [CRASH] * 3 if alive else [phone.die]
+    with pytest.raises(InfraError) as caught:
+        play(phone, in_turn(FINISH))
+    assert (caught.value.status, caught.value.rerun) == (("SCORER_ERROR", False) if alive else ("DEVICE_ERROR", True))
+
+
+def test_a_server_with_too_few_instances(play, phone):
+    with pytest.raises(SetupError, match="has 2 of CameraTakePhoto, not 3"):
+        play(phone, in_turn(FINISH), suite_combination_count=3)
+
+
+@pytest.mark.parametrize(
+    ("values", "pattern", "size"),
+    [
+        ({}, "previews/step_001.jpg", (360, 800)),
+        ({"save_screenshots": True}, "screenshots/*/step_001.png", (1080, 2400)),
+    ],
+)
+def test_the_trajectory_grows_with_pictures_words_and_marks(play, scripted, tmp_path, values, pattern, size):
+    folder, lengths = tmp_path / "run/details/androidworld/CameraTakePhoto_0/attempt-1", []
+    replies = in_turn(TAP, qwen("scroll", direction="down"), FINISH)
+
+    def script(request):
+        lengths.extend(len(json.loads(path.read_bytes())["steps"]) for path in folder.glob("trajectory.json"))
+        return replies(request)
+
+    attempt, _ = play(FakePhone(scripted, (1080, 2400)), script, **values)
+    look, tap, _, drag, *_ = json.loads((folder / "trajectory.json").read_bytes())["steps"]
+    (picture,) = folder.glob(f"artifacts/androidworld/{pattern}")
+    assert lengths == [2, 4]
+    assert (
+        folder / look["message"][1]["source"]["path"] == picture == folder / attempt.details["steps"][0]["screenshot"]
+    )
+    assert Image.open(picture).size == size
+    centre = [size[0] / 2, size[1] / 2]
+    assert tap["extra"]["marks"] == [{"kind": "click", "points": [centre]}]
+    assert drag["extra"]["marks"] == [{"kind": "drag", "points": [centre, [centre[0], 0]]}]
+    assert "Use click." in tap["message"]
+    assert tap["tool_calls"][0]["arguments"] == {"x": 540, "y": 1200}
+    assert tap["observation"]["results"] == [{"content": "Done."}]
+
+
+def test_previews_can_be_turned_off(play, phone, tmp_path):
+    play(phone, in_turn(TAP, FINISH), save_previews=False)
+    assert not list(tmp_path.glob("run/**/artifacts"))
+
+
+def test_the_doctor_tells_a_dead_emulator_from_a_dead_server(make_bench, phone):
+    (diagnose,) = make_bench(server_urls=phone.url, health_check_interval_seconds=0).diagnoses().values()
+    assert diagnose() == "8x16 screen, 116 task types loaded"
+    assert "/suite/reinitialize" not in phone.paths
+    phone.dead = True
+    with pytest.raises(SetupError, match="its emulator is not"):
+        diagnose()
+    phone.faults["/health"] = [DROP]
+    with pytest.raises(SetupError, match="Start the server"):
+        diagnose()

@@ -1,0 +1,200 @@
+"""What each style sends to the model, checked against the providers' own types."""
+
+import base64
+import io
+import json
+
+import pytest
+from PIL import Image
+
+from pytest_agentbench.benchmarks.androidworld.styles import STYLES, native
+from pytest_agentbench.errors import SetupError
+from tests.benchmarks.androidworld.support import FINISH, TAP, FakePhone, in_turn, qwen
+from tests.support.servers import Answer, chat
+from tests.support.wire import check_body
+
+TAGGED = ["<action>click(4, 8)</action>", "<action>terminate('success')</action>"]
+CHAT_REPLIES = {
+    **dict.fromkeys(("base", "gemini3", "internvl3.5", "kimik25"), TAGGED),
+    "qwen3vl": [reply["choices"][0]["message"]["content"] for reply in (TAP, FINISH)],
+    "glm": [
+        'Memory: Use click.\nReason: x\nAction: {"action_type": "click", "box_2d": [[400,400,600,600]]}',
+        'Action: {"action_type": "status", "goal_status": "complete"}',
+    ],
+    "scalecua": ["<operation>Use click.</operation><action>click(0.5, 0.5)</action>", TAGGED[1]],
+}
+DONE = ("terminate", {"status": "success"})
+THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+
+
+def response(name, *calls):
+    output = [
+        {"type": "function_call", "call_id": f"{name}-{n}", "name": tool, "arguments": json.dumps(arguments)}
+        for n, (tool, arguments) in enumerate(calls)
+    ]
+    return {"id": name, "status": "completed", "output": output, "usage": {"input_tokens": 9, "output_tokens": 1}}
+
+
+def message(name, *calls):
+    blocks = [
+        {"type": "tool_use", "id": f"{name}-{n}", "name": tool, "input": arguments}
+        for n, (tool, arguments) in enumerate(calls)
+    ]
+    return {"id": name, "content": [THINKING, *(blocks or [{"type": "text", "text": "Well."}])]}
+
+
+def images(body):
+    return json.dumps(body).count("image/png")
+
+
+def test_every_style_is_covered():
+    assert {*CHAT_REPLIES, "gpt", "claude"} == STYLES.keys()
+
+
+@pytest.mark.parametrize("style", CHAT_REPLIES)
+def test_a_chat_style_sends_one_screenshot_and_its_steps_as_text(play, phone, style):
+    tap, finish = map(chat, CHAT_REPLIES[style])
+    attempt, bodies = play(phone, in_turn(tap, chat("No idea."), finish), agent_style=style)
+    assert phone.actions == [
+        {"action_type": "click", "x": 4, "y": 8},
+        {"action_type": "status", "goal_status": "complete"},
+    ]
+    assert attempt.usage.calls == len(bodies) == phone.paths.count("/screenshot") - 1 == 3
+    for body in bodies:
+        check_body("openai-chat", body)
+        assert body.keys() == {"model", "messages"}
+        assert [turn["role"] for turn in body["messages"]] == (["user"] if style == "glm" else ["system", "user"])
+        assert "CameraTakePhoto" not in json.dumps(body)
+        assert "ends by pressing Enter" in json.dumps(body)
+    text, image = bodies[2]["messages"][-1]["content"][:: -1 if style == "scalecua" else 1]
+    assert image["image_url"]["url"].startswith("data:image/png;base64,")
+    assert all(part in text["text"] for part in ("The reworded goal.", "Markor", "click", "Step 2: No action ran"))
+    assert ("Use click." in text["text"]) == (style in ("qwen3vl", "glm", "scalecua"))
+
+
+def test_chat_history_is_the_last_eight_steps(play, phone):
+    _, bodies = play(phone, in_turn(*[TAP] * 10, FINISH))
+    lines = bodies[-1]["messages"][1]["content"][0]["text"].splitlines()
+    assert [line.partition(":")[0] for line in lines if line.startswith("Step")] == [f"Step {n}" for n in range(3, 11)]
+    assert "[500, 500]" in lines[-1]
+
+
+def test_suite_parameters_outrank_model_parameters(play, phone):
+    given = ["temperature=0.9", "top_p=0.5", "max_tokens=7"]
+    _, (body,) = play(phone, in_turn(FINISH), model_param=given, temperature=0, max_tokens=99)
+    assert (body["temperature"], body["top_p"], body["max_tokens"]) == (0, 0.5, 99)
+
+
+def test_an_unknown_app_is_not_sent_and_the_model_gets_the_names(play, phone):
+    _, bodies = play(phone, in_turn(qwen("open", text="Weather"), FINISH))
+    assert [action["action_type"] for action in phone.actions] == ["status"]
+    assert "no app is called 'Weather'. Apps: Camera, Chrome" in bodies[1]["messages"][1]["content"][0]["text"]
+
+
+def test_an_overflowing_context_ends_the_episode_and_the_phone_is_scored(play, phone):
+    overflow = Answer({"error": {"code": "context_length_exceeded", "message": "too long"}}, 400)
+    attempt, _ = play(phone, in_turn(TAP, overflow))
+    assert (attempt.details["ended"], attempt.score, attempt.readings) == ("context_overflow", 1, {"upstream": 0})
+
+
+def test_gpt_leaves_the_history_with_the_provider(play, phone):
+    replies = response("a", ("drag", {}), ("tap", {"x": 3, "y": 5}), DONE), response("b"), response("c", DONE)
+    _, bodies = play(phone, in_turn(*replies), agent_style="gpt")
+    for body in bodies:
+        check_body("openai-responses", body)
+        assert images(body) == 1
+        assert (body["max_output_tokens"], body["reasoning"], body["truncation"]) == (
+            4096,
+            {"effort": "medium"},
+            "auto",
+        )
+        assert (body["parallel_tool_calls"], body["prompt_cache_key"]) == (False, bodies[0]["prompt_cache_key"])
+        assert all(tool["parameters"]["additionalProperties"] is False for tool in body["tools"])
+    first, second, third = (body["input"] for body in bodies)
+    assert [body.get("previous_response_id") for body in bodies] == [None, "a", "b"]
+    assert (first[0]["role"], first[1]["content"][1]["detail"]) == ("developer", "original")
+    assert "8x16" in first[0]["content"]
+    assert [(item["call_id"], item["output"][0]["text"][:4]) for item in second] == [
+        ("a-0", "Not "),
+        ("a-1", "Done"),
+        ("a-2", "Not "),
+    ]
+    assert [item["role"] for item in third] == ["user"]
+    assert [action["action_type"] for action in phone.actions] == ["click", "status"]
+
+
+def test_gpt_resends_the_history_if_the_provider_may_not_store_it(play, phone):
+    replies = in_turn(response("a", ("wait", {})), response("b", DONE))
+    _, (_, body) = play(phone, replies, model_param=["store=false"], agent_style="gpt", max_tokens=50)
+    check_body("openai-responses", body)
+    assert (images(body), body["max_output_tokens"], body.get("previous_response_id")) == (2, 50, None)
+
+
+def test_claude_resends_everything_unchanged_and_answers_every_call(play, phone):
+    wait = ("wait", {})
+    replies = message("a", wait, DONE), message("b"), message("c", ("tap", {})), message("d", wait), message("e", DONE)
+    _, bodies = play(phone, in_turn(*replies), model="claude-sonnet-4-5", agent_style="claude")
+    for body in bodies:
+        check_body("anthropic", body)
+    body, turns = bodies[-1], bodies[-1]["messages"]
+    assert (body["max_tokens"], body["output_config"]) == (4096, {"effort": "medium"})
+    assert body["thinking"] == {"type": "enabled", "budget_tokens": 2048}
+    assert [images(body) for body in bodies] == [1, 2, 3, 4, 5]
+    assert [turn["content"] for turn in turns[1::2]] == [reply["content"] for reply in replies[:-1]]
+    assert [
+        [(block.get("tool_use_id"), block.get("is_error")) for block in turn["content"]] for turn in turns[2::2]
+    ] == [
+        [("a-0", None), ("a-1", True)],
+        [(None, None)] * 3,
+        [("c-0", True)],
+        [("d-0", None)],
+    ]
+    assert ["cache_control" in turn["content"][-1] for turn in turns[::2]] == [False, False, True, True, True]
+    assert "cache_control" in body["system"][0]
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "thinking"),
+    [("claude-sonnet-4-20250514", (706, 1568), "enabled"), ("anthropic/claude-opus-4-8", (900, 2000), "adaptive")],
+)
+def test_claude_gets_a_resized_screenshot(play, scripted, model, size, thinking):
+    phone = FakePhone(scripted, (1080, 2400))
+    tap = message("a", ("tap", {"coordinate": [size[0] // 2, size[1] // 4]}))
+    _, (body, _) = play(phone, in_turn(tap, message("b", DONE)), model=model, agent_style="claude")
+    check_body("anthropic", body)
+    sent = base64.b64decode(body["messages"][0]["content"][-1]["source"]["data"])
+    assert (Image.open(io.BytesIO(sent)).size, body["thinking"]["type"]) == (size, thinking)
+    assert "{}x{}".format(*size) in body["system"][0]["text"]
+    assert phone.actions[0] == {"action_type": "click", "x": 540, "y": 600}
+
+
+@pytest.mark.parametrize("limit", ["window", "bytes"])
+def test_a_full_conversation_starts_again_with_its_steps_as_text(play, phone, monkeypatch, limit):
+    if limit == "bytes":
+        monkeypatch.setattr(native, "MAX_IMAGE_BYTES", 280)  # two of these screenshots
+    replies = in_turn(*(message(name, ("wait", {})) for name in "abcd"), message("e", DONE))
+    _, bodies = play(phone, replies, agent_style="claude", screenshot_window=2 if limit == "window" else None)
+    assert [images(body) for body in bodies] == [1, 2, 1, 2, 1]
+    assert all(f"Step {n}: wait(" in bodies[-1]["messages"][0]["content"][0]["text"] for n in range(1, 5))
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "phrase"),
+    [
+        ("claude-sonnet-4-5", ["max_tokens=2048"], "below max_tokens"),
+        ("claude-sonnet-4-5", ["thinking_budget=100"], "at least 1024"),
+        ("claude-sonnet-4-5", ["thinking_budget=lots"], "whole numbers"),
+        ("claude-sonnet-4-5", ["temperature=0"], "only at temperature 1"),
+        ("claude-opus-4-7", ["temperature=1"], "takes no temperature"),
+    ],
+)
+def test_parameters_that_claude_would_refuse_are_refused_first(make_bench, model, given, phrase):
+    bench = make_bench({"model": model, "base_url": "http://127.0.0.1:1", "model_param": given}, agent_style="claude")
+    with pytest.raises(SetupError, match=phrase):
+        bench.checks()["Agent"]()
+
+
+def test_claude_without_thinking_takes_a_temperature(play, phone):
+    script = in_turn(message("a", DONE))
+    _, (body,) = play(phone, script, model_param=["thinking_budget=0"], agent_style="claude", temperature=0)
+    assert (body["temperature"], body.get("thinking")) == (0, None)
