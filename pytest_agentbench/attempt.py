@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar, cast
 
-from pytest_agentbench.records import FAILED, PASSED, RUN_ERROR, Blame, Key, Result, Usage, to_json
+from pytest_agentbench.records import FAILED, PASSED, RUN_ERROR, Blame, Key, Result, Usage, release, to_json
 from pytest_agentbench.secret import scrub, scrub_bytes
 from pytest_agentbench.text import one_line
 from pytest_agentbench.trajectory import Trajectory
@@ -17,6 +17,10 @@ class Link(Protocol):
     """The way to the run's `Ledger`, in this process or in the xdist controller. Takes built-in values only."""
 
     def call(self, method: str, /, *args: Any) -> Any: ...
+
+
+def agent_identity(name: str, model: str | None) -> dict[str, str]:
+    return {"name": name, "version": release()} | ({"model_name": model} if model else {})
 
 
 class Attempt:

@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -142,6 +143,11 @@ class Plan(BaseModel):
         names = dict.fromkeys([*self.setup, *other.setup])
         pairs = {name: (self.setup.get(name), other.setup.get(name)) for name in names}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+@functools.cache
+def release() -> str:
+    return version("pytest-agentbench")
 
 
 def shard_of(ids: list[str], shard: tuple[int, int] | None) -> set[str]:

@@ -3,14 +3,13 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from pytest_agentbench.attempt import Attempt, Link
+from pytest_agentbench.attempt import Attempt, Link, agent_identity
 from pytest_agentbench.benchmarks.config import Config
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.models.client import Model
@@ -54,12 +53,13 @@ class Benchmark(Generic[S, T]):
         self.demo = config.options.demo
         self.settings = cast(S, config.settings(self.name, self.settings_class))
         self.notes: list[str] = []  # sentences that the header and the report repeat
+        self.environment: dict[str, Any] = {}  # recorded in run.json, but free to differ on a resume
         if self.demo and not self.has_practice:
             raise SetupError(f"{self.name} has no practice tasks. Leave out --bench-demo.")
         self.suite = f"{self.name}-practice" if self.demo else self.name
         self.agent_name = self._choose_agent()
 
-    def load(self) -> Sequence[T]:
+    def load(self) -> Iterable[T]:
         """Every task, in the same order each time."""
         raise SetupError(f"{type(self).__name__} has no load() method. Add one that returns its tasks.")
 
@@ -149,8 +149,7 @@ class Benchmark(Generic[S, T]):
 
     @cached_property
     def _identity(self) -> dict[str, str]:
-        agent = {"name": self.agent_name, "version": version("pytest-agentbench")}
-        return agent | ({"model_name": self.model_name} if self.model_name else {})
+        return agent_identity(self.agent_name, self.model_name)
 
     def _choose_agent(self) -> str:
         options = self.config.options

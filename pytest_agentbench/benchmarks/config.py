@@ -93,12 +93,12 @@ class Config:
         model: dict[str, Any] = dict(source.model)
         model |= stored.model.model_dump(exclude_none=True)
         model |= {key: flags[flag] for flag, key in _MODEL_FLAGS.items() if flags.get(flag) is not None}
-        for key, value in _pairs(flags.get("model_param"), "--bench-model-param").items():
+        for key, value in parse_pairs(flags.get("model_param"), "--bench-model-param").items():
             model["params"] = _merged(model["params"], _nested(key.split("."), value), loose=False)
         given = {name: flags[name] for name in Options.model_fields if name != "model" and flags.get(name) is not None}
         flagged = _anchored(Options.parse({**given, "model": model}, "Bad option"), cwd)
         options = stored.model_copy(update={name: getattr(flagged, name) for name in (*given, "model")})
-        return cls(options, _pairs(flags.get("param"), "--bench-param"), file, cwd)
+        return cls(options, parse_pairs(flags.get("param"), "--bench-param"), file, cwd)
 
     @property
     def data(self) -> Path:
@@ -182,7 +182,7 @@ def _as_number(text: str) -> Any:
     return float(text) if re.fullmatch(r"-?(\d{1,15}\.\d{0,14}[1-9]|\de-\d{1,2})", text) else text
 
 
-def _pairs(items: Iterable[str] | None, flag: str) -> dict[str, Any]:
+def parse_pairs(items: Iterable[str] | None, flag: str) -> dict[str, Any]:
     pairs = {}
     for item in items or ():
         key, equals, text = (part.strip() for part in item.partition("="))

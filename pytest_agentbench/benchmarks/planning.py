@@ -17,7 +17,7 @@ def make_plan(bench: AnyBenchmark, test: str) -> Plan:
     pick(_leaves(bench.settings.category_hierarchy or {}), bench.category_names(), "category in category_hierarchy")
     operational, dataset = kind.fields_with(OPERATIONAL), bench.dataset()
     setup: dict[str, Any] = {"agent": bench.agent_name, "model": bench.model_name}
-    environment = bench.settings.model_dump(include=operational - _IN_THE_PLAN)
+    environment = bench.settings.model_dump(include=operational - _IN_THE_PLAN) | bench.environment
     if bench.model_name:
         setup |= {f"model.{name}": value for name, value in options.model.params.items()}
     if bench.model_name and bench.needs_model:

@@ -69,10 +69,13 @@ def _other_readings(metrics: Metrics) -> Iterator[Line]:
     if metrics["aggregation_mode"] == "category_mean":
         yield Line(f"Mean of the categories: {percent(metrics['category_mean'])}", "strong")
     for reading in metrics["readings"].values():
-        interval = f" (95% CI {span(reading['ci95'])}, Wilson)" if reading["ci95"] else ""
-        yield Line(f"{reading['label'][:1].upper()}{reading['label'][1:]}: {percent(reading['value'])}{interval}")
+        within = f" (95% CI {span(reading['ci95'])}, Wilson)" if reading["ci95"] else ""
+        yield Line(f"{reading['label'][:1].upper()}{reading['label'][1:]}: {percent(reading['value'])}{within}")
     if metrics["ci_method"] == "wilson":
-        yield Line(f"Bootstrap interval (unreliable at this size or rate): {span(metrics['bootstrap']['ci95'])}")
+        low, high = interval = metrics["bootstrap"]["ci95"]
+        yield Line(
+            f"Bootstrap interval, unreliable at this size or rate: {span(interval) if low < high else 'no width'}"
+        )
 
 
 def _tables(metrics: Metrics) -> Iterator[Table]:

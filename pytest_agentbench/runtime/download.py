@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import shutil
 import time
 import zipfile
 import zlib
@@ -140,7 +139,6 @@ def unzip(archive: Path, target: Path, origin: str) -> None:
                     f"{origin} unpacks to more than {MAX_ARCHIVE_FILES:,} files or {MAX_UNPACKED_BYTES // MIB} MiB. "
                     "Check the address."
                 )
-            shutil.rmtree(target, ignore_errors=True)
             contents.extractall(target)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as problem:
         raise SetupError(f"{origin} is not a readable zip archive: {problem}. Check the address.") from None

@@ -52,6 +52,12 @@ class RunState:
         if result.scored:
             self.checkpoints.pop(result.key, None)
 
+    def inherit(self, result: Result) -> None:
+        """Count what the attempt cost in another run, whose answer this run reuses."""
+        if result.usage:
+            self._usage["agent"][result.key] = result.usage
+        self._reruns[result.key] = result.reruns
+
     def is_scored(self, key: Key) -> bool:
         return key in self.results and self.results[key].scored
 

@@ -1,1 +1,19 @@
 """Grounding: a screenshot and an instruction go in, a click comes out, and geometry decides."""
+
+from pytest_agentbench.benchmarks.grounding.benchmark import Grounding, GroundingSettings, Screen
+from pytest_agentbench.benchmarks.grounding.geometry import REFUSAL, Point, Target
+from pytest_agentbench.benchmarks.grounding.scoring import Prediction
+from pytest_agentbench.benchmarks.grounding.screenshots import inspect as screenshot
+from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
+
+__all__ = [
+    "REFUSAL",
+    "Grounding",
+    "GroundingSettings",
+    "GroundingTask",
+    "Point",
+    "Prediction",
+    "Screen",
+    "Target",
+    "screenshot",
+]

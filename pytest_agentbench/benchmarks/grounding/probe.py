@@ -1,0 +1,49 @@
+"""Finding out which coordinate space an endpoint answers in, from a few practice screenshots."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from pytest_agentbench.benchmarks.grounding.geometry import Point
+from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
+from pytest_agentbench.benchmarks.grounding.profiles import Profile, profiles_in
+from pytest_agentbench.benchmarks.grounding.replies import read_points
+from pytest_agentbench.benchmarks.grounding.spaces import SPACES, Resize, Space
+from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.models.messages import Reply
+from pytest_agentbench.text import one_line
+
+PROBES = 6
+
+
+def probe_space(ask: Callable[[GroundingTask], Reply], profile: Profile, resize: Resize) -> str:
+    """Asks with the configured profile's prompt, and raises `SetupError` if that profile does not fit the answers."""
+    practice = read_dataset(PRACTICE, "refined").tasks
+    tasks = sorted(practice, key=lambda task: _confusions(task, resize))[:PROBES]
+    with ThreadPoolExecutor(PROBES) as pool:
+        replies = list(pool.map(ask, tasks))
+    answers = [read_points(reply, profile)[:1] for reply in replies]
+    hits = {s: sum(_hits(task, points, s, resize) for task, points in zip(tasks, answers, strict=True)) for s in SPACES}
+    best = max(SPACES, key=lambda space: (hits[space], space is profile.space))
+    if hits[best] < PROBES / 2:
+        raise SetupError(
+            f"no coordinate space fits: of {PROBES} replies, {sum(map(bool, answers))} had a point and at most "
+            f"{hits[best]} hit. The first was {one_line(repr(replies[0].text), 80)}. "
+            "Try another agent_profile, or a prompt_file."
+        )
+    found = f"{best.description} ({hits[best]} of {PROBES} hit); profiles that fit: {', '.join(profiles_in(best))}"
+    if best is not profile.space:
+        raise SetupError(f"{found}. Give --bench-param agent_profile={profiles_in(best)[0]}.")
+    return found
+
+
+def _hits(task: GroundingTask, points: list[Point], space: Space, resize: Resize) -> bool:
+    return any(map(task.target.contains, space.to_pixels(points, task.screenshot.size, resize)))
+
+
+def _confusions(task: GroundingTask, resize: Resize) -> int:
+    """How many spaces a right answer in some space would also hit in. Near the origin, or for a refusal, all do."""
+    (x, y), size = task.target.inner_point(), task.screenshot.size
+    extents = [space.extent(size, resize) for space in SPACES]
+    answers = [(x / size[0] * across, y / size[1] * down) for across, down in extents]
+    return sum(_hits(task, [answer], space, resize) for answer in answers for space in SPACES)

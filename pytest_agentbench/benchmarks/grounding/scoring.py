@@ -1,0 +1,126 @@
+"""From a reply to candidates in pixels, and from those to a verdict with its record."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.grounding.geometry import Point, is_refusal
+from pytest_agentbench.benchmarks.grounding.profiles import Profile, profiles_in
+from pytest_agentbench.benchmarks.grounding.replies import read_points
+from pytest_agentbench.benchmarks.grounding.spaces import MAX_ASPECT_RATIO, PIXELS, SPACES, Resize, Space
+from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
+from pytest_agentbench.models.messages import Reply, ToolCall
+from pytest_agentbench.records import RUN_ERROR, Flag, Reading, Usage
+from pytest_agentbench.text import one_line
+from pytest_agentbench.trajectory import Mark
+
+_WRONG_PROFILE = "The profile may not fit this model: `agentbench doctor` names those that do."
+
+FLAGS = {
+    "outside_image": Flag("a click is outside the image", _WRONG_PROFILE),
+    "kept_as_pixels": Flag("values too large for the profile were read as pixels", _WRONG_PROFILE),
+    "tiny_pixels": Flag("values from 0 to 1 were read as pixels", _WRONG_PROFILE),
+    "several_points": Flag("the reply has several points"),
+    "unparseable": Flag("the reply has no readable point", _WRONG_PROFILE),
+    "truncated": Flag("the output limit cut the reply off", "Raise it: --bench-model-param max_tokens=N."),
+}
+
+
+def _as_if(space: Space) -> Reading:
+    names = profiles_in(space)
+    advice = (
+        f"The profiles for that are {', '.join(names)}. `agentbench rescore RUN --profile {names[0]}` costs nothing."
+    )
+    return Reading(f"With the replies read as {space.description}", advice=advice)
+
+
+READINGS = {"first_candidate": Reading("first candidate only")} | {f"as_{s.name}": _as_if(s) for s in SPACES}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    task: GroundingTask
+    points: list[Point]  # in pixels of the original screenshot
+    reply: dict[str, Any] | None = None
+    flags: frozenset[str] = frozenset()
+    other_spaces: dict[str, list[Point]] = field(default_factory=dict)
+
+    def score(self, attempt: Attempt) -> float:
+        """1 if any candidate hits. Also fills in the attempt's details and trajectory."""
+        target, size = self.task.target, self.task.screenshot.size
+        hits = [target.contains(point) for point in self.points]
+        attempt.readings["first_candidate"] = any(hits[:1])
+        for name, points in self.other_spaces.items():
+            attempt.readings[f"as_{name}"] = any(map(target.contains, points))
+        attempt.flags |= self.flags
+        if any(not is_refusal((x, y)) and not (0 <= x <= size[0] and 0 <= y <= size[1]) for x, y in self.points):
+            attempt.flags.add("outside_image")
+        if "unparseable" in self.flags:
+            attempt.status = RUN_ERROR
+        self._record(attempt, hits)
+        return float(any(hits))
+
+    def __str__(self) -> str:
+        if not self.points:
+            said = self.reply and (self.reply["text"] or self.reply["refusal"] or self.reply["tool_calls"] or "")
+            return f"no point in the reply: {one_line(repr(said), 120)}" if self.reply else "the agent gave no point"
+        acts = (
+            "refused" if is_refusal(point) else f"clicked ({point[0]:g}, {point[1]:g})" for point in self.points[:3]
+        )
+        wanted = "should have refused" if self.task.target.kind == "refusal" else "missed"
+        return f"{', '.join(acts)} and {wanted}: {self.task.instruction}"
+
+    def _record(self, attempt: Attempt, hits: list[bool]) -> None:
+        task, image = self.task, self.task.screenshot
+        attempt.details |= {
+            "instruction": task.instruction,
+            "categories": task.categories,
+            "image": str(image.path),
+            "image_size": image.size,
+            "target": task.target,
+            "points": self.points,
+            "hits": hits,
+            "reply": self.reply,
+        }
+        outline = [Mark(kind="target", points=corners)] if (corners := task.target.outline()) else []
+        attempt.trajectory.user(task.instruction, str(image.path), marks=outline, image_size=image.size)
+        clicks = [Mark(kind="click", points=[point]) for point in self.points if not is_refusal(point)]
+        reply = restored(self.reply) if self.reply else Reply()
+        attempt.trajectory.agent_step(
+            reply.text, reasoning=reply.reasoning, calls=reply.tool_calls, usage=reply.usage, marks=clicks
+        )
+
+
+def read_prediction(task: GroundingTask, reply: dict[str, Any], profile: Profile, resize: Resize) -> Prediction:
+    given, size = read_points(restored(reply), profile), task.screenshot.size
+    space = profile.space_of(given)
+    clicks = [value for point in given if not is_refusal(point) for value in point]
+    flags = {
+        "kept_as_pixels": space is not profile.space,
+        "tiny_pixels": space is PIXELS and bool(clicks) and all(0 <= value <= 1 for value in clicks),
+        "several_points": len(given) > 1,
+        "unparseable": not given,
+        "truncated": reply["truncated"],
+    }
+    others = [other for other in SPACES if other is not profile.space and max(size) <= MAX_ASPECT_RATIO * min(size)]
+    return Prediction(
+        task,
+        space.to_pixels(given, size, resize),
+        reply,
+        frozenset(name for name, raised in flags.items() if raised),
+        {other.name: other.to_pixels(given, size, resize) for other in others},
+    )
+
+
+def stored(reply: Reply) -> dict[str, Any]:
+    """All that reading it needs, as plain data, so that a resume or a rescore makes no call."""
+    return {
+        **{name: getattr(reply, name) for name in ("text", "reasoning", "refusal", "stop_reason", "truncated")},
+        "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.source} for call in reply.tool_calls],
+        "usage": {name: getattr(reply.usage, name) for name in Usage.__dataclass_fields__},
+    }
+
+
+def restored(reply: dict[str, Any]) -> Reply:
+    calls = tuple(ToolCall.read(call["id"], call["name"], call["arguments"]) for call in reply["tool_calls"])
+    return Reply(**{**reply, "tool_calls": calls, "usage": Usage(**reply["usage"])})

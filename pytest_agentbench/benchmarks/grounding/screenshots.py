@@ -1,0 +1,89 @@
+"""Screenshot files: checking them when tasks load, and preparing them for a request."""
+
+import functools
+import hashlib
+import io
+import threading
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from pytest_agentbench.benchmarks.grounding.geometry import Size
+from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.files import MIB, read_bytes
+from pytest_agentbench.models.messages import Image
+
+MAX_IMAGE_BYTES = 64 * MIB
+MAX_IMAGE_PIXELS = 80_000_000
+_FORMATS = ("PNG", "JPEG")
+_REMEDY = "Restore it, or delete the dataset's folder to download it again."
+
+
+@dataclass(frozen=True, slots=True)
+class Screenshot:
+    path: Path
+    size: Size
+    media_type: str = "image/png"
+
+
+def image_path(folder: Path, name: str) -> Path:
+    """Raises ValueError if `name` leads out of the folder."""
+    relative = PurePosixPath(name.strip().replace("\\", "/"))
+    if relative.is_absolute() or ".." in relative.parts or not relative.name or "\0" in name:
+        raise ValueError(f"the image path {name!r} must stay inside {folder.name}/")
+    return folder / relative
+
+
+def inspect(path: Path) -> Screenshot:
+    """Reads the header alone."""
+    import PIL.Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"), PIL.Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise PIL.Image.DecompressionBombError
+            return Screenshot(path, image.size, "image/png" if image.format == "PNG" else "image/jpeg")
+    except FileNotFoundError:
+        raise SetupError(f"The screenshot {path} is missing. {_REMEDY}") from None
+    except PIL.Image.DecompressionBombError:
+        raise SetupError(f"The screenshot {path} has over {MAX_IMAGE_PIXELS:,} pixels. Use a smaller one.") from None
+    except (OSError, ValueError):
+        raise SetupError(f"The screenshot {path} is not a readable PNG or JPEG. {_REMEDY}") from None
+
+
+def checksum(screenshots: Iterable[Screenshot]) -> str:
+    """Also finds a file that an interrupted copy cut short, which its header does not show."""
+    digest = hashlib.sha256()
+    for screenshot in dict.fromkeys(screenshots):
+        data = read_bytes(screenshot.path, MAX_IMAGE_BYTES)
+        if data.rfind(b"IEND" if screenshot.media_type == "image/png" else b"\xff\xd9") < 0:
+            raise SetupError(f"The screenshot {screenshot.path} is cut short. {_REMEDY}")
+        digest.update(data)
+    return digest.hexdigest()
+
+
+def for_request(screenshot: Screenshot, size: Size | None) -> Image:
+    """The file unchanged, or stretched to `size`. Neighbouring tasks share a screenshot, and so the work."""
+    with _lock_of(screenshot):
+        return _prepared(screenshot, size)
+
+
+@functools.lru_cache(maxsize=256)
+def _lock_of(_: Screenshot) -> threading.Lock:
+    return threading.Lock()
+
+
+@functools.lru_cache(maxsize=8)
+def _prepared(screenshot: Screenshot, size: Size | None) -> Image:
+    import PIL.Image
+
+    try:
+        if size is None:
+            return Image(screenshot.path.read_bytes(), screenshot.media_type)
+        with PIL.Image.open(screenshot.path, formats=_FORMATS) as original:
+            stretched = original.convert("RGB").resize(size, PIL.Image.Resampling.LANCZOS)
+        stretched.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+        return Image(buffer.getvalue())
+    except (OSError, ValueError, SyntaxError) as problem:  # Pillow raises all three for damaged files
+        raise InfraError(f"Cannot prepare {screenshot.path}: {problem}. {_REMEDY}", rerun=False) from None

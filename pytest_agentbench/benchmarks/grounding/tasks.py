@@ -1,0 +1,76 @@
+"""A grounding task, and reading a JSON list of records without dropping any."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from pytest_agentbench.benchmarks.base import Task
+from pytest_agentbench.benchmarks.grounding.geometry import Size, Target
+from pytest_agentbench.benchmarks.grounding.screenshots import Screenshot, image_path, inspect
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import read_json
+from pytest_agentbench.settings import first_problem
+from pytest_agentbench.text import canonical
+
+Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundingTask(Task):
+    instruction: str
+    screenshot: Screenshot
+    target: Target
+
+
+class Record(BaseModel):
+    """Unknown fields are ignored, and field names match in any case."""
+
+    model_config = ConfigDict(defer_build=True, str_strip_whitespace=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_case(cls, given: Any) -> Any:
+        return {canonical(key): value for key, value in given.items()} if isinstance(given, dict) else given
+
+
+R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+
+
+def read_records(path: Path, kind: type[R], convert: Callable[[R, int], T]) -> Iterator[T]:
+    """`convert` gets each record with its index, and raises ValueError for one that makes no sense."""
+    records = read_json(path)
+    if not isinstance(records, list) or not records:
+        raise SetupError(f"{path} must hold a JSON list of records. Correct or replace the file.")
+    for index, given in enumerate(records):
+        try:
+            yield convert(kind.model_validate(given), index)
+        except ValueError as problem:
+            name = f" ({given['id']})" if isinstance(given, dict) and "id" in given else ""
+            cause = first_problem(problem) if isinstance(problem, ValidationError) else str(problem)
+            raise SetupError(f"{path}, record {index + 1}{name}: {cause.rstrip('.')}. Correct that record.") from None
+
+
+class Images:
+    """A folder of screenshots, each inspected once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._seen: dict[str, Screenshot] = {}
+
+    def get(self, name: str, stated_size: Size | None = None) -> Screenshot:
+        if name not in self._seen:
+            self._seen[name] = inspect(image_path(self._folder, name))
+        width, height = self._seen[name].size
+        if stated_size not in (None, (width, height)):
+            raise ValueError(f"its image size is {list(stated_size or ())}, but {name} is {width}x{height}")
+        return self._seen[name]
+
+
+def box(left: float, top: float, width: float, height: float) -> Target:
+    if min(width, height) < 0:
+        raise ValueError(f"its box has a negative size, {width:g}x{height:g}")
+    return Target("bbox", (left, top, width, height))

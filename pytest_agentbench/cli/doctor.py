@@ -1,0 +1,79 @@
+"""`agentbench doctor`: everything that a run needs, checked before it costs anything much."""
+
+import argparse
+import contextlib
+from collections.abc import Callable
+
+from pytest_agentbench.benchmarks import built_in
+from pytest_agentbench.benchmarks.base import AnyBenchmark
+from pytest_agentbench.cli.common import add_flags, load_config, make_benchmarks, say
+from pytest_agentbench.errors import AgentbenchError, DataMissing
+from pytest_agentbench.models.diagnosis import Diagnosis
+from pytest_agentbench.runtime.ledger import Ledger
+from pytest_agentbench.text import count, one_line
+
+DEFAULT_BENCHMARKS = ["osworld-g", "androidworld", "android-bench"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    default = f"default: those in the config file, else {', '.join(DEFAULT_BENCHMARKS)}"
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help=default)
+    parser.add_argument("--bench", action="append", default=[], help=argparse.SUPPRESS)
+    add_flags(parser, "model", "base-url", "protocol", "api-key-env", "model-param")
+    add_flags(parser, "param", "config", "agent", "demo", "data")
+
+
+def run(args: argparse.Namespace) -> int:
+    config = load_config(args)
+    configured = [name for name in config.options.benchmarks if built_in(name)]
+    doctor = Doctor()
+    with contextlib.closing(Ledger(say)) as ledger:
+        names = [*args.names, *args.bench] or configured or DEFAULT_BENCHMARKS
+        for bench in make_benchmarks(names, config, ledger, offline=True):
+            with contextlib.closing(bench):
+                doctor.examine(bench)
+    print(f"\n{count(doctor.failures, 'check')} failed." if doctor.failures else "\nAll checks passed.")
+    return int(doctor.failures > 0)
+
+
+class Doctor:
+    def __init__(self) -> None:
+        self.failures = 0
+        self._models: dict[str, bool] = {}  # whether the model works, by protocol
+
+    def examine(self, bench: AnyBenchmark) -> None:
+        print(bench.suite)
+        model_works = not bench.needs_model or self._model_works(bench)
+        has_data = self._check("data", lambda: f"{count(len(bench.tasks), 'task')} selected")
+        passed = [self._check(name, check) for name, check in bench.checks().items() if has_data or name != "data"]
+        for name, diagnosis in bench.diagnoses().items():
+            if all(passed) and (model_works or name != "coordinates"):
+                self._check(name, diagnosis)
+            else:
+                _line("skip", name, "needs the checks above")
+
+    def _model_works(self, bench: AnyBenchmark) -> bool:
+        protocol = bench.config.options.model.protocol or bench.protocol
+        if protocol in self._models:
+            _line("ok" if self._models[protocol] else "skip", "model", "as above")
+        elif self._check("key", lambda: Diagnosis(bench.model).key(), failing_as=None if bench.model_name else "model"):
+            diagnosis = Diagnosis(bench.model)
+            works = self._check("endpoint", diagnosis.endpoint) and self._check("image input", diagnosis.image_input)
+            self._models[protocol] = works
+        return self._models.setdefault(protocol, False)
+
+    def _check(self, name: str, check: Callable[[], str], failing_as: str | None = None) -> bool:
+        try:
+            _line("ok", name, check())
+        except DataMissing as problem:
+            _line("later", name, f"{problem} A run would download it.")
+            return False
+        except AgentbenchError as problem:
+            self.failures += 1
+            _line("FAIL", failing_as or name, str(problem))
+            return False
+        return True
+
+
+def _line(state: str, name: str, text: str) -> None:
+    print(f"  {state:<5} {name}: {one_line(text, 800)}", flush=True)

@@ -1,0 +1,54 @@
+"""`agentbench rescore`: a new run from the stored replies of a grounding run, with no model call."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from pytest_agentbench.attempt import Attempt, agent_identity
+from pytest_agentbench.benchmarks.config import parse_pairs
+from pytest_agentbench.benchmarks.grounding.rescoring import Rescorer
+from pytest_agentbench.cli.common import add_flags, say
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.records import Key, to_json
+from pytest_agentbench.report.document import as_text
+from pytest_agentbench.report.summary import summary
+from pytest_agentbench.report.writing import write_reports
+from pytest_agentbench.runtime.folder import RunFolder
+from pytest_agentbench.runtime.ledger import Ledger
+from pytest_agentbench.runtime.state import RunState
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run_folder", type=Path, metavar="RUN", help="the folder of a grounding run")
+    parser.add_argument("--profile", metavar="NAME", help="the profile to read the replies with (default: the run's)")
+    add_flags(parser, "param", "out")
+
+
+def run(args: argparse.Namespace) -> int:
+    source = RunFolder(args.run_folder)
+    _, plans = source.read_manifest()
+    changes = parse_pairs(args.param, "--param") | ({"agent_profile": args.profile} if args.profile else {})
+    grounding = [plan for plan in plans.values() if "agent_profile" in plan.setup] or list(plans.values())
+    rescorers = [Rescorer(plan, changes) for plan in grounding]
+    state = RunState.read(source, grounding)
+    with contextlib.closing(Ledger(say)) as ledger:
+        ledger.open([rescorer.plan for rescorer in rescorers], Path(args.out) if args.out else None, Path.cwd())
+        for rescorer in rescorers:
+            for key in rescorer.plan.attempts():
+                ledger.state.inherit(state.result(key))
+                _carry_over(key, source, rescorer, ledger)
+        ledger.seal()
+        print(as_text(summary(write_reports(ledger.folder, ledger.plans.values(), ledger.state))))
+    print(f"\nNew run: {ledger.folder.path}")
+    return 0
+
+
+def _carry_over(key: Key, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:
+    old = source.read_result(key)
+    if old and old.scored:
+        try:
+            rescorer.rescore(old, Attempt(key, ledger, agent_identity("model", rescorer.plan.setup["model"])))
+        except (LookupError, TypeError):
+            raise SetupError(f"The result of {key.task} in {source.path} has lost its reply or target.") from None
+    elif old:
+        ledger.finish(to_json(old))
