@@ -59,7 +59,7 @@ def verdict(comparison: Metrics, run: str, baseline: str) -> str:
 def sensitivity(comparison: Metrics) -> str:
     if comparison["clusters"] < FEWEST_CHANGES:
         return f"With fewer than {FEWEST_CHANGES} independent tasks, no difference can be significant."
-    return f"The smallest difference these runs would reliably detect is about {comparison['detectable'] * 100:.1f} points."
+    return f"These runs would usually detect a difference of about {comparison['detectable'] * 100:.1f} points or more."
 
 
 def findings(comparison: Metrics, run: str, baseline: str) -> Iterator[Line]:
@@ -101,7 +101,8 @@ def _changes(comparison: Metrics) -> Iterator[Line]:
 
 def changed_task(change: Metrics) -> str:
     (was, of_then), (now, of_now) = change["baseline"], change["run"]
-    return str(change["task"]) + f" ({was}/{of_then} to {now}/{of_now})" * (max(of_then, of_now) > 1)
+    passes = f" ({was}/{of_then} to {now}/{of_now})" if max(of_then, of_now) > 1 else ""
+    return f"{change['task']}{passes}"
 
 
 def _categories(comparison: Metrics, run: str, baseline: str) -> Iterator[Table]:

@@ -46,7 +46,7 @@ def difference(changes: Sequence[tuple[Hashable, Fraction]]) -> Difference:
 def sign_flip(totals: Iterable[Fraction]) -> float:
     """The share of sign patterns whose sum is at least as far from zero as the real one."""
     changed = [total for total in totals if total]
-    observed = abs(sum(changed))
+    observed = abs(sum(changed, Fraction()))
     if not observed:
         return 1.0
     sizes = Counter(map(abs, changed))

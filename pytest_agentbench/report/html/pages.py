@@ -22,7 +22,7 @@ from pytest_agentbench.report.wording import percent, span
 from pytest_agentbench.text import printable
 
 ASSETS = Path(__file__).with_name("assets")
-SCRIPTS = ("elements.js", "screens.js", "attempt.js", "list.js")
+SCRIPTS = ("elements.js", "values.js", "screens.js", "attempt.js", "list.js")
 
 
 def write_report_page(out: Path, runs: Sequence[SuiteRun], document: Metrics, *, copy_images: bool) -> None:

@@ -1,7 +1,6 @@
 // One attempt: its trajectory, artifacts and details. Nothing here knows a benchmark by name.
 
 const LONG_TEXT = 1200;
-const MOST_ENTRIES = 500;
 const bundles = new Map([[0, Promise.resolve().then(() => JSON.parse(document.getElementById("first-bundle").textContent))]]);
 const arriving = new Map();
 const bundlePolicy = { createScriptURL: (number) => `report-files/details-${Number(number)}.js` };
@@ -21,11 +20,18 @@ function loadBundle(number) {
   return bundles.get(number);
 }
 
-function drawCall({ name, arguments: given }) {
-  const entries = Object.entries(given);
+function argumentsOf(call) {
+  const entries = Object.entries(call.arguments);
   const isLoneText = entries.length === 1 && typeof entries[0][1] === "string";
-  const shown = isLoneText ? entries[0][1] : entries.map(([key, value]) => `${key}=${JSON.stringify(value)}`).join(" ");
-  return el("pre.call", el("b", name), " ", shown);
+  return isLoneText ? entries[0][1] : entries.map(([key, value]) => `${key}=${JSON.stringify(value)}`).join(" ");
+}
+
+const drawCall = (call) => el("pre.call", el("b", call.name), " ", argumentsOf(call));
+
+function gistOf(steps) {
+  const replies = steps.filter((step) => step.source === "agent");
+  const calls = replies.flatMap((step) => step.calls ?? []).map((call) => `${call.name} ${argumentsOf(call)}`);
+  return (calls.join("; ") || replies[0]?.text || "no action").slice(0, 200);
 }
 
 function drawMessage(step) {
@@ -70,18 +76,21 @@ function findScreens(steps) {
   return { screens, before };
 }
 
-function drawTrajectory(steps) {
+function drawTimeline(steps) {
+  findScreens(steps);
+  const pictures = (part) => part.screens.length > 0 && el("div.gallery", part.screens.map(screenHolder));
+  return el("div.timeline", steps.map((step) => drawStep(step, pictures)));
+}
+
+/** A player, if the agent worked on screens: it marked one, or had a new one for most of its replies. Else null. */
+function drawEpisode(steps) {
   const { screens, before } = findScreens(steps);
   const replies = steps.filter((step) => step.source === "agent").length;
-  const isActedOn = (screen) => screen.steps.some((step) => step.source === "agent");
-  const isEpisode = screens.some((screen) => screen.marks.length) || (screens.length > 0 && 2 * screens.filter(isActedOn).length > replies);
-  if (!isEpisode) {
-    const pictures = (part) => part.screens.length > 0 && el("div.gallery", part.screens.map(screenHolder));
-    return el("div.timeline", steps.map((step) => drawStep(step, pictures)));
-  }
+  const actedOn = screens.filter((screen) => screen.steps.some((step) => step.source === "agent")).length;
+  if (!screens.some((screen) => screen.marks.length) && 2 * actedOn <= replies) return null;
   const task = steps.find((step) => step.source === "user");
   const words = (chosen) => chosen.filter((step) => step !== task).map((step) => drawStep(step, () => null));
-  const frames = screens.map((screen) => ({ screen, words: () => words(screen.steps) }));
+  const frames = screens.map((screen) => ({ screen, gist: gistOf(screen.steps), words: () => words(screen.steps) }));
   return [words(before), task && el("div.goal", drawMessage(task)), player(frames)];
 }
 
@@ -102,33 +111,12 @@ function drawArtifact({ name, bytes, diff, image, text }) {
   return fold(title, () => (diff ? drawDiff(text) : el("pre.output.log", text)), diff);
 }
 
-/** Any JSON value. Small ones are shown at once, and large ones on request. */
-function drawValue(value, depth = 0) {
-  if (!isNested(value)) return el("span.value", String(value));
-  const entries = Object.entries(value);
-  const json = JSON.stringify(value);
-  if (!entries.length || (Array.isArray(value) && json.length < 70 && !/["{]/.test(json))) return el("span.value", json.replaceAll(",", ", "));
-  const shown = entries.slice(0, MOST_ENTRIES);
-  const build = () => [drawEntries(shown, Array.isArray(value), depth + 1), entries.length > shown.length && `and ${entries.length - shown.length} more`];
-  return depth === 0 || json.length < 900 ? build() : fold(plural(entries.length, "item"), build);
-}
-
-function drawEntries(entries, isList, depth) {
-  if (!isList) return el("dl", entries.map(([key, item]) => [el("dt", key), el("dd", drawValue(item, depth))]));
-  const items = entries.map(([, item]) => item);
-  const columns = items.every((item) => isNested(item) && !Array.isArray(item)) ? [...new Set(items.flatMap(Object.keys))] : [];
-  if (!columns.length || columns.length > 8) return el("ul", items.map((item) => el("li", drawValue(item, depth))));
-  const cell = (item) => el("td", isNested(item) ? JSON.stringify(item) : String(item ?? ""));
-  return el("div.scroll", el("table", el("tr", columns.map((name) => el("th", name))), items.map((item) => el("tr", columns.map((name) => cell(item[name]))))));
-}
-
 function drawStored({ problem, steps, artifacts, unlisted, details }) {
   if (problem) return el("p.warning", problem);
-  return [
-    steps.length > 0 && drawTrajectory(steps),
-    artifacts.length > 0 && [el("h4", "Files"), artifacts.map(drawArtifact), unlisted > 0 && el("p.muted", `and ${unlisted} more`)],
-    Object.keys(details ?? {}).length > 0 && [el("h4", "Details"), drawValue(details)],
-  ];
+  const facts = Object.keys(details ?? {}).length > 0 && [el("h4", "Details"), drawValue(details)];
+  const files = artifacts.length > 0 && [el("h4", "Files"), artifacts.map(drawArtifact), unlisted > 0 && el("p.muted", `and ${unlisted} more`)];
+  const episode = drawEpisode(steps);
+  return episode ? [episode, facts, files] : [facts, steps.length > 0 && [el("h4", "Trajectory"), drawTimeline(steps)], files];
 }
 
 function drawAttempt(attempt, flagLabels) {

@@ -49,7 +49,12 @@ function fold(title, build, open = false) {
   return node;
 }
 
-const isNested = (value) => typeof value === "object" && value !== null;
+/** Scroll a box until a row of it shows. `scrollIntoView` would move the page too. */
+function reveal(box, row) {
+  const least = row.offsetTop + row.offsetHeight - box.clientHeight;
+  box.scrollTop = Math.min(Math.max(box.scrollTop, least), row.offsetTop - row.offsetHeight);
+}
+
 const seconds = (value) => (value === null ? "" : value < 120 ? `${value.toFixed(1)} s` : `${(value / 60).toFixed(1)} min`);
 const dollars = (value) => (value === null ? "" : `$${value >= 1 ? value.toFixed(2) : +value.toPrecision(2)}`);
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

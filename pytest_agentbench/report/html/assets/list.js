@@ -94,13 +94,7 @@ class AttemptList {
     const turn = (label, to, disabled) => total > PAGE && Object.assign(button(label, () => this.drawPage(to)), { disabled });
     const range = total > PAGE ? `${page * PAGE + 1}\u2013${end} of ` : "";
     fill(this.pager, turn("Earlier", page - 1, page === 0), el("span.muted", range, plural(total, "attempt")), turn("Later", page + 1, end === total));
-    this.reveal(this.table.querySelector(".selected") ?? rows[0]);
-  }
-
-  /** Scroll the list, but never the page. */
-  reveal(row) {
-    const box = this.table.parentNode;
-    if (row) box.scrollTop = Math.min(Math.max(box.scrollTop, row.offsetTop + row.offsetHeight - box.clientHeight), row.offsetTop - row.offsetHeight);
+    if (total) reveal(this.table.parentNode, this.table.querySelector(".selected") ?? rows[0]);
   }
 
   drawHeader(column) {

@@ -71,10 +71,11 @@ function screenHolder(screen) {
   return holder;
 }
 
-/** `frames` are `{screen, words}`, where `words()` gives what was said and done on that screen. */
+/** `frames` are `{screen, gist, words}`: what was said and done on that screen, in a line and in full. */
 function player(frames) {
   const [picture, words, position] = [el("div.screen"), el("div.words"), el("span.position")];
   const slider = set(el("input"), { type: "range", min: 0, max: frames.length - 1, "aria-label": "Step" });
+  const outline = el("ol.outline", frames.map((frame, index) => el("li", button(frame.gist, () => seek(index)))));
   let current = 0;
   let timer = null;
 
@@ -82,6 +83,9 @@ function player(frames) {
     const frame = frames[(current = Math.max(0, Math.min(index, frames.length - 1)))];
     slider.value = current;
     fill(position, `Step ${current + 1} of ${frames.length}`);
+    outline.querySelector(".current")?.classList.remove("current");
+    outline.children[current].classList.add("current");
+    reveal(outline, outline.children[current]);
     drawScreen(frame.screen).then((figure) => {
       if (frame !== frames[current]) return;
       fill(picture, figure);
@@ -107,6 +111,6 @@ function player(frames) {
   slider.oninput = () => seek(slider.valueAsNumber);
   const controls = el("div.controls", toggle, button("Back", () => seek(current - 1)), button("Next", () => seek(current + 1)), slider, position);
   show(0);
-  const node = el("div.player", frames.length > 1 && controls, el("div.stage", picture, words));
+  const node = el("div.player", frames.length > 1 && controls, el("div.stage", picture, el("div.aside", frames.length > 1 && outline, words)));
   return Object.assign(node, { step: (by) => seek(current + by) });
 }

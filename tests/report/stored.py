@@ -1,0 +1,98 @@
+"""Runs made up for the tests of reports, and `agentbench` called in this process."""
+
+import contextlib
+import io
+import itertools
+import signal
+
+from pytest_agentbench.cli.main import main
+from pytest_agentbench.records import Plan, PlannedTask, Result, Usage, to_json
+from pytest_agentbench.report.junit import junit_xml
+from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.runtime.folder import RunFolder
+from tests.support.project import Outcome
+
+HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!--<script>"
+QUIZ = """
+    import os
+
+    from pytest_agentbench import Benchmark, InfraError, Task, benchmark
+
+    class Quiz(Benchmark):
+        name = "quiz"
+
+        def load(self):
+            return [Task(id=f"q{number:02}") for number in range(20)]
+
+    @benchmark(Quiz)
+    def test_quiz(task, attempt):
+        number = int(task.id[1:])
+        attempt.details["where"] = os.getcwd()
+        if task.id == os.environ.get("BROKEN"):
+            raise InfraError("the device is gone")
+        assert number < int(os.environ["KNOWN"]), "wrong answer"
+"""
+_OUTCOMES = {
+    "P": {"status": "PASSED", "correct": True, "score": 1.0},
+    "F": {"status": "FAILED", "blame": "agent", "score": 0.0},
+    "E": {"status": "RUN_ERROR", "blame": "infra"},
+    "-": {},
+}
+_started = itertools.count()
+
+
+def made_run(outcomes, *, suite="quiz", setup=(), category=None, cluster=None, cost=None, first=0, **plan):
+    """`outcomes` has a letter for each run of each task: Passed, Failed, Error, or `-` for not run."""
+    tasks = [
+        PlannedTask(f"t{n:03}", (category(n),) if category else (), cluster and cluster(n))
+        for n in range(first, first + len(outcomes))
+    ]
+    results = [
+        Result(suite, task.id, number, usage=cost and Usage(1, cost_usd=cost), **_OUTCOMES[letter])
+        for task, letters in zip(tasks, outcomes, strict=True)
+        for number, letter in enumerate(letters, 1)
+    ]
+    made = Plan(
+        suite=suite,
+        test="test_quiz.py::test_quiz",
+        tasks=tasks,
+        available=len(tasks),
+        runs=len(outcomes[0]),
+        setup={"agent": "model", "model": "small", "variant": "plain", **dict(setup)},
+        defining=["variant"],
+        started=f"2026-01-01T00:00:00.{next(_started):06}+00:00",
+        **plan,
+    )
+    return SuiteRun(made, {result.key: result for result in results})
+
+
+def write_junit(path, *runs):
+    path.write_bytes(junit_xml(runs))
+    return path
+
+
+def write_folder(path, run, steps=lambda result: None):
+    """A run folder, as a run leaves it. `steps(result)` gives an attempt's trajectory."""
+    folder = RunFolder(path)
+    folder.write_manifest({}, {run.plan.suite: run.plan})
+    write_junit(folder.junit, run)
+    for key, result in run.results.items():
+        folder.write(key, "result.json", to_json(result).encode())
+        if trajectory := steps(result):
+            folder.write(key, "trajectory.json", to_json({"steps": trajectory}).encode())
+    return folder
+
+
+def shown(text, image, **extra):
+    """A step that shows the agent an image."""
+    parts = [{"type": "text", "text": text}, {"type": "image", "source": {"path": str(image)}}]
+    return {"source": "user", "message": parts, "extra": extra}
+
+
+def agentbench(*words):
+    output, handler = io.StringIO(), signal.getsignal(signal.SIGTERM)
+    try:
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            return Outcome(main([str(word) for word in words]), output.getvalue())
+    finally:
+        signal.signal(signal.SIGTERM, handler)
