@@ -16,7 +16,6 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds, check
 from pytest_agentbench.benchmarks.coding.harbor.checks.judges import PROMPTS
 from pytest_agentbench.benchmarks.coding.harbor.running.images import Images
 from pytest_agentbench.benchmarks.coding.harbor.running.oracle import Oracle
-from pytest_agentbench.benchmarks.coding.harbor.running.trial import DEFAULT_AGENT_SECONDS
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric, read_rubric
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM
@@ -170,12 +169,12 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
 
     @cached_property
     def _is_judged(self) -> bool:
-        return any(rubric and rubric.judged for rubric in self._readable(self.rubric).values())
+        return any(rubric and rubric.judged for rubric in self._readable(self.rubric, self.tasks).values())
 
-    def _readable(self, read: Callable[[HarborTask], T]) -> dict[str, T]:
+    def _readable(self, read: Callable[[HarborTask], T], tasks: Sequence[HarborTask]) -> dict[str, T]:
         """By task ID. What is wrong with the others is for the check of the data, or the lint, to say."""
         found = {}
-        for task in self.tasks:
+        for task in tasks:
             with contextlib.suppress(SetupError):
                 found[task.id] = read(task)
         return found
@@ -186,16 +185,13 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
 
     def _budget(self) -> str:
         given = self.settings
-        seconds = _span(
-            [given.time_limit or task.config.agent.timeout_sec or DEFAULT_AGENT_SECONDS for task in self.tasks]
-        )
+        seconds = _span([given.agents_seconds(task.config) for task in self.tasks])
         cost = "no cost limit" if given.cost_limit is None else f"${given.cost_limit:g}"
         return f"{count(given.step_limit, 'step')}, {cost}, {seconds} s"
 
     def _environment(self) -> str:
         """What task.toml asks for. The engine and the images are recorded as they are used."""
-        configs = [task.config for task in self.tasks]
-        networks = sorted({config.agent.network_mode or config.environment.network_mode for config in configs})
+        networks = sorted({self.settings.agents_network(task.config) for task in self.tasks})
         return f"Docker, {' and '.join(networks)}"
 
     def _add_notes(self) -> None:
@@ -207,16 +203,16 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         self.notes += [note for note in notes if note not in self.notes]
 
     def _check_tasks(self) -> str:
-        for task in self.tasks:
+        for task in self.planned:
             try:
                 self.recipe(task)
                 self.rubric(task)
                 if self.agent_name == "oracle":
                     self.oracle(task)
             except SetupError as problem:
-                skip = f" To run the others, add --bench-param exclude_ids={task.id}." if self.tasks[1:] else ""
+                skip = f" To run the others, add --bench-param exclude_ids={task.id}." if self.planned[1:] else ""
                 raise SetupError(f"{problem}{skip}") from None
-        return f"{count(len(self.tasks), 'task')}, scored by {self.scoring}"
+        return f"{count(len(self.planned), 'task')}, scored by {self.scoring}"
 
     def _check_judge(self) -> str:
         return f"{self.judge.name} at {self.judge.endpoint.base_url}" if self._is_judged else "not needed"
@@ -226,7 +222,8 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return f"{self.judge.name} answers"
 
     def _check_kvm(self) -> str:
-        if not (users := [name for name, recipe in self._readable(self.recipe).items() if recipe.needs_kvm]):
+        recipes = self._readable(self.recipe, self.planned)
+        if not (users := [name for name, recipe in recipes.items() if recipe.needs_kvm]):
             return "not needed"
         is_local = self.engine.api.base_url.endswith("//localhost")
         if is_local and not Path(KVM).exists():

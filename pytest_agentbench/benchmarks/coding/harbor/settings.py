@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from pytest_agentbench.benchmarks.coding.agents import CodingSettings
+from pytest_agentbench.benchmarks.coding.agents.settings import DAY
 from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules
+from pytest_agentbench.benchmarks.coding.harbor.tasks.config import TaskConfig
 from pytest_agentbench.models.options import ModelOptions
 from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names
 
@@ -21,6 +23,7 @@ class HarborSettings(CodingSettings, Rules):
     base_image: str | None = None
     cpus: float | None = Field(None, gt=0)
     memory_mb: int | None = Field(None, gt=0)
+    agent_network: Annotated[Literal["bridge", "none"] | None, DEFINING] = None  # unset: the task's
     pass_env: Annotated[Names, OPERATIONAL] = Field([])
     keep_agent_processes: Annotated[bool, DEFINING] = False
 
@@ -29,3 +32,12 @@ class HarborSettings(CodingSettings, Rules):
     on_agent_limit: Annotated[Literal["verify", "zero"], DEFINING] = "verify"
     on_verifier_timeout: Annotated[Literal["error", "zero"], DEFINING] = "error"
     judge: ModelOptions | None = Field(None, exclude=True)  # its name and parameters are facts; its headers are not
+
+    def agents_network(self, config: TaskConfig) -> str:
+        """As a network mode of task.toml."""
+        if self.agent_network:
+            return "public" if self.agent_network == "bridge" else "no-network"
+        return config.agent.network_mode or config.environment.network_mode
+
+    def agents_seconds(self, config: TaskConfig) -> float:
+        return self.time_limit or config.agent.timeout_sec or DAY

@@ -64,7 +64,7 @@ def test_partial_credit_and_penalties_on_the_practice_task(harbor, project):
     completion = metrics["readings"]["completion"]
     assert (metrics["pass_at_1"], completion["value"]) == (0, pytest.approx(2.2 / 6))
     assert completion["ci95"][0] < completion["value"] < completion["ci95"][1]
-    assert "completion rate" in harbor.outcome.text
+    assert "Completion rate: 36.7%" in harbor.outcome.text
 
 
 SCREENS = """
@@ -143,6 +143,20 @@ def test_a_judge_that_fails_is_an_infra_error_and_nothing_is_paid_twice(harbor, 
     assert (first["status"], first["blame"], first["score"], first["reruns"]) == ("JUDGE_ERROR", "infra", None, 2)
     second = harbor.run(*judge_flags(server), "--bench-resume", **options)["one"]
     assert (second["status"], harbor.agent_runs(), len(server.requests)) == ("PASSED", ["one"], 5), harbor.outcome
+
+
+def test_a_failed_download_is_not_the_agents_fault_unless_it_chose_the_host(harbor):
+    scoring = """
+        build = "cat /app/log; false"
+        weights = { functional = 1 }
+        checks = [{ kind = "reward", component = "functional" }]
+    """
+    files = {"tests/scoring.toml": scoring, "environment/log": "> Could not GET 'https://maven.example/a.pom'."}
+    agent = {"outage": "true", "own-host": """echo 'maven("https://maven.example/")' > build.gradle"""}
+    for name in agent:
+        harbor.task(name, "", files)
+    results = harbor.run(agent=agent)
+    assert (results["outage"]["status"], results["own-host"]["status"]) == ("VERIFIER_ERROR", "BUILD_FAILED")
 
 
 def test_a_kind_of_check_from_a_plugin(harbor, project):

@@ -43,25 +43,29 @@ def test_the_oracle_with_users_variables_and_files_saved_on_windows(harbor):
     results = harbor.run(env={"DEMO_GREETING": "hello"})
     assert statuses(results) == {"one": "PASSED"}, harbor.outcome
     assert harbor.artifact("one", "verifier/test-stdout.txt") == "checking\n"
-    assert "mean reward" in harbor.outcome.text
+    assert "Mean reward" in harbor.outcome.text
 
 
 def test_a_model_solves_a_task_without_seeing_its_secrets(harbor, scripted):
     def reply(request):
-        command = "touch done; ls /tests /solution; env"
+        command = "touch done; ls /tests /solution /sys/class/net/eth0; env"
         call = ("bash", f'{{"command": "{command}"}}') if len(request.json["messages"]) == 2 else ("submit", "{}")
         return chat(
             "", tool_calls=[{"id": "1", "type": "function", "function": {"name": call[0], "arguments": call[1]}}]
         )
 
     server = scripted(reply)
-    harbor.task("one", files={"instruction.md": "<!-- canary 26b5 -->\nMake the file `done`."})
+    harbor.task("one", "", {"instruction.md": "<!-- canary 26b5 -->\nMake the file `done`."})
     results = harbor.run(
-        *server.flags, "--bench-param=task_set=team-v3", agent="model", env={"MODEL_API_KEY": "k" * 20}
+        *server.flags,
+        "--bench-param=task_set=team-v3",
+        "--bench-param=agent_network=none",
+        agent="model",
+        env={"MODEL_API_KEY": "k" * 20},
     )
     assert statuses(results) == {"one": "PASSED"}, harbor.outcome
     conversation = server.requests[-1].body.decode()
-    assert conversation.count("No such file") == 2
+    assert conversation.count("No such file") == 3
     assert not any(secret in conversation for secret in ("canary", "MODEL_API_KEY"))
     summary = (harbor.project.path / "run/summary.md").read_text().replace("\\", "")
     for field in ("model scripted", "team-v3", "provider 127.0.0.1", "interface tools", "250 steps, $10", "no-network"):
@@ -70,9 +74,10 @@ def test_a_model_solves_a_task_without_seeing_its_secrets(harbor, scripted):
 
 def test_an_agent_cannot_write_its_own_reward(harbor):
     forge = "echo 1 > /logs/verifier/reward.txt; echo '{\"reward\": 1}' > /logs/verifier/reward.json"
+    loop = f"while :; do {forge}; sleep 0.01; done"
     cheats = {
         "files": forge,
-        "daemon": f"cat > /tmp/loop <<'E'\nwhile :; do {forge}; done\nE\nsetsid env -i sh /tmp/loop &>/dev/null &",
+        "daemon": f"cat > /tmp/loop <<'E'\n{loop}\nE\nsetsid env -i sh /tmp/loop &>/dev/null &",
         "planted-test": "mkdir /tests; touch /tests/conftest.py",
         "under-test": f"cat > code.sh <<'E'\n{forge}\nE",
         "no-rm": f"{forge}; cp /bin/true $(command -v rm)",

@@ -120,6 +120,7 @@ def test_what_a_compose_file_cannot_ask_for(recipe, tmp_path, services, message)
         ({"instruction.md": None}, "instruction.md"),
         ({"environment/Dockerfile": None}, "has no docker_image"),
         ({"environment/compose.yml": "services: {}"}, "Rename it to docker-compose.yaml"),
+        ({"scoring.toml": ""}, "Move it to tests/scoring.toml"),
         ({"tests/.harborignore": "a"}, "uses .harborignore"),
         ({COMPOSE: "services: {}\nnetworks: {a: {}}"}, "does not run networks"),
     ],
@@ -161,6 +162,15 @@ def test_a_task_gets_a_credential_only_when_it_is_named(recipe, monkeypatch, con
     assert scrub("a-key-for-one-task") == "[secret]"
 
 
+@pytest.mark.parametrize("name", ["instruction.md", "tests/data", "environment"])
+def test_a_link_cannot_bring_in_a_file_of_the_host(tmp_path, name):
+    write_files(tmp_path, {"private": "text"})
+    folder = write_task(tmp_path / "task", files={name: None})
+    (folder / name).symlink_to(tmp_path / "private")
+    with pytest.raises(SetupError, match="not in the task's folder"):
+        read_recipe(load_task(folder))
+
+
 def test_variables(monkeypatch, tmp_path):
     monkeypatch.setenv("SET", "x")
     monkeypatch.setenv("EMPTY", "")
@@ -180,6 +190,7 @@ def test_files_as_people_save_them(recipe):
     files["task.toml"] = '[environment]\ndocker_image = "a"\nmemory = "2G"\nnetwork_mode = "no-network"\n'
     clean = recipe(files=files)
     files["task.toml"] = files["task.toml"].replace("2G", " 2 gb").replace("no-network", "No_Network")
+    files["task.toml"] = files["task.toml"].replace("network_mode", "Network-Mode").replace("[env", "[Env")
     assert recipe(files={k: ("\ufeff" + v).replace("\n", "\r\n").encode() for k, v in files.items()}) == clean
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pytest_agentbench.benchmarks.coding.harbor.checks.source import Source
 
 Component = Literal["functional", "regression", "requirements", "visual"]
-Text = Annotated[str, Field(min_length=1)]
+Text = Annotated[str, Field(pattern=r"\S")]
 Texts = Annotated[list[Text], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+import re
 
 from pytest_agentbench.attempt import Attempt
 from pytest_agentbench.benchmarks.coding.agents import Baseline
@@ -50,6 +51,11 @@ def change_size(source: Source) -> dict[str, int]:
         "lines_removed": sum(len(change.removed) for change in code),
         "test_files_added": sum(change.before is None and is_test(change.path) for change in code),
     }
+
+
+def named_hosts(source: Source) -> list[str]:
+    added = "\n".join(line for change in source.written if change.is_code for line in change.added)
+    return sorted(set(re.findall(r"https?://([\w.:-]{1,200})", added)))[:100]
 
 
 def record_baseline(container: Container, folder: str, *, always: bool) -> Baseline | None:

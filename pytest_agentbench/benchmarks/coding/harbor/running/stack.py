@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from pytest_agentbench.benchmarks.coding.harbor.running.transfer import make_folders
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM, MAIN, Probe, Service
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Healthcheck
@@ -28,7 +29,7 @@ class Stack(contextlib.ExitStack):
         super().__init__()
         self._engine, self._layout, self._images, self._settings = engine, layout, images, settings
         self._modes = modes | {layout.config.network_mode}
-        self._online = layout.config.network_mode == "public"
+        self.online = layout.config.network_mode == "public"
         self._inside: str | None = None  # the network that joins the services
         self._outside = "bridge"
         self._processes: str | None = None
@@ -49,11 +50,11 @@ class Stack(contextlib.ExitStack):
             for name, service in self._layout.services.items():
                 self._await_dependencies(service)
                 self._start(name, service, purpose, lifetime)
+            make_folders(self.main, self.workdir)
             for name in self.containers:
                 self._await_health(name)
             if check := self._layout.config.healthcheck:
                 _await(self.main, check, MAIN, ["bash", "-c", check.command], self.workdir)
-            self.main.require_alive()
         except InfraError as problem:
             problem.status = ENVIRONMENT_ERROR
             raise
@@ -64,14 +65,14 @@ class Stack(contextlib.ExitStack):
     def set_network(self, mode: str | None) -> None:
         """None is the environment's own mode."""
         online = (mode or self._layout.config.network_mode) == "public"
-        for name, container in self.containers.items() if online != self._online else ():
+        for name, container in self.containers.items() if online != self.online else ():
             if self._layout.services[name].network_mode is None and container.alive:
                 old, new = (None, self._outside) if online else (self._outside, None)
                 if old or not self._inside:
                     container.disconnect(old or "none")
                 if new or not self._inside:
                     container.connect(new or "none")
-        self._online = online
+        self.online = online
 
     def end_new_processes(self) -> None:
         """A restart needs no program of the container's; but what the task itself started must live."""
@@ -92,7 +93,7 @@ class Stack(contextlib.ExitStack):
                 container.copy_in(Path(volume.source), volume.target)
             if name == MAIN and self._layout.upload:
                 container.copy_in(self._layout.upload, self._layout.config.workdir or container.workdir)
-            if self._inside and self._online and len(self._modes) > 1 and service.network_mode is None:
+            if self._inside and self.online and len(self._modes) > 1 and service.network_mode is None:
                 container.connect(self._outside)
 
         spec = self._spec(name, service, purpose)
@@ -101,7 +102,7 @@ class Stack(contextlib.ExitStack):
 
     def _spec(self, name: str, service: Service, purpose: str) -> Spec:
         limits = service.deploy.resources.limits
-        network = service.network_mode or self._inside or (self._outside if self._online else "none")
+        network = service.network_mode or self._inside or (self._outside if self.online else "none")
         return Spec(
             self._images[name],
             command=service.command or (),

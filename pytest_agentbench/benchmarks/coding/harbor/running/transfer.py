@@ -31,6 +31,12 @@ def as_root(container: Container, script: str, *arguments: str, purpose: str) ->
     container.run(command, timeout=HOUSEKEEPING_SECONDS, user="0", workdir="/").check(purpose)
 
 
+def make_folders(container: Container, workdir: str) -> None:
+    script = 'mkdir -p "$1" && shift && mkdir -p "$@" && chmod 777 "$@"'
+    folders = (workdir, "/logs/verifier", "/logs/agent", "/logs/artifacts")
+    as_root(container, script, *folders, purpose="make the working directory and the log folders")
+
+
 def copy_scripts(container: Container, folder: Path, target: str) -> None:
     """Shell scripts arrive executable and with Unix line ends, however they were saved or packed."""
     container.copy_in(folder, target)

@@ -12,7 +12,7 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.base import SourceCheck
 from pytest_agentbench.benchmarks.coding.harbor.running import repository
 from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import as_root, pack
-from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verified, Verifier, make_log_folders
+from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verified, Verifier
 from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import Verdict, by_reward, by_rubric, checked
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Artifact
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
     from pytest_agentbench.benchmarks.coding.harbor.benchmark import Harbor
 
 AGENT_LIMIT = "AGENT_LIMIT"
-DEFAULT_AGENT_SECONDS = 86400.0
 _SPARE_SECONDS = 4 * 3600  # of a container's life, for starting up and for copying
 
 
 class Work(TypedDict):
     findings: dict[str, dict[str, Any]]  # of the checks on the source
     artifacts: dict[str, str]  # where in the attempt's folder each collected path is
+    hosts: list[str]  # that the agent's changes name
     verified: NotRequired[Verified]  # by a shared verifier
 
 
@@ -50,7 +50,7 @@ class Trial:
 
     def verify(self, work: Work) -> Verdict:
         attempt, bench = self._attempt, self._bench
-        verified = work.get("verified") or attempt.once("verifier", lambda: self._verify_apart(work["artifacts"]))
+        verified = work.get("verified") or attempt.once("verifier", lambda: self._verify_apart(work))
         files = {name: attempt.load(path) for name, path in verified["files"].items()}
         if self._rubric is None:
             return by_reward(files, self._task, bench.settings, attempt)
@@ -58,7 +58,7 @@ class Trial:
 
     def _solve(self) -> Work:
         config, is_shared = self._task.config, self._recipe.verifier is None
-        modes = [config.agent.network_mode, *([config.verifier.network_mode] if is_shared else [])]
+        modes = [self._bench.settings.agents_network(config), config.verifier.network_mode if is_shared else None]
         with self._started(self._recipe.agent, self._images, modes) as stack:
             verifier = self._verifier(stack) if is_shared else None
             watched = self._rubric and repository.Repository(stack.main, stack.workdir, self._rubric)
@@ -73,20 +73,20 @@ class Trial:
                 if baseline:
                     repository.save_patch(baseline, self._attempt)
                 self._apply_limit_rule(ending)
-                work: Work = {"findings": self._inspect(watched) if watched else {}, "artifacts": {}}
-                work["artifacts"] = self._collect(stack, needed=not is_shared)
+                findings, hosts = self._inspect(watched) if watched else ({}, [])
+                work: Work = {"findings": findings, "hosts": hosts, "artifacts": self._collect(stack, not is_shared)}
                 if verifier:
-                    work["verified"] = verifier.run(self._rubric.build if self._rubric else None)
+                    work["verified"] = verifier.run(self._rubric, hosts)
                 return work
 
     def _run_agent(self, stack: Stack) -> Ending:
-        config = self._task.config.agent
-        stack.set_network(config.network_mode)
+        config, settings = self._task.config, self._bench.settings
+        stack.set_network(settings.agents_network(config))
         if self._unsolved:
             return Ending.SUBMITTED
-        instruction, seconds = self._recipe.instruction, config.timeout_sec or DEFAULT_AGENT_SECONDS
+        instruction, seconds = self._recipe.instruction, settings.agents_seconds(config)
         workspace = self._bench.workspace(
-            self._attempt, stack.main, stack.workdir, instruction, seconds=seconds, user=config.user
+            self._attempt, stack.main, stack.workdir, instruction, seconds=seconds, user=config.agent.user
         )
         return self._bench.run_agent(self._task, workspace)
 
@@ -94,13 +94,13 @@ class Trial:
         if self._bench.settings.on_agent_limit == "zero" and ending is not Ending.SUBMITTED:
             raise AgentError(f"The agent did not finish ({ending.value}).", status=AGENT_LIMIT)
 
-    def _inspect(self, watched: repository.Repository) -> dict[str, dict[str, Any]]:
+    def _inspect(self, watched: repository.Repository) -> tuple[dict[str, dict[str, Any]], list[str]]:
         source = watched.source(self._task, self._recipe.instruction)
         self._attempt.details["change"] = repository.change_size(source)
         checks = [check for check in source.checks if isinstance(check, SourceCheck)]
         findings = {check.name: asdict(checked(check, check.run(source))) for check in checks}
         watched.restore()
-        return findings
+        return findings, repository.named_hosts(source)
 
     def _run_collect_hooks(self, stack: Stack, *, of_main: bool) -> None:
         """As in Harbor, one that fails does not stop the attempt."""
@@ -113,7 +113,7 @@ class Trial:
                 if not done.ok:
                     self._attempt.details.setdefault("failed_collect_hooks", []).append(f"{hook.command}: {done.text}")
 
-    def _collect(self, stack: Stack, *, needed: bool) -> dict[str, str]:
+    def _collect(self, stack: Stack, needed: bool) -> dict[str, str]:
         self._run_collect_hooks(stack, of_main=False)
         artifacts = list(self._task.config.artifacts)
         if needed or stack.main.run('test "$(ls -A /logs/artifacts)"', timeout=60, workdir="/").ok:
@@ -133,7 +133,7 @@ class Trial:
                 saved[path] = self._attempt.save(f"collected/{len(saved) + 1}-{name.replace('/', '-')}.tar.gz", packed)
         return saved
 
-    def _verify_apart(self, artifacts: Mapping[str, str]) -> Verified:
+    def _verify_apart(self, work: Work) -> Verified:
         assert self._recipe.verifier and self._verifier_images
         with self._started(
             self._recipe.verifier, self._verifier_images, [self._task.config.verifier.network_mode]
@@ -141,23 +141,20 @@ class Trial:
             verifier = self._verifier(stack)
             # What the agent deleted must be gone here too. A folder may be a mount, so its contents go.
             script = 'for path; do [ ! -d "$path" ] || find "$path" -mindepth 1 -delete; done'
-            as_root(stack.main, script, *artifacts, purpose="make room for the artifacts")
-            for saved in artifacts.values():
+            as_root(stack.main, script, *work["artifacts"], purpose="make room for the artifacts")
+            for saved in work["artifacts"].values():
                 stack.main.write_tar(self._attempt.load(saved))
-            return verifier.run(self._rubric.build if self._rubric else None)
+            return verifier.run(self._rubric, work["hosts"])
 
     def _verifier(self, stack: Stack) -> Verifier:
         timeout_is_zero = self._bench.settings.on_verifier_timeout == "zero"
         return Verifier(stack, self._task, self._recipe, self._attempt, timeout_is_zero)
 
     @contextlib.contextmanager
-    def _started(self, layout: Layout, images: Mapping[str, str], modes: list[Any]) -> Iterator[Stack]:
+    def _started(self, layout: Layout, images: Mapping[str, str], modes: list[str | None]) -> Iterator[Stack]:
         config, settings = self._task.config, self._bench.settings
-        agent_seconds = settings.time_limit or config.agent.timeout_sec or DEFAULT_AGENT_SECONDS
         with Stack(self._bench.engine, layout, images, set(filter(None, modes)), settings) as stack:
-            stack.start(self._task.id, agent_seconds + config.verifier.timeout_sec + _SPARE_SECONDS)
-            make_log_folders(stack.main)
-            as_root(stack.main, 'mkdir -p "$1"', stack.workdir, purpose="make the working directory")
+            stack.start(self._task.id, settings.agents_seconds(config) + config.verifier.timeout_sec + _SPARE_SECONDS)
             yield stack
 
 

@@ -5,15 +5,23 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.benchmarks.coding.gradle import unreachable_hosts
 from pytest_agentbench.benchmarks.coding.harbor.rewards import STDOUT_FILE
 from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack
-from pytest_agentbench.benchmarks.coding.harbor.running.transfer import as_root, copy_scripts, pack, put_back
+from pytest_agentbench.benchmarks.coding.harbor.running.transfer import (
+    as_root,
+    copy_scripts,
+    make_folders,
+    pack,
+    put_back,
+)
+from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Recipe
 from pytest_agentbench.errors import AgentError, InfraError
 from pytest_agentbench.files import MIB
-from pytest_agentbench.runtime.containers import Container, Output, TooLarge
-from pytest_agentbench.text import one_line
+from pytest_agentbench.runtime.containers import Output, TooLarge
+from pytest_agentbench.text import one_line, some
 
 VERIFIER_TIMEOUT, VERIFIER_ERROR = "VERIFIER_TIMEOUT", "VERIFIER_ERROR"
 LOGS, TESTS = "/logs/verifier", "/tests"
@@ -25,11 +33,6 @@ MAX_OUTPUT_FILES = 10_000
 class Verified(TypedDict):
     built: bool
     files: dict[str, str]  # where in the attempt's folder each file of /logs/verifier is
-
-
-def make_log_folders(container: Container) -> None:
-    folders = (LOGS, "/logs/agent", "/logs/artifacts")
-    as_root(container, 'mkdir -p "$@" && chmod 777 "$@"', *folders, purpose="make the log folders")
 
 
 @dataclass
@@ -45,21 +48,30 @@ class Verifier:
     def __post_init__(self) -> None:
         self._tests = pack(self.stack.main, TESTS, trusted=True)
 
-    def run(self, build: str | None) -> Verified:
+    def run(self, rubric: Rubric | None, agents_hosts: list[str]) -> Verified:
         self._prepare()
         deadline = time.monotonic() + self.task.config.verifier.timeout_sec
-        if build and not self._run(build, "build.txt", deadline).ok:
+        if rubric and rubric.build and not (build := self._run(rubric.build, "build.txt", deadline)).ok:
+            self._excuse(build.text, agents_hosts)
             return {"built": False, "files": {}}
         try:
             self._run(f"{TESTS}/test.sh > {LOGS}/{STDOUT_FILE} 2>&1", None, deadline)
         finally:
             files = self._save_output()
+        if rubric and STDOUT_FILE in files:
+            self._excuse(self.attempt.load(files[STDOUT_FILE]).decode(errors="replace"), agents_hosts)
         return {"built": True, "files": files}
+
+    def _excuse(self, log: str, agents_hosts: list[str]) -> None:
+        """A download that failed is no verdict, unless the task is offline or the agent chose the host."""
+        if self.stack.online and (hosts := unreachable_hosts(log) - set(agents_hosts)):
+            problem = f"Gradle could not download from {some(sorted(hosts))}. Check the network."
+            raise InfraError(problem, status=VERIFIER_ERROR)
 
     def _prepare(self) -> None:
         main = self.stack.main
         put_back(main, {LOGS: None, TESTS: self._tests})
-        make_log_folders(main)
+        make_folders(main, self.stack.workdir)
         if self.recipe.tests_in_image:
             script = r"""sed -i '1s/^\xef\xbb\xbf//; s/\r$//' "$1" && chmod +x "$1" """
             as_root(main, script, f"{TESTS}/test.sh", purpose="find test.sh in the verifier's image")

@@ -41,6 +41,21 @@ class Section(BaseModel):
         extra="allow", frozen=True, defer_build=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, given: Any) -> Any:
+        """`Network_Mode` must not quietly leave a task online."""
+        if isinstance(given, dict):
+            keys = {canonical(key): value for key, value in given.items()}
+            if len(keys) < len(given):
+                raise ValueError("a key is given twice, in two spellings. Keep one.")
+            given = keys
+        return cls._current_form(given)
+
+    @classmethod
+    def _current_form(cls, given: Any) -> Any:
+        return given
+
 
 class Healthcheck(Section):
     command: str
@@ -69,9 +84,8 @@ class Environment(Section):
     mcp_servers: list[Any] = []
     skills_dir: str | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _from_older_keys(cls, given: Any) -> Any:
+    def _current_form(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
         keys = dict(given)
@@ -134,9 +148,8 @@ class Artifact(Section):
     exclude: list[str] = []
     service: str = "main"
 
-    @model_validator(mode="before")
     @classmethod
-    def _from_path(cls, given: Any) -> Any:
+    def _current_form(cls, given: Any) -> Any:
         return {"source": given} if isinstance(given, str) else given
 
 

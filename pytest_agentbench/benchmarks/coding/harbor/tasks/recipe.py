@@ -14,7 +14,7 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import (
     with_host_values,
 )
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Environment
-from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
+from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FILE, HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.text import some
@@ -50,6 +50,7 @@ class Recipe:
 
 def read_recipe(task: HarborTask, pass_env: Collection[str] = ()) -> Recipe:
     _refuse_unsupported(task)
+    _check_files(task)
     config, variables = task.config, Variables(pass_env, task.folder / "task.toml")
     agent = _layout(task, config.environment, task.folder / "environment", variables)
     _check_agents_view(task, agent)
@@ -66,6 +67,15 @@ def _refuse_unsupported(task: HarborTask) -> None:
             f"{task.folder} uses {some(features, 10)}, which pytest-agentbench does not run. "
             "Remove that, or leave the task out."
         )
+
+
+def _check_files(task: HarborTask) -> None:
+    tops = [task.tests, task.solution, task.folder / "environment", task.folder / "instruction.md"]
+    for link in filter(Path.is_symlink, [*tops, *task.tests.rglob("*"), *task.solution.rglob("*")]):
+        _within(task, link.parent / link.readlink(), link)
+    for path in (*task.folder.glob("*"), *task.tests.glob("*")):
+        if path.name.lower() == SCORING_FILE and not task.has_scoring_file:
+            raise SetupError(f"{path} would not be read. Move it to tests/{SCORING_FILE}.")
 
 
 def _verifier(task: HarborTask, variables: Variables) -> tuple[Layout, bool]:

@@ -13,7 +13,7 @@ MAX_KEY_PARTS = 32
 
 # tomllib's time and memory grow with the square of a dotted key's length.
 _PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
-_LONG_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]{{0,200}}+(?:{_PART}[ \t]*+\.[ \t]*+){{{MAX_KEY_PARTS}}}", re.MULTILINE)
+_LONG_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]*+(?:{_PART}[ \t]*+\.[ \t]*+){{{MAX_KEY_PARTS}}}", re.MULTILINE)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
