@@ -4,7 +4,7 @@ import time
 import pytest
 
 from pytest_agentbench.errors import InfraError
-from pytest_agentbench.runtime.containers import ContainerGone, TooLarge
+from pytest_agentbench.runtime.containers import ContainerGone, TooLarge, process
 from tests.support.docker import docker  # noqa: F401
 from tests.support.project import wait_for
 
@@ -76,6 +76,18 @@ def test_lines_arrive_while_the_command_runs(docker):
     script = r"echo one; until [ -e /seen ]; do sleep 0.05; done; echo oops >&2; printf 'two\r\nunended'"
     output = container.stream(script, take, timeout=LONG)
     assert (lines, output.text, output.ok) == (["one", "two", "unended"], "oops\n", True)
+
+
+def test_a_watch_can_end_a_silent_command(docker, monkeypatch):
+    def watch():
+        if sleepers(container):
+            raise LookupError("enough")
+
+    monkeypatch.setattr(process, "WATCH_SECONDS", 0.05)
+    container = docker.start()
+    with pytest.raises(LookupError, match="enough"):
+        container.stream("sleep 900", print, timeout=None, watch=watch)
+    assert sleepers(container) == []
 
 
 @pytest.mark.parametrize("user", ["root", "nobody"])

@@ -37,7 +37,10 @@ class Docker:
 
     def tag(self, name="image"):
         """A new name for an image that ends with the test."""
-        tag = f"agentbench-test-{self.scope[:12]}-{name}"
+        return self.own(f"agentbench-test-{self.scope[:12]}-{name}")
+
+    def own(self, tag):
+        """The image of this name, if there comes to be one, ends with the test."""
         self._stack.callback(self._remove_image, tag)
         return tag
 

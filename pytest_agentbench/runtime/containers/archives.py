@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 from pytest_agentbench.runtime.containers.failures import TooLarge
 
 MAX_ENTRIES = 200_000
+_BLOCK = 1024 * 1024
 
 
 class File(NamedTuple):
@@ -31,13 +32,18 @@ def pack(files: Mapping[str, bytes], mode: int, modified: float | None = None) -
 
 
 @contextmanager
-def pack_path(source: Path, target: str) -> Iterator[IO[bytes]]:
+def pack_path(source: Path, target: str) -> Iterator[Iterator[bytes]]:
     """Links inside `source` stay links, so nothing else of this machine goes with it."""
     with tempfile.TemporaryFile() as packed:
-        with tarfile.open(fileobj=packed, mode="w") as archive:
+        with tarfile.TarFile(fileobj=packed, mode="w", copybufsize=_BLOCK) as archive:
             archive.add(source.resolve(), target.strip("/") or ".", filter=_as_root)
         packed.seek(0)
-        yield packed
+        yield blocks(packed)
+
+
+def blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Left to itself, the HTTP client sends a file in pieces so small that it takes several times as long."""
+    return iter(lambda: stream.read(_BLOCK), b"")
 
 
 def _as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -46,11 +46,21 @@ class Container:
         return replace(output, data=bytes(stdout.data))
 
     def stream(
-        self, command: Command, on_line: Callable[[str], None], *, timeout: float | None, **options: Unpack[Options]
+        self,
+        command: Command,
+        on_line: Callable[[str], None],
+        *,
+        timeout: float | None,
+        watch: Callable[[], None] = lambda: None,
+        **options: Unpack[Options],
     ) -> Output:
-        """Like `run`, with each line of stdout handed on as it comes. If `on_line` raises, the command is killed."""
-        lines = Lines(on_line, LINE_LIMIT)
-        output = Process(self, command, TEXT_LIMIT, merged=False, **options).follow(timeout, lines.add)
+        """Like `run`, with each line of stdout handed on as it comes.
+
+        Another thread calls `watch` every few seconds. If that or `on_line` raises, the command is killed.
+        """
+        lines, process = Lines(on_line, LINE_LIMIT), Process(self, command, TEXT_LIMIT, merged=False, **options)
+        with process.watched(watch):
+            output = process.follow(timeout, lines.add)
         lines.finish()
         return output
 
@@ -127,7 +137,7 @@ class Container:
         """A file or folder with its modes and links, for `write_tar`. Never unpack it on this machine."""
         packed = Whole(path, limit)
         with self.archive(path) as stream:
-            while stream and (block := stream.read(1 << 20)):
+            for block in archives.blocks(stream) if stream else ():
                 packed.add(block)
         return bytes(packed.data) or None
 

@@ -110,9 +110,9 @@ def recipe(packed: IO[bytes], *inputs: object) -> str:
     with tarfile.open(fileobj=packed) as archive:
         for entry in archive:
             checksum.update(json.dumps([entry.name, entry.mode, entry.size, entry.linkname]).encode())
-            content = archive.extractfile(entry) if entry.isreg() else None
-            while content and (block := content.read(1 << 20)):
-                checksum.update(block)
+            if entry.isreg() and (content := archive.extractfile(entry)):
+                for block in archives.blocks(content):
+                    checksum.update(block)
     packed.seek(0)
     return checksum.hexdigest()
 

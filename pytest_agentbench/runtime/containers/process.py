@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict, Unpack
 from uuid import uuid4
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Command = str | Sequence[str]  # text is run by `sh -c`
 TEXT_LIMIT = 1024 * 1024
+WATCH_SECONDS = 5.0
 KILLED, CANNOT_RUN = 137, 126
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # Linux's MAX_ARG_STRLEN
 _PATIENCE_SECONDS = 30
@@ -66,6 +67,31 @@ class Process:
             self._wire.close()
         with self._killing:
             return Output(self._exit_code(), self.printed.text, self._timed_out, self.printed.omitted)
+
+    @contextlib.contextmanager
+    def watched(self, watch: Callable[[], None]) -> Iterator[None]:
+        """Around `follow`. What `watch` raises, in its own thread, kills the command and is raised here."""
+
+        def keep_watch() -> None:
+            try:
+                while not self._ended.wait(WATCH_SECONDS):
+                    watch()
+            except Exception as problem:
+                raised.append(problem)
+                self.kill()
+
+        raised: list[Exception] = []
+        thread = threading.Thread(target=keep_watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        except InfraError:
+            if not raised:  # else it only says that we cut the connection
+                raise
+        finally:
+            thread.join()
+        if raised:
+            raise raised[0]
 
     def kill(self) -> None:
         """If the tree cannot be killed from inside, as after a fork bomb, every process in the container is."""

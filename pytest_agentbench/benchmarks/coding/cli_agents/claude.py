@@ -83,7 +83,8 @@ def _read_result(event: Json, transcript: Transcript) -> None:
     if limit := _LIMITS.get(text(event.get("subtype"))):
         transcript.ending = limit
     elif event.get("terminal_reason") in _FULL_CONTEXT:
-        transcript.ending = Ending.CONTEXT
+        # With the service failing, it could not shorten the conversation, which is not its fault.
+        transcript.ending = None if transcript.trouble else Ending.CONTEXT
     elif not event.get("is_error"):
         transcript.ending = Ending.SUBMITTED
     elif event.get("terminal_reason") == "api_error" or event.get("api_error_status") or transcript.trouble:

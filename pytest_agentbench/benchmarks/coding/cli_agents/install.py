@@ -1,10 +1,8 @@
 """Putting a program into a task's container, whose own image and network need know nothing of it."""
 
-from functools import partial
-
 from pytest_agentbench.benchmarks.coding.cli_agents.program import FOLDER, Program
 from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.runtime.containers import Container, Engine, Spec
+from pytest_agentbench.runtime.containers import Container, Engine, Spec, archives
 
 _DOCKERFILE = f"""\
 ARG NODE_IMAGE
@@ -31,4 +29,4 @@ def copy_from_image(engine: Engine, image: str, container: Container) -> None:
     with engine.start(Spec(image, purpose="agent program")) as source, source.archive(FOLDER) as stream:
         if stream is None:
             raise InfraError(f"The image {image} has no {FOLDER}. Remove it, and it will be built again.", rerun=False)
-        container.write_tar(iter(partial(stream.read, 1 << 20), b""), FOLDER.rpartition("/")[0])
+        container.write_tar(archives.blocks(stream), FOLDER.rpartition("/")[0])

@@ -1,5 +1,6 @@
 """One run of a program in one workspace: its events, its limits and its logs."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping
 
@@ -19,7 +20,6 @@ from pytest_agentbench.secret import scrub
 PROMPT_FILE = f"{HOME}/prompt.md"
 MAX_LOG = 32 * 1024 * 1024
 MAX_EVENT_CHARACTERS = 256 * 1024 * 1024
-_SAVE_SECONDS = 10
 
 
 class Run:
@@ -38,7 +38,7 @@ class Run:
         if self._workspace.limits.cost_usd is not None:
             attempt.flags.add("cost_unknown")
         try:
-            return endings.command_ending(self._execute(command, lambda line: None))
+            return endings.command_ending(self._execute(command, lambda line: None, lambda: None))
         finally:
             attempt.trajectory.agent_step(shortened(self._log.text, MAX_OBSERVATION))
 
@@ -47,13 +47,13 @@ class Run:
         meter = Meter(attempt, program, self._workspace.container, pricing)
         follower = _Follower(self._workspace, program, meter, key_variable)
         try:
-            output = self._execute(command, follower.read)
+            output = self._execute(command, follower.read, follower.watch)
         finally:
             meter.finish(follower.transcript.totals, follower.transcript.replies)
             attempt.trajectory.total = meter.total if meter.total.calls else None
         return endings.program_ending(output, follower.transcript, key_variable)
 
-    def _execute(self, command: str, on_line: Callable[[str], None]) -> Output:
+    def _execute(self, command: str, on_line: Callable[[str], None], watch: Callable[[], None]) -> Output:
         def take(line: str) -> None:
             line = scrub(line)
             self._log.add(line.encode(errors="replace") + b"\n")
@@ -62,12 +62,15 @@ class Run:
         workspace, attempt = self._workspace, self._workspace.attempt
         words = _in_a_shell(f"exec <{PROMPT_FILE}\n{command}")
         try:
-            output = workspace.container.stream(words, take, timeout=workspace.seconds_left, **self._options)
+            output = workspace.container.stream(
+                words, take, timeout=workspace.seconds_left, watch=watch, **self._options
+            )
         except ContainerGone:
             # A command such as `pkill sleep` must cost neither the work so far nor earn a second attempt.
             workspace.container.kill_all()
             raise LimitReached(Ending.CRASHED) from None
         finally:
+            attempt.details["agent_seconds"] = round(time.monotonic() - workspace.started, 1)
             attempt.save("agent-output.txt", self._log.text)
         attempt.details["agent_exit_status"] = output.code
         if output.text:
@@ -80,28 +83,44 @@ def _in_a_shell(command: str) -> list[str]:
 
 
 class _Follower:
+    """Raising from `read` or `watch` kills the program."""
+
     def __init__(self, workspace: Workspace, program: Program, meter: Meter, key_variable: str) -> None:
         self.transcript = Transcript(workspace.attempt.trajectory)
         self._workspace, self._program, self._meter, self._key_variable = workspace, program, meter, key_variable
-        self._characters, self._saved = 0, 0.0
+        self._characters = 0
+        self._unsaved = False
+        self._calls_at_limit: int | None = None
+        self._lock = threading.Lock()
 
     def read(self, line: str) -> None:
-        """Raising from here kills the program."""
-        transcript = self.transcript
         self._characters += len(line)
         if self._characters > MAX_EVENT_CHARACTERS:
             raise LimitReached(Ending.CRASHED)
-        self._program.read_event(parse(line), transcript)
-        if transcript.trouble and endings.outage(transcript) > endings.MAX_OUTAGE_SECONDS:
-            raise LimitReached(endings.service_ending(transcript.trouble, self._key_variable))
-        if transcript.between_steps:
-            transcript.between_steps = False
-            self._after_step()
+        with self._lock:
+            self._program.read_event(parse(line), self.transcript)
+            self._unsaved = True
+            if self.transcript.between_steps:
+                self.transcript.between_steps = False
+                self._check_limits()
 
-    def _after_step(self) -> None:
-        if time.monotonic() - self._saved > _SAVE_SECONDS:
-            self._workspace.attempt.trajectory.save()
-            self._saved = time.monotonic()
+    def watch(self) -> None:
+        """Subagents and some tools make model calls without any event."""
+        with self._lock:
+            if self._unsaved:
+                self._workspace.attempt.trajectory.save()
+                self._unsaved = False
+            if (trouble := self.transcript.trouble) and endings.outage(self.transcript) > endings.MAX_OUTAGE_SECONDS:
+                raise LimitReached(endings.service_ending(trouble, self._key_variable))
+            try:
+                self._check_limits()
+            except LimitReached as limit:
+                # What the last call asked for may finish, as with the built-in agent. Time is kept by the timeout.
+                self._calls_at_limit = self._calls_at_limit or self._meter.total.calls
+                if limit.ending != Ending.TIME and self._meter.total.calls > self._calls_at_limit:
+                    raise
+
+    def _check_limits(self) -> None:
         self._meter.update()
         self._workspace.check_limits()
         if not self._meter.total.calls and self.transcript.replies >= self._workspace.limits.steps:
