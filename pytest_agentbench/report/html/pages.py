@@ -46,6 +46,7 @@ def _suite(name: str, metrics: Metrics) -> dict[str, Any]:
     blocks = list(suite_summary(name, metrics))
     headline, *lines = [block for block in blocks if isinstance(block, Line)]
     setup, *facts = [line for line in lines if line.tone != "warning"]
+    *tables, statuses = [block for block in blocks if isinstance(block, Table) and block.headers[0] != "category"]
     return {
         "name": name,
         "metrics": metrics,
@@ -53,7 +54,8 @@ def _suite(name: str, metrics: Metrics) -> dict[str, Any]:
         "setup": setup.text,
         "facts": facts,
         "warnings": [line for line in lines if line.tone == "warning"],
-        "tables": [block for block in blocks if isinstance(block, Table) and block.headers[0] != "category"],
+        "statuses": statuses,
+        "tables": tables,
     }
 
 

@@ -55,6 +55,6 @@ function reveal(box, row) {
   box.scrollTop = Math.min(Math.max(box.scrollTop, least), row.offsetTop - row.offsetHeight);
 }
 
-const seconds = (value) => (value === null ? "" : value < 120 ? `${value.toFixed(1)} s` : `${(value / 60).toFixed(1)} min`);
+const seconds = (value) => (value === null ? "" : value < 120 ? `${value.toFixed(value < 10 ? 2 : 1)} s` : `${(value / 60).toFixed(1)} min`);
 const dollars = (value) => (value === null ? "" : `$${value >= 1 ? value.toFixed(2) : +value.toPrecision(2)}`);
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

@@ -27,7 +27,7 @@ function drawMark({ kind, points }, unit) {
 
 function view(url, [width, height], marks, box = [0, 0, width, height]) {
   const ground = url ? svg("image", { href: url, width, height, preserveAspectRatio: "none" }) : svg("rect", { class: "blank", width, height });
-  const unit = Math.max(box[2], box[3]) / 55;
+  const unit = Math.max(box[2], box[3]) / (box[2] < width ? 32 : 60);
   return svg("svg", { viewBox: box.join(" "), role: "img", "aria-label": "Screenshot" }, ground, marks.map((mark) => drawMark(mark, unit)));
 }
 
@@ -36,7 +36,7 @@ function closeUp([width, height], marks) {
   const target = marks.find((mark) => mark.kind === "target");
   if (!target) return null;
   const [left, top, right, bottom] = bounds(target.points);
-  const wide = Math.max(width / 4, 2 * (right - left), 4 * (bottom - top));
+  const wide = Math.max(width / 6, 2 * (right - left), 4 * (bottom - top));
   const start = (middle, length, limit) => Math.max(0, Math.min(middle - length / 2, limit - length));
   return wide > width * 0.6 ? null : [start((left + right) / 2, wide, width), start((top + bottom) / 2, wide / 2, height), wide, wide / 2];
 }
