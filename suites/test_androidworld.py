@@ -29,4 +29,4 @@ def test_androidworld(task: PhoneTask, agent: Solve, device: Device, bench: Andr
     episode = bench.start(task, device, attempt)
     agent(episode)
     attempt.score = episode.score()
-    assert attempt.score > 0, f"unsolved ({episode.ended}): {episode.goal}"
+    assert attempt.score > 0, f"{episode.goal} (ended: {episode.ended})"

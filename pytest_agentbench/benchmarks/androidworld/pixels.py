@@ -48,7 +48,11 @@ def _distinct_rows(body: bytes | bytearray, width: int) -> tuple[list[memoryview
     repeats: list[int] = []
     view, start, stop = memoryview(body), len(_HEAD), len(body) - 1
     shortest, longest = width * _SHORTEST_PIXEL, width * _LONGEST_PIXEL
-    for _ in range(MAX_SIDE if width <= MAX_SIDE else 0):
+    height = 0
+    while start < stop:
+        height += 1
+        if max(width, height) > MAX_SIDE:
+            raise ValueError(f"a side is over the limit of {MAX_SIDE} pixels")
         if rows and body.startswith(rows[-1], start):
             repeats[-1] += 1
         else:
@@ -58,9 +62,7 @@ def _distinct_rows(body: bytes | bytearray, width: int) -> tuple[list[memoryview
             rows.append(view[start:end])
             repeats.append(1)
         start += len(rows[-1])
-        if start >= stop:
-            return rows, repeats
-    raise ValueError(f"a side is over the limit of {MAX_SIDE} pixels")
+    return rows, repeats
 
 
 def _pieces(rows: list[memoryview]) -> Iterator[list[memoryview]]:

@@ -32,6 +32,11 @@ def test_the_servers_form_is_read_without_a_json_parser(frame):
     assert pixels._read_compact(bytearray(compact(frame.tolist()))).tolist() == frame.tolist()
 
 
+@pytest.mark.parametrize("value", [0, 255])
+def test_the_shortest_and_the_longest_rows(value):
+    assert (pixels._read_compact(compact([[[value] * 3] * 9] * 4)) == np.full((4, 9, 3), value)).all()
+
+
 def test_a_frame_of_many_pieces_with_repeated_rows():
     draw = np.random.default_rng(0)
     frame = np.repeat(draw.integers(0, 256, (60, 700, 3), np.uint8), draw.integers(1, 4, 60), axis=0)

@@ -130,6 +130,26 @@ def test_a_rerun_goes_to_another_device(project, scripted, phone):
     assert (result["correct"], result["reruns"], result["details"]["device"]) == (True, 1, phone.url), outcome
 
 
+def test_the_device_of_a_dead_worker_gets_no_other_task(project, scripted, phone):
+    project.write(
+        "mine.py",
+        """
+        import contextlib, os
+
+        def solve(episode):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir("died")
+                os._exit(1)
+        """,
+    )
+    other = FakePhone(scripted)
+    outcome = project.pytest(*run_flags("-n2", "--bench-agent=mine:solve", server_urls=urls(phone, other), limit=6))
+    (dirty,) = [device for device in (phone, other) if "/task/tear_down" not in device.paths]
+    assert dirty.paths.count("/task/initialize") == 1
+    assert f"Withdrew {dirty.url}" in outcome.text
+    assert project.metrics()["passed"] >= 5, outcome
+
+
 def test_a_second_run_on_this_host_waits_for_the_device(project, phone):
     release = threading.Event()
     phone.faults["/task/initialize"] = [held(release, OK)]
