@@ -1,6 +1,7 @@
 """The labels that say which process a container or network belongs to, and removal by those labels."""
 
 import contextlib
+import hashlib
 import os
 import socket
 from collections.abc import Mapping
@@ -73,8 +74,11 @@ def remove(api: Any, kind: Kind, name: str) -> None:
 
 def _host() -> str:
     """Process IDs mean the same only on one host and in one namespace."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()} {namespace.readlink() if namespace.is_symlink() else ''}".strip()
+    place = hashlib.sha256()  # hosts that share an engine may well share a name
+    with contextlib.suppress(OSError):
+        place.update(bytes(Path("/proc/self/ns/pid").readlink()))
+        place.update(Path("/etc/machine-id").read_bytes())
+    return f"{socket.gethostname()} {place.hexdigest()[:12]}"
 
 
 def _started(pid: int) -> str | None:

@@ -19,6 +19,7 @@ from pytest_agentbench.models.messages import Json, Tokens
 
 # With a base URL it does not work out by itself that it has a key.
 _SETTINGS = {"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": False}}
+_STATUSES = {"quota": 429, "not found": 404, "permission": 403, "api key": 401, "too long": 400, "tokens allowed": 400}
 _NO_WEB = '[[rule]]\ntoolName = ["google_web_search", "web_fetch"]\ndecision = "deny"\npriority = 999\n'
 
 
@@ -63,6 +64,8 @@ class GeminiCli:
 def _read_ending(event: Json, error: Json, transcript: Transcript) -> None:
     if event.get("status") == "success":
         transcript.ending = Ending.SUBMITTED
+    elif not error:  # the model's reply was empty, malformed or blocked
+        transcript.ending = Ending.FORMAT
     elif error.get("type") == "FatalTurnLimitedError":
         transcript.ending = Ending.STEPS
     elif (message := text(error.get("message"))).startswith("[API Error"):
@@ -71,9 +74,9 @@ def _read_ending(event: Json, error: Json, transcript: Transcript) -> None:
 
 def _status(message: str) -> int | None:
     """Its events leave the status out, so this goes by the words of Google's errors."""
-    words = message.lower()
-    known = {"not found": 404, "permission": 403, "api key": 401, "too long": 400, "number of tokens allowed": 400}
-    return next((status for phrase, status in known.items() if phrase in words), None)
+    if found := re.search(r'"code": ?([45]\d\d)\b', message):
+        return int(found[1])
+    return next((status for phrase, status in _STATUSES.items() if phrase in message.lower()), None)
 
 
 def _tokens(given: object, total: object, cached: object) -> Tokens:

@@ -47,8 +47,11 @@ class Sessions:
 
 
 class Meter:
-    def __init__(self, attempt: Attempt, program: Program, container: Container, pricing: Callable[[str], Pricing]):
+    def __init__(
+        self, attempt: Attempt, program: Program, container: Container, pricing: Callable[[str], Pricing]
+    ) -> None:
         self.total = Usage()
+        self.models: set[str] = set()
         self._attempt, self._program, self._pricing = attempt, program, pricing
         self._sessions = Sessions(container, f"{HOME}/{program.sessions}")
         self._calls: dict[str, tuple[Tokens, Usage]] = {}
@@ -59,6 +62,7 @@ class Meter:
                 # One call at a time, since a long prompt may have a higher price.
                 usage = self._pricing(call.model).usage(call.tokens)
                 _, before = self._calls.get(call.id, (None, Usage()))
+                self.models.add(call.model[:100])
                 self._calls[call.id] = call.tokens, usage
                 self._spend(_less(usage, before))
 

@@ -50,6 +50,7 @@ class Run:
             output = self._execute(command, follower.read, follower.watch)
         finally:
             meter.finish(follower.transcript.totals, follower.transcript.replies)
+            attempt.details["agent_models"] = sorted(meter.models)  # a program may fall back on another
             attempt.trajectory.total = meter.total if meter.total.calls else None
         return endings.program_ending(output, follower.transcript, key_variable)
 

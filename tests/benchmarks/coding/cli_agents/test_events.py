@@ -88,6 +88,17 @@ def test_a_context_that_an_outage_kept_full_is_not_the_agents_fault():
         ending("claude-code", [*work, {"type": "system", "subtype": "api_retry", "error_status": 529}, result])
 
 
+def test_gemini_tells_a_bad_reply_from_a_failing_service():
+    def failing(message):
+        return [{"type": "result", "status": "error", "error": {"message": f"[API Error: {message}]"}}]
+
+    assert ending("gemini-cli", [{"type": "result", "status": "error"}]) == Ending.FORMAT
+    for message, status in [("You exceeded the quota of this API key", 429), ('{"error":{"code":503}}', 503)]:
+        with pytest.raises(ModelError, match=f"HTTP {status}") as failure:
+            ending("gemini-cli", failing(message))
+        assert failure.value.rerun
+
+
 def test_claude_codes_cost_is_taken_unless_it_is_a_guess():
     result = recorded("claude-code", "solved")[-1]
     assert read("claude-code", [result])[0].totals.charged_usd == result["total_cost_usd"] > 0

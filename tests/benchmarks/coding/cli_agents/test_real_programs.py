@@ -71,6 +71,7 @@ def test_it_solves_a_practice_task(project, docker, agent):
     assert outcome.code == 0, outcome
     result = project.results()["clock-hours"]
     assert (result["status"], result["usage"], result["flags"]) == ("PASSED", usage(3), [])
+    assert result["details"]["agent_models"] == [MODELS[agent]]
     document = trajectory(project, "clock-hours")
     assert [step["message"] for step in document["steps"][1:]] == ["Working.", "Working.", "Done."]
     assert (document["agent"]["name"], document["agent"]["version"]) == (agent, result["details"]["agent_version"])
