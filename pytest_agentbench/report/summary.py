@@ -73,9 +73,8 @@ def _other_readings(metrics: Metrics) -> Iterator[Line]:
         yield Line(f"{reading['label'][:1].upper()}{reading['label'][1:]}: {percent(reading['value'])}{within}")
     if metrics["ci_method"] == "wilson":
         low, high = interval = metrics["bootstrap"]["ci95"]
-        yield Line(
-            f"Bootstrap interval, unreliable at this size or rate: {span(interval) if low < high else 'no width'}"
-        )
+        found = span(interval) if low < high else "no width"
+        yield Line(f"Bootstrap interval, unreliable at this size or rate: {found}")
 
 
 def _tables(metrics: Metrics) -> Iterator[Table]:

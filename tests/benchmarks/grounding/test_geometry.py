@@ -1,0 +1,48 @@
+import pytest
+
+from pytest_agentbench.benchmarks.grounding.geometry import Target
+from pytest_agentbench.benchmarks.grounding.spaces import Resize, smart_resize
+from pytest_agentbench.errors import InfraError
+
+
+def test_a_box_includes_its_border():
+    target = Target("bbox", (10, 20, 1.5, 5))
+    assert [target.contains(p) for p in [(10, 20), (11.5, 25), (11.51, 25), (10, 19.99)]] == [True, True, False, False]
+
+
+def test_a_polygon_includes_its_left_and_top_borders():
+    square = Target("polygon", (0, 0, 10, 0, 10, 10, 0, 10))
+    assert [square.contains(p) for p in [(0, 5), (5, 0), (10, 5), (5, 10)]] == [True, True, False, False]
+
+
+def test_a_polygon_is_not_its_bounding_box():
+    u_shape = Target("polygon", (0, 0, 2, 0, 2, 8, 8, 8, 8, 0, 10, 0, 10, 10, 0, 10))
+    assert not u_shape.contains((5, 5))
+    assert u_shape.contains(u_shape.inner_point())
+
+
+def test_a_refusal_needs_two_negative_values_and_hits_nothing_else():
+    assert [Target("refusal").contains(p) for p in [(-1, -1), (-1, 0), (0, 0)]] == [True, False, False]
+    assert not Target("bbox", (-2, -2, 10, 10)).contains((-1, -1))
+
+
+@pytest.mark.parametrize(
+    ("size", "resize", "expected"),
+    [
+        ((1920, 1080), Resize(), (1932, 1092)),
+        ((1280, 720), Resize(), (1288, 728)),
+        ((1280, 800), Resize(), (1288, 812)),
+        ((2560, 1440), Resize(), (1932, 1064)),
+        ((40, 30), Resize(), (84, 56)),
+        ((70, 98), Resize(), (56, 112)),
+        ((1920, 1080), Resize(max_pixels=1_003_520), (1316, 728)),
+    ],
+)
+def test_smart_resize(size, resize, expected):
+    assert smart_resize(size, resize) == expected
+
+
+@pytest.mark.parametrize("size", [(0, 10), (2010, 10)])
+def test_smart_resize_refuses_what_the_server_would(size):
+    with pytest.raises(InfraError, match="cannot be resized"):
+        smart_resize(size, Resize())

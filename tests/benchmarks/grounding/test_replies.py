@@ -1,0 +1,161 @@
+import json
+import math
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_agentbench.benchmarks.grounding.profiles import PROFILES
+from pytest_agentbench.benchmarks.grounding.replies import MAX_ANSWER_CHARS, read_points
+from pytest_agentbench.benchmarks.grounding.spaces import Resize
+from pytest_agentbench.models import openai_chat
+
+CASES = json.loads(Path(__file__).with_name("replies.json").read_bytes())
+REFUSED = [(-1, -1)]
+
+
+def points(message, profile="base", size=(1000, 1000), finish="stop"):
+    message = {"content": message} if isinstance(message, str) else message
+    reply = openai_chat.reply({"choices": [{"message": message, "finish_reason": finish}]})
+    found = read_points(reply, PROFILES[profile])
+    return PROFILES[profile].space_of(found).to_pixels(found, size, Resize())
+
+
+def calls(*pairs, content=None):
+    return {"content": content, "tool_calls": [{"function": {"name": n, "arguments": a}} for n, a in pairs]}
+
+
+@pytest.mark.parametrize("case", CASES["cases"], ids=lambda case: case["id"])
+def test_labelled_reply(case):
+    found = points(case["message"], case["profile"], tuple(case["image_size"]), case["finish_reason"])
+    expected = [] if case["expected"] == "unparseable" else case["expected"]
+    assert found == [pytest.approx(tuple(point), abs=CASES["tolerance_px"]) for point in expected]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(745, 315)", [(745, 315)]),
+        (" (1920, 1080).", [(1920, 1080)]),
+        ("[10, 20, 30, 40]", [(20, 30)]),
+        ("<|box_start|>(10,20),(30,40)<|box_end|>", [(20, 30)]),
+        ("It is at (745, 315)", []),
+        ("1. 2", []),
+        ("[-1, -1]", REFUSED),
+        ("[-1, 5]", [(-1, 5)]),
+        ('{"coordinate": [1, 2]}', [(1, 2)]),
+        ('{\n  "x": 1,\n  "y": 2\n}', [(1, 2)]),
+        ("{'point': {'x': '1.5', 'y': 2}}", [(1.5, 2)]),
+        ('{"x": true, "y": 2}', []),
+        ('{"name": "computer_use", "arguments": "{\\"coordinate\\": [3, 4]}"}', [(3, 4)]),
+        ('{"thought": "not click(9, 9)", "action": "click(3, 4)"}', [(3, 4)]),
+        ("The target: x=1, y=2", [(1, 2)]),
+        ("x: 1\ny: 2", [(1, 2)]),
+        ("max=1, y=2", []),
+        ("click(\n  x=1,\n  y=2\n)", [(1, 2)]),
+        ("click (1, 2)", [(1, 2)]),
+        ("I could click (9, 9), but no.\nclick(1, 2)", [(1, 2)]),
+        ("点击click(1, 2)", [(1, 2)]),
+        ("```click(1, 2)```", [(1, 2)]),
+        ("click((1, 2))", [(1, 2)]),
+        ("click(point='<point>1 2</point>')", [(1, 2)]),
+        ("click(start_box='(10,20),(30,40)')", [(20, 30)]),
+        ("left_drag(end_box='[3,4]', start_box='[1,2]')", [(1, 2), (3, 4)]),
+        ("left_click(element_info='smile :)', start_box='[1,2]')", [(1, 2)]),
+        ("left_click(start_box='[1,2]', element_info='unclosed)", [(1, 2)]),
+        ("type(text='click(9, 9)')", []),
+        ("sad :( [ { click(1, 2)", [(1, 2)]),
+        ("scroll(-5, -5)", []),
+        ("scroll(x=-5, y=-5)", []),
+        ('{"action": "scroll", "x": -5, "y": -5}', []),
+        ("click(x=1920/2, y=3)", []),
+        ("click(x=__import__('os').getpid(), y=3)", []),
+        (f"click(x={'9' * 400}, y=3)", []),
+        ("click(x=1e999, y=3)", []),
+        ("Near x=9, y=9 I think. click(x=1, y=", []),
+        ('{"coordinate": [748, 31', []),
+        ('{"x": 748, "y": 31', []),
+        ("<answer>(1, 2)</answer> not click(9, 9)", [(1, 2)]),
+        ("<think>click(9, 9)</think>click(1, 2)", [(1, 2)]),
+        ("click(9, 9)</think>click(1, 2)", [(1, 2)]),
+        ("◁think▷click(9, 9)◁/think▷click(1, 2)", [(1, 2)]),
+        ("<grounding_think>click(9, 9)</grounding_think>No idea.", []),
+        ("<think>click(9, 9) or rather click(1, 2)</think>", [(1, 2)]),
+        ("wait()", REFUSED),
+        ("computer.wait()", REFUSED),
+        ("FAIL()", REFUSED),
+        ("Refusal", REFUSED),
+        ("terminate('failure')", REFUSED),
+        ("terminate(status='success')", []),
+        ('{"name": "terminate", "arguments": {"status": "failure"}}', REFUSED),
+        ("<function=computer_use><parameter=action>wait</parameter></function>", REFUSED),
+        ("wait(); click(1, 2)", [(1, 2)]),
+        ("wait(); click(1, ", []),
+        ("Please wait while I look for it.", []),
+        ("", []),
+    ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
+)
+def test_text_form(text, expected):
+    assert points(text) == expected
+
+
+@pytest.mark.parametrize("text", ["745, 31", "x=745, y=31", "<think>click(1, 2)", "(745, 31"])
+def test_reply_cut_off_by_the_limit_is_unparseable(text):
+    assert points(text, finish="length") == []
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_reasoning_counts_only_when_nothing_else_was_said(field):
+    assert points({"content": None, field: "click(9, 9); click(1, 2)"}) == [(1, 2)]
+    assert points({"content": None, field: "click(1, 2)"}, finish="length") == []
+    assert points({**calls(("computer_use", '{"action": "key"}')), field: "click(1, 2)"}) == []
+
+
+def test_native_calls_come_before_text():
+    assert points(calls(("click", '{"x": 1, "y": 2}'), content="click(9, 9)")) == [(1, 2)]
+    assert points(calls(("computer_use", {"coordinate": [1, 2]}))) == [(1, 2)]
+    assert points(calls(("computer_use", '{"action": "key"}'), content="click(1, 2)")) == [(1, 2)]
+    assert points(calls(("wait", "{}"), ("click", '{"x": 1, "y": 2}'))) == [(1, 2)]
+    assert points(calls(("click", '{"x": 1, "y": 2'))) == []
+
+
+def test_glm_memory_is_not_an_answer_and_glm_always_scales():
+    text = "left_click(start_box='[1500,500]')\nMemory:\n[\"left_click(start_box='[1,1]')\"]"
+    assert points(text, "glm", (100, 100)) == [(150, 50)]
+
+
+def test_only_gemini_reads_y_first():
+    assert points('{"point": [1, 2]}', "gpt") == [(1, 2)]
+    assert points('{"point": [1, 2]}', "gemini3") == [(2, 1)]
+
+
+def test_a_refusal_does_not_switch_scaling_off():
+    assert points("click(-5, -5); click(0.5, 0.5)", "kimik25") == [(-1, -1), (500, 500)]
+
+
+PIECES = [
+    *"()[]{},:='\" \n\\-.`",
+    *("click(", "x=", "y=", "1", "1e9", "nan", '"coordinate":', '"arguments":"', "wait", "<think>", "</think>"),
+    *("<action>", "</action>", "<function=f>", "<parameter=coordinate>", "## Code", "Memory:", "```", "\ud800"),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=40), st.sampled_from(sorted(PROFILES)))
+def test_any_text_gives_finite_points(pieces, profile):
+    text = "".join(pieces)
+    for message in (text, calls(("computer_use", text)), {"reasoning": text}):
+        assert all(math.isfinite(value) for point in points(message, profile) for value in point)
+
+
+@pytest.mark.timeout(120)  # quadratic work would take hours
+@pytest.mark.parametrize(
+    "piece", ["a", "1", " ", "(", "click(", "('=", '{"point":', '{"arguments":"', "<think>", "<action>", "x=1", "\n"]
+)
+def test_repetition_is_read_to_its_end(piece):
+    assert points(piece * (150_000 // len(piece)), "glm") == []
+
+
+def test_answer_past_the_limit_is_unparseable():
+    assert points("click(1, 2)" + " " * MAX_ANSWER_CHARS) == []

@@ -1,0 +1,78 @@
+import base64
+import io
+
+import PIL.Image
+import pytest
+
+from pytest_agentbench.benchmarks.grounding.profiles import PROFILES
+from pytest_agentbench.errors import InfraError, SetupError
+from tests.support.benches import make_bench
+from tests.support.servers import Answer, chat
+from tests.support.wire import check_body
+
+
+@pytest.fixture
+def sent(scripted):
+    def ask(*params, **flags):
+        server = scripted(lambda _: chat("click(1, 2)"))
+        bench = make_bench("osworld-g", *params, demo=True, model="m", base_url=server.url, **flags)
+        bench.ask(bench.tasks[0], None)
+        bench.close()
+        return bench, server.requests[0].json
+
+    return ask
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_request_of_each_profile(sent, profile):
+    bench, body = sent(f"agent_profile={profile}")
+    check_body("openai-chat", body)
+    assert body.keys() == {"model", "messages"} | ({"tools", "tool_choice"} if profile == "qwen3vl" else set())
+    assert [message["role"] for message in body["messages"]] == (["user"] if profile == "glm" else ["system", "user"])
+    image, text = body["messages"][-1]["content"][:: -1 if profile == "glm" else 1]
+    assert bench.tasks[0].instruction in text["text"]
+    picture = base64.b64decode(image["image_url"]["url"].removeprefix("data:image/png;base64,"))
+    if profile == "claude":
+        assert PIL.Image.open(io.BytesIO(picture)).size == (1280, 720)
+    else:
+        assert picture == bench.tasks[0].screenshot.path.read_bytes()
+
+
+def test_profile_owns_its_fields_and_other_parameters_pass(sent):
+    bench, body = sent("agent_profile=qwen3vl", model_param=["tool_choice=none", "stream=true", "temperature=1e-3"])
+    assert (body["tool_choice"], body["temperature"], "stream" in body) == ("auto", 0.001, False)
+    assert bench.model.ignored_params == ["stream", "tool_choice"]
+
+
+def test_prompt_file_and_hint_change_the_prompt_and_its_hash(sent, tmp_path):
+    (tmp_path / "clean.txt").write_text("Look at {width}x{height}.\nKeep {this}.")
+    (tmp_path / "saved.txt").write_bytes(b"\xef\xbb\xbfLook at {width}x{height}.\r\nKeep {this}.\r\n\r\n")
+    default, hinted = sent(), sent("refusal_hint=true")
+    clean, saved = (sent(f"prompt_file={tmp_path / name}") for name in ("clean.txt", "saved.txt"))
+    assert saved[1]["messages"][0]["content"] == "Look at 1920x1080.\nKeep {this}."
+    assert "(-1, -1)" in hinted[1]["messages"][0]["content"]
+    assert "(-1, -1)" not in default[1]["messages"][0]["content"]
+    assert clean[0].facts() == saved[0].facts()
+    assert len({bench.facts()["prompt_sha256"] for bench, _ in (default, hinted, clean)}) == 3
+
+
+def test_glm_prompt_must_place_the_instruction(sent, tmp_path):
+    (tmp_path / "prompt.txt").write_text("Click.")
+    with pytest.raises(SetupError, match="instruction"):
+        sent("agent_profile=glm", f"prompt_file={tmp_path / 'prompt.txt'}")
+
+
+def test_image_that_cannot_be_resized_is_never_sent_as_it_is(scripted, data):
+    server = scripted(lambda _: chat(""))
+    bench = make_bench("osworld-g", "agent_profile=claude", data=data, model="m", base_url=server.url)
+    task = bench.tasks[0]
+    task.screenshot.path.write_bytes(task.screenshot.path.read_bytes()[:5000])
+    with pytest.raises(InfraError, match="Cannot prepare"):
+        bench.ask(task, None)
+    assert server.requests == []
+
+
+def test_a_server_too_small_for_the_image_is_not_the_models_miss(scripted):
+    bench = make_bench("osworld-g", demo=True, model="m", base_url=scripted(lambda _: Answer(status=413)).url)
+    with pytest.raises(InfraError, match="Raise the server's limit"):
+        bench.ask(bench.tasks[0], None)

@@ -1,0 +1,127 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_agentbench.benchmarks.config import Config
+from pytest_agentbench.benchmarks.grounding.osworld_g import OSWorldGSettings
+from pytest_agentbench.errors import SetupError
+
+CLEAN = """\
+runs: 2
+data: datasets
+model:
+  name: ${NAME}
+  protocol: openai-chat
+  anthropic_version: 2023-06-01
+  params: {temperature: "${HEAT:-0.5}", extra: {a: 1, b: 2}}
+benchmarks:
+  osworld-g:
+    agent_profile: gpt
+    instruction_variant: refined
+    prompt_file: prompt.txt
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setenv("NAME", "from-file")
+    monkeypatch.setenv("MODEL_NAME", "from-environment")
+    monkeypatch.setenv("MODEL_BASE_URL", "http://127.0.0.1:1")
+    (tmp_path / "settings").mkdir()
+
+    def from_text(text, **flags):
+        (tmp_path / "settings/mine.yaml").write_bytes(
+            text if isinstance(text, bytes) else text.encode(errors="replace")
+        )
+        config = Config.load({"config": "settings/mine.yaml", **flags}, tmp_path)
+        config.check_names({"osworld-g": OSWorldGSettings})
+        return config.options, config.settings("osworld-g", OSWorldGSettings)
+
+    return from_text
+
+
+def test_flags_then_file_then_environment(load, tmp_path):
+    options, settings = load(CLEAN)
+    assert (options.model.name, options.model.base_url, options.runs) == ("from-file", "http://127.0.0.1:1", 2)
+    assert (options.data, settings.prompt_file) == (tmp_path / "settings/datasets", tmp_path / "settings/prompt.txt")
+    params = ["osworld_g.agent_profile=glm", "agent_profile=claude", "androidworld.limit=1", "Limit = 3"]
+    options, settings = load(CLEAN, model="flag", runs="5", data="d", param=params, model_param=["extra.b=3"])
+    assert (options.model.name, options.runs, options.data) == ("flag", 5, tmp_path / "d")
+    assert options.model.params == {"temperature": 0.5, "extra": {"a": 1, "b": 3}}
+    assert (settings.agent_profile, settings.limit, settings.instruction_variant) == ("glm", 3, "refined")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        "\n\n" + CLEAN.replace("\n", "  \r\n\r\n"),
+        CLEAN.replace("runs", "Runs")
+        .replace("agent_profile: gpt", "Agent-Profile: ' GPT '")
+        .replace("refined", "Refined"),
+        CLEAN.replace("osworld-g", "OSWorld_G").replace("openai-chat", "OpenAI_Chat"),
+    ],
+    ids=["bom", "utf-16", "crlf", "case", "names"],
+)
+def test_file_saved_another_way(load, saved):
+    (options, settings), (clean_options, clean_settings) = load(saved), load(CLEAN)
+    assert (options.model, options.runs, settings) == (clean_options.model, clean_options.runs, clean_settings)
+
+
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 8}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("modle: {}", {}, "Did you mean 'model'"),
+        ("model: {nmae: x}", {}, "Did you mean 'name'"),
+        ("model: {api_key: hunter2hunter2}", {}, "environment variable"),
+        ("model: {name: hunter2hunter2: x}", {}, "line 1 is not valid YAML"),
+        ("model: {name: '${UNSET}'}", {}, "UNSET.*not set"),
+        ("benchmarks: {osworldg: {}}", {}, "Did you mean 'osworld-g'"),
+        ("benchmarks: {osworld-g: {limt: 1}}", {}, "Did you mean 'limit'"),
+        ("benchmarks: {osworld-g: {limit: 1, Limit: 2}}", {}, "given twice"),
+        ("benchmarks: {osworld-g: {1: 2}}", {}, "unknown key"),
+        ("runs: 1\nruns: 2", {}, "line 2.*given twice"),
+        ("runs: yes", {}, "must be a number"),
+        ("- a list", {}, "mapping"),
+        ("runs: !!python/object/apply:os.getpid []", {}, "not valid YAML"),
+        (b"agent: caf\xe9", {}, "Save it as UTF-8"),
+        ("[" * 100_000, {}, "nested more than 64|nesting depth"),
+        ("[" * 65 + "]" * 65, {}, "nested more than 64"),
+        (BOMB, {}, "expands to more than"),
+        ("a: &a [*a]", {}, "expands to more than"),
+        ("", {"api_key_env": "sk-hunter2hunter2"}, "not the name of a variable"),
+        ("", {"model_param": ["api_key=hunter2hunter2"]}, "environment variable"),
+        ("", {"model_param": ["hunter2hunter2"]}, "KEY=VALUE"),
+        ("", {"base_url": "localhost:8000"}, "must be a URL"),
+        ("", {"protocol": "openai"}, "Did you mean 'openai-chat'"),
+        ("", {"shard": "0/3"}, "I from 1 to N"),
+        ("", {"fail_under": "nan"}, "fail_under"),
+        ("", {"param": ["osworld.limit=1"]}, "Did you mean 'osworld-g'"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_bad_input_gets_one_message_without_the_key(load, text, flags, message):
+    with pytest.raises(SetupError, match=message) as raised:
+        load(text, **flags)
+    assert "\n" not in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+
+
+WORDS = ["model", "benchmarks", "osworld-g", "params", "data", "limit", "category_hierarchy", "children", "shard"]
+PIECES = [
+    *WORDS,
+    *(": ", "\n", "\n  ", "{", "}", "[", "]", ",", "? ", "&a ", "*a", "!!int ", "!!set ", "~x", "1", "${", "<<"),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=14).map("".join))
+def test_any_text_is_settings_or_a_message(load, text):
+    for file, flags in ((text, {}), ("", {"param": [f"category_hierarchy={text}"], "model_param": [f"a={text}"]})):
+        try:
+            assert load(file, **flags)[0].runs >= 1
+        except SetupError as problem:
+            assert str(problem)

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
+from pytest_agentbench.benchmarks.grounding.spaces import Resize, smart_resize
+from tests.support.servers import Answer, chat
+
+TASKS = read_dataset(PRACTICE, "refined").tasks
+
+
+def pointing_in(extent):
+    def script(request):
+        task = next((task for task in TASKS if json.dumps(task.instruction).encode() in request.body), None)
+        if task is None:
+            return chat("Red." if b"image_url" in request.body else "None.")
+        (x, y), size = task.target.inner_point(), task.screenshot.size
+        return chat(f"click(x={x / size[0] * extent(size)[0]:.3f}, y={y / size[1] * extent(size)[1]:.3f})")
+
+    return script
+
+
+def doctor(project, server, *more):
+    return project.agentbench("doctor", "osworld-g", "--demo", *server.flags, *more)
+
+
+@pytest.mark.parametrize(
+    ("extent", "space", "profiles"),
+    [
+        (lambda size: size, "pixels", "base"),
+        (lambda _: (1000, 1000), "thousandths of the image", "gpt, gemini3, qwen3vl, glm"),
+        (lambda _: (1, 1), "fractions of the image", "internvl3.5, kimik25"),
+        (lambda size: smart_resize(size, Resize()), "resized pixels", "scalecua"),
+    ],
+    ids=["pixels", "thousandths", "fractions", "resized"],
+)
+def test_names_the_coordinate_space(project, scripted, extent, space, profiles):
+    run = doctor(project, scripted(pointing_in(extent)))
+    assert f"coordinates: {space} (6 of 6 hit); profiles that fit: {profiles}" in run.text
+    assert "named the colour" in run.text
+    assert run.code == (0 if space == "pixels" else 1), run
+
+
+def test_model_that_cannot_point(project, scripted):
+    doctor(project, scripted(lambda _: chat("Hello."))).refused("no coordinate space fits", "'Hello.'", code=[1])
+
+
+def test_refused_key_costs_one_call(project, scripted):
+    server = scripted(lambda _: Answer({"error": {"message": "no"}}, 401))
+    doctor(project, server).refused("FAIL  endpoint", "Check MODEL_API_KEY", "skip  coordinates", code=[1])
+    assert len(server.requests) == 1
+
+
+def test_model_without_vision(project, scripted):
+    server = scripted(lambda request: Answer(b"text only", 400) if b"image_url" in request.body else chat("None."))
+    doctor(project, server).refused("FAIL  image input", "Choose a model that takes images", code=[1])
+
+
+def test_each_failure_has_its_remedy_and_nothing_is_downloaded(project):
+    run = project.agentbench("doctor", "--data=data", env={"DOCKER_HOST": f"unix://{project.path}/none.sock"})
+    run.refused("FAIL  model", "MODEL_NAME", "agentbench download osworld-g", "Install and start Docker", code=[1])
+    assert not (project.path / "data").exists()

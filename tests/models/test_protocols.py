@@ -1,0 +1,94 @@
+import base64
+
+import pytest
+from pydantic import ValidationError
+
+from pytest_agentbench import Image, Model, Tool, ToolResult, User
+from pytest_agentbench.models.options import ModelOptions
+from tests.support.servers import chat
+from tests.support.wire import check_body
+
+PICTURE = Image(b"not really a picture")
+TOOL = Tool("tap", "Tap.", {"type": "object", "properties": {}})
+CALL = {"id": "c1", "type": "function", "function": {"name": "tap", "arguments": '{"x": 1}'}}
+ANSWERS = {
+    "openai-chat": chat("Tapping.", tool_calls=[CALL]),
+    "openai-responses": {
+        "id": "r1",
+        "status": "completed",
+        "output": [
+            {"type": "reasoning", "id": "t1", "summary": [], "encrypted_content": "sealed"},
+            {
+                "type": "message",
+                "id": "m1",
+                "role": "assistant",
+                "status": "completed",
+                "content": [{"type": "output_text", "text": "Tapping.", "annotations": []}],
+            },
+            {"type": "function_call", "call_id": "c1", "name": "tap", "arguments": '{"x": 1}'},
+        ],
+        "usage": {"input_tokens": 1000, "output_tokens": 10},
+    },
+    "anthropic": {
+        "content": [
+            {"type": "thinking", "thinking": "", "signature": "sealed"},
+            {"type": "text", "text": "Tapping."},
+            {"type": "tool_use", "id": "c1", "name": "tap", "input": {"x": 1}},
+        ],
+        "stop_reason": "tool_use",
+        "usage": {
+            "input_tokens": 100,
+            "cache_read_input_tokens": 800,
+            "cache_creation_input_tokens": 100,
+            "output_tokens": 10,
+        },
+    },
+}
+PARAMS = {
+    "openai-chat": {"max_tokens": 9, "reasoning_effort": "low"},
+    "openai-responses": {"max_tokens": 9, "reasoning_effort": "low"},
+    "anthropic": {"effort": "low", "thinking_budget": 1024, "prompt_caching": True, "parallel_tool_calls": False},
+}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "path"),
+    [("openai-chat", "/v1/chat/completions"), ("openai-responses", "/v1/responses"), ("anthropic", "/v1/messages")],
+)
+def test_two_turns_with_a_tool_and_images(scripted, protocol, path):
+    server = scripted(lambda _: ANSWERS[protocol])
+    model = Model(ModelOptions(name="m", base_url=server.url, params=PARAMS[protocol]), protocol)
+    history = [User('Goal "quoted" \ud800', PICTURE)]
+    reply = model.complete(None, history, system="Be brief.", tools=[TOOL])
+    assert (reply.text, [(call.id, call.name, call.arguments) for call in reply.tool_calls]) == (
+        "Tapping.",
+        [("c1", "tap", {"x": 1})],
+    )
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (1000, 10)
+    model.complete(
+        None, [User("Goal", PICTURE), reply, ToolResult("c1", "Done.", PICTURE)], system="Be brief.", tools=[TOOL]
+    )
+    second = server.requests[1]
+    check_body(protocol, second.json)
+    assert second.path == path
+    assert second.body.count(base64.b64encode(PICTURE.data)) == 2
+    assert (b"sealed" in second.body) == (protocol != "openai-chat")
+
+
+def test_the_type_check_can_fail():
+    with pytest.raises(ValidationError):
+        check_body("openai-chat", {"model": "m", "messages": [{"role": "user", "content": [{"type": "input_text"}]}]})
+
+
+@pytest.mark.parametrize(
+    ("options", "version"),
+    [
+        ({}, "2026-10-21"),
+        ({"params": {"temperature": 0}}, "2023-06-01"),
+        ({"anthropic_version": "2030-01-01"}, "2030-01-01"),
+    ],
+)
+def test_anthropic_version(scripted, options, version):
+    server = scripted(lambda _: ANSWERS["anthropic"])
+    Model(ModelOptions(name="m", base_url=server.url, **options), "anthropic").ask(None, "hello")
+    assert server.requests[0].headers["anthropic-version"] == version

@@ -1,0 +1,41 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.project import ROOT
+
+SHIPPED = ["pyproject.toml", "README.md", "LICENSE", ".gitignore", "pytest_agentbench", "suites", "fixtures"]
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_package_runs_in_an_empty_folder(project, tmp_path, source):
+    (clone := tmp_path / "clone").mkdir()
+    for name in SHIPPED:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, clone / name)
+    if source == "git":
+        git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+            subprocess.run([*git, *command], check=True)
+        package = f"git+{clone.as_uri()}"
+    else:
+        subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, clone], check=True)
+        (package,) = tmp_path.glob("*.whl")
+    subprocess.run([*PIP, "install", *OFFLINE, "--target", site := tmp_path / "site", package], check=True)
+    shutil.rmtree(clone)
+
+    run = project.pytest(
+        "--bench=osworld-g", "--bench-demo", "--bench-out=run", "-v", "-n2", env={"PYTHONPATH": str(site)}
+    )
+    assert run.code == 0, run
+    assert "PASSED suites/test_osworld_g.py::test_osworld_g[mail-0]" in run.text
+    assert project.results()["mail-0"]["details"]["image"].startswith(f"{site}{os.sep}pytest_agentbench")
+    assert (project.path / "run/report.html").exists()
+    names = [f"--bench={name}" for name in ("androidworld", "android-bench", "harbor")]
+    run = project.pytest(*names, "--bench-demo", "--collect-only", "-q", env={"PYTHONPATH": str(site)})
+    assert run.code == 0, run
+    assert len({line.partition("::")[0] for line in run.text.splitlines() if line.startswith("suites/")}) == 3

@@ -1,0 +1,132 @@
+import json
+import shlex
+import signal
+import threading
+
+import pytest
+
+from pytest_agentbench.plugin.console import Progress
+from tests.support.project import wait_for
+from tests.support.runs import made_up_run
+from tests.support.servers import Answer, chat
+
+HANGS = """
+    if task.id in "cd" and not os.getenv("FIXED"):
+        attempt.trajectory.user("started")
+        attempt.trajectory.save()
+        note(f"hanging {task.id}")
+        time.sleep(300)
+    assert task.id != "b"
+"""
+PREDICT = """
+    def predict(self, task, attempt):
+        return attempt.once("reply", lambda: self.model.ask(attempt, f"<{task.id}>"))
+"""
+
+
+def hanging(project, own, notes, *more):
+    """Start a run, and wait until `a` and `b` are scored and nothing else can be."""
+    running = project.start(*own(HANGS), *more)
+    wait_for(lambda: {"down a", "down b", "hanging c"} <= set(notes()))
+    return running
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.parametrize(("number", "group"), [(signal.SIGINT, True), (signal.SIGTERM, False)], ids=["ctrl-c", "term"])
+def test_interrupt_reports_cleans_up_and_prints_the_resume_command(project, own, notes, workers, number, group):
+    running = hanging(project, own, notes, workers, "--junitxml=own.xml")
+    running.send(number, group=group)
+    run = running.wait()
+    assert run.code == 2, run
+    assert "INCOMPLETE" in run.text
+    assert "down c" in notes()
+    metrics = project.metrics()
+    assert (metrics["scored"], metrics["errors"], metrics["not_run"], metrics["pass_at_1"]) == (2, 0, 2, 0.25)
+    assert json.loads(project.agentbench("report", "--json", "own.xml").text)["suites"]["own"] == metrics
+    command = shlex.split(run.text.partition("To finish the run: pytest")[2].splitlines()[0])
+    assert "3 passed, 1 unsolved" in project.pytest(*command, env={"FIXED": "1"}).text
+    assert (notes().count("up a"), notes().count("up b"), project.metrics()["complete"]) == (1, 1, True)
+
+
+def test_sigkill_then_report_then_resume(project, own, notes):
+    running = hanging(project, own, notes)
+    project.pytest(*own(HANGS), "--bench-resume").refused("Another process is running")
+    running.send(signal.SIGKILL)
+    running.wait()
+    with (project.path / "run/journal.jsonl").open("a") as journal:
+        journal.write('["spend",["own","c"')
+    assert "INCOMPLETE: pass@1 25.0%" in project.agentbench("report", "run").text
+    project.pytest(*own(HANGS), "--bench-resume", env={"FIXED": "1"})
+    assert (project.metrics()["passed"], project.metrics()["complete"], notes().count("up a")) == (3, True, 1)
+    assert (project.path / "run/details/own/c/attempt-1/retries/1/trajectory.json").exists()
+
+
+def test_workers_clean_up_when_the_controller_is_killed(project, own, notes):
+    running = hanging(project, own, notes, "-n2")
+    running.send(signal.SIGKILL, group=False)
+    assert wait_for(lambda: "down c" in notes())
+
+
+def test_replies_that_came_ahead_of_their_test_survive_sigkill(project, own, scripted):
+    release = threading.Event()
+    server = scripted(lambda request: (b"<b>" not in request.body or release.wait(120)) and chat("yes"))
+    args = *own("assert prediction == 'yes'", "abcdefgh", "prediction", PREDICT), *server.flags
+    running = project.start(*args)
+    journal = project.path / "run/journal.jsonl"
+    wait_for(lambda: journal.exists() and journal.read_text().count('["checkpoint"') == 7 and len(server.requests) == 8)
+    running.send(signal.SIGKILL)
+    running.wait()
+    release.set()
+    assert project.pytest(*args, "--bench-resume").code == 0
+    assert (len(server.requests), project.metrics()["usage"]["calls"]) == (9, 8)
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+def test_unknown_model_stops_the_run_with_one_line(project, own, scripted, workers):
+    server = scripted(lambda _: Answer({"error": {"message": "no such model"}}, 404))
+    run = project.pytest(*own("pass", map(str, range(100)), "prediction", PREDICT), *server.flags, workers)
+    run.refused("Check --bench-model", code=[1])
+    assert run.text.count("no such model") == 1
+    assert len(server.requests) <= 16
+    assert project.metrics()["not_run"] == 100 - len(server.requests)
+
+
+def test_cost_limit_starts_no_new_attempt_and_counts_earlier_spending(project, own, scripted):
+    server = scripted(lambda _: chat("yes"))
+    project.write("agentbench.yaml", "model: {prices: {input: 1000, output: 0}}")
+    args = *own("pass", "abcdef", "prediction", PREDICT), *server.flags, "--bench-concurrency=1"
+    project.pytest(*args, "--bench-max-cost=2").refused("Raise --bench-max-cost", "INCOMPLETE", code=[1])
+    assert project.metrics()["usage"]["cost_usd"] == len(server.requests) == 2
+    project.pytest(*args, "--bench-max-cost=3", "--bench-resume")
+    assert project.metrics()["scored"] == len(server.requests) == 3
+
+
+def test_cost_limit_that_cannot_be_kept_stops_the_run(project, own, scripted):
+    server = scripted(lambda _: chat("yes"))
+    run = project.pytest(*own("model.ask(attempt, 'hi')", fixtures="model"), *server.flags, "--bench-max-cost=2")
+    run.refused("Set model.prices", code=[1])
+    assert (len(server.requests), project.metrics()["passed"]) == (1, 1)
+
+
+def test_a_run_is_never_overwritten_or_resumed_as_another(project, own):
+    args = own("pass")[:1]
+    project.pytest(*args, "--bench-resume").refused("There is no run")
+    assert project.pytest(*args).code == 0
+    (folder,) = (project.path / ".agentbench/runs").iterdir()
+    assert (project.path / ".agentbench/.gitignore").read_text() == "*\n"
+    before = (folder / "junit.xml").read_bytes()
+    project.pytest(*args, f"--bench-out={folder}").refused("already holds a run")
+    project.pytest(*args, "--bench-resume", "--bench-runs=2", "-n2").refused("runs was 1, now 2")
+    project.pytest(*args, "--bench-resume", "-m", "first").refused("other tasks are selected (4 then, 2 now)")
+    assert "resuming with 4 already scored" in project.pytest(*args, "--bench-resume").text
+    assert (folder / "junit.xml").read_bytes() == before
+
+
+def test_progress_line():
+    results = list(made_up_run({"a": "PPFE"}).results.values())
+    progress = Progress(None, 10, results[:1])
+    progress.end()
+    for result in results[1:]:
+        progress.add(result, 1.5)
+    assert progress.line().startswith("agentbench: 4/10 done, running score 66.7%, 1 error, $1.50, ")
+    assert progress.line().endswith(" left")

@@ -1,0 +1,52 @@
+import pytest
+
+from tests.support.servers import Answer, chat
+
+KEY = "sk-planted-0123456789abcdefghij"
+LOUD = ("-l", "-vv", "-rA", "--junitxml=own.xml", "-ojunit_logging=all", "--log-level=DEBUG")
+
+
+def assert_nowhere(project, run, secret):
+    files = [path for path in project.path.rglob("*") if path.is_file() and path.suffix not in (".yaml", ".py", ".pyc")]
+    assert any(path.name == "result.json" for path in files), run
+    assert [path for path in files if secret[:14].encode() in path.read_bytes()] == []
+    assert secret[:14] not in run.text
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+def test_key_reaches_no_output(project, own, scripted, workers):
+    server = scripted(lambda request: chat("x" * 380 + request.headers["authorization"]))
+    args = own(
+        """
+        echoed = model.ask(attempt, "hello")
+        print(echoed, vars(model.endpoint))
+        attempt.details["echoed"] = attempt.once("echoed", lambda: echoed)
+        attempt.save("log.txt", echoed)
+        if task.id == "a": raise RuntimeError(echoed)
+        if task.id == "b": raise InfraError(echoed)
+        if task.id == "c": assert "MISSING" in os.environ
+        assert not echoed, echoed
+    """,
+        fixtures="model",
+    )
+    run = project.pytest(*args, *server.flags, *LOUD, workers, env={"MODEL_API_KEY": f"{KEY}\n"})
+    assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert_nowhere(project, run, KEY)
+
+
+@pytest.mark.parametrize("form", ["http://user:{key}@{host}/v1", "http://{host}/v1?api_key={key}"])
+def test_credentials_in_the_url_are_not_stored(project, own, scripted, form):
+    server = scripted(lambda _: Answer(KEY.encode(), 401))
+    url = form.format(key=KEY, host=server.url.removeprefix("http://"))
+    run = project.pytest(
+        *own("model.ask(attempt, 'hi')", fixtures="model"), "--bench-model=m", f"--bench-base-url={url}", *LOUD
+    )
+    assert_nowhere(project, run, KEY)
+
+
+def test_short_key_that_a_server_echoes(project, own, scripted):
+    server = scripted(lambda request: Answer({"error": f"bad: {request.headers['authorization']}"}, 401))
+    run = project.pytest(
+        *own("model.ask(attempt, 'hi')", fixtures="model"), *server.flags, env={"MODEL_API_KEY": "zq-7x"}
+    )
+    assert_nowhere(project, run, "zq-7x")
