@@ -135,11 +135,17 @@ class Controller:
             self._config.hook.pytest_runtest_logreport(report=teardown)
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
-        if key := self._keys.get(crashitem):
-            message = "Its pytest worker crashed or was killed. Resume the run to try it again."
-            with contextlib.suppress(AgentbenchError):
-                self.call("finish", to_json(Result(*key, status=RUN_ERROR, blame="infra", message=message)))
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None:
+        """An infra error like any other: stored, and run again within the suite's limit."""
+        if (key := self._keys.get(crashitem)) is None:
+            return
+        message = "Its pytest worker crashed or was killed."
+        with contextlib.suppress(AgentbenchError, NotImplementedError):  # only some schedulers take an item back
+            self.call("finish", to_json(Result(*key, status=RUN_ERROR, blame="infra", message=message)))
+            result, limit = self._ledger.state.result(key), self._ledger.plans[key.suite].setup["max_reruns"]
+            if not result.scored and result.reruns < limit and not self._ledger.stopped:
+                sched.mark_test_pending(crashitem)
+                report.outcome, report.longrepr = "skipped", (report.location[0], 0, f"{message} It runs again.")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
