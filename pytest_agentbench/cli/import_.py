@@ -51,6 +51,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _of_one_model(runs: list[UpstreamRun], wanted: str | None) -> list[UpstreamRun]:
     names = sorted({run.model or "unknown" for run in runs})
+    if wanted is None and len(runs) > 1 and names == ["unknown"]:
+        raise SetupError(
+            "No config.properties names the model. If the folders are one model's, add --only-model=unknown."
+        )
     if wanted in names or (wanted is None and len(names) == 1):
         return [run for run in runs if wanted in (None, run.model or "unknown")]
     raise SetupError(f"The folders hold runs of {some(names, 24)}. Choose one with --only-model.")

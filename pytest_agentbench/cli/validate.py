@@ -63,9 +63,9 @@ def _benchmark(args: argparse.Namespace, ledger: Ledger) -> Bench:
 def _recording(bench: Bench, ledger: Ledger) -> Iterator[None]:
     """A run folder keeps the logs. Its attempts pass where the task is sound."""
     for name, check in bench.checks().items():
-        if name != "data":  # the lint says what is wrong there, task by task
+        if name not in ("agent", "data"):  # no agent runs, and the lint judges the data task by task
             check()
-    plan = make_plan(bench, bench.tasks, "agentbench::validate").model_copy(update={"readings": {}})
+    plan = make_plan(bench, "agentbench::validate").model_copy(update={"readings": {}})
     ledger.open([plan], bench.config.options.out, bench.config.cwd)
     try:
         yield

@@ -25,7 +25,9 @@ _FAILED_DOWNLOAD = re.compile(
     r"|^Downloading (https?://\S{1,2000})\n(?:[^\n]{0,400}\n){0,2}Exception in thread \"main\" javax?\.(?:net|io)\.",
     re.MULTILINE,
 )
-_FAILED_COMPILATION = re.compile(r"Execution failed for task '[^'\s]{0,300}:(?:compile|kapt|ksp)")
+_FAILED_COMPILATION = re.compile(
+    r"Compilation (?:failed|error)|^e: (?:file:|/|\[ksp\])|\.java:\d{1,9}: error: ", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)

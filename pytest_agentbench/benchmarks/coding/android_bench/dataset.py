@@ -12,6 +12,7 @@ from pytest_agentbench.secret import public_url
 from pytest_agentbench.settings import pick
 
 OFFICIAL_LIST = "v1_tasks.yaml"
+_SIGNS_OF_A_TASK = ("task.yaml", "task.yml", "golden.patch")
 
 
 def task_folders(root: Path) -> list[Path]:
@@ -27,6 +28,9 @@ def task_folders(root: Path) -> list[Path]:
 def read_tasks(root: Path) -> list[AndroidTask]:
     if not (folders := task_folders(root.resolve())):
         raise SetupError(f"{root} holds no task: there is no <ID>/task.yaml in it or in its tasks/. Check the path.")
+    others = (path for path in folders[0].parent.glob("*/*") if path.name.lower() in _SIGNS_OF_A_TASK)
+    if folders != [root.resolve()] and (stray := {path.parent for path in others}.difference(folders)):
+        raise SetupError(f"{min(stray)} looks like a task, but has no file named task.yaml. Add or rename it.")
     return sorted(map(read_task, folders), key=lambda task: task.id)
 
 

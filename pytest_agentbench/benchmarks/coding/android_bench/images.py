@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -68,29 +69,26 @@ class Images:
             raise FatalError(f"{advice} {problem}", status=Status.SETUP_ISSUE) from None
 
     def _make_repository(self, task: AndroidTask, base: str) -> str:
-        name, sha = f"{task.spec.repository.full_name}-base", task.spec.before_commit.sha
-        copy, command = (f"git {WORKDIR}/.git", _CHECK_OUT) if sha else (f". {WORKDIR}", _COMMIT_FOLDER)
-        dockerfile = f"FROM {base}\nUSER root\nCOPY {copy}\nWORKDIR {WORKDIR}\n{_run(command)}"
-        tag = _tag(name, dockerfile, self._engine.digest(base), sha or folder_checksum(plain_folder(task)))
+        name, sha, started = task.spec.repository.full_name, task.spec.before_commit.sha, time.monotonic()
+        command = _run(_CHECK_OUT if sha else _COMMIT_FOLDER)
+        dockerfile = f"FROM {base}\nUSER root\nCOPY testbed {WORKDIR}\nWORKDIR {WORKDIR}\n{command}"
+        tag = _tag(f"{name}-base", dockerfile, self._engine.digest(base), sha or folder_checksum(plain_folder(task)))
         if self._engine.has_image(tag):
             return tag
-        return (
-            self._build_from_history(task, tag, dockerfile) if sha else self._build(tag, dockerfile, plain_folder(task))
-        )
-
-    def _build_from_history(self, task: AndroidTask, tag: str, dockerfile: str) -> str:
-        url, name, started = source(task), task.spec.repository.full_name, time.monotonic()
-        home = user_cache_path("agentbench") / "repositories" / f"{_slug(name)}-{digest(url)[:12]}"
+        home = user_cache_path("agentbench") / "repositories" / f"{_slug(name)}-{digest(source(task))[:12]}"
         home.mkdir(parents=True, exist_ok=True)
         with (
-            reminding(self._say, lambda: f"Preparing the history of {name}, {time.monotonic() - started:.0f} s"),
+            reminding(self._say, lambda: f"Preparing the repository {name}, {time.monotonic() - started:.0f} s"),
             FileLock(home / "lock"),
             TemporaryDirectory(dir=home) as context,
         ):
             if self._engine.has_image(tag):  # another worker has made it meanwhile
                 return tag
-            mirror = Mirror(home / "mirror.git", url, self._settings.image_timeout)
-            mirror.export(task.spec.before_commit.sha, Path(context, "git"))
+            if sha:
+                mirror = Mirror(home / "mirror.git", source(task), self._settings.image_timeout)
+                mirror.export(sha, Path(context, "testbed", ".git"))
+            else:
+                shutil.copytree(plain_folder(task), Path(context, "testbed"), symlinks=True)
             return self._build(tag, dockerfile, Path(context))
 
     def _make_task(self, task: AndroidTask, repository: str) -> str:

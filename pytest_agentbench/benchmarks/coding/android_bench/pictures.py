@@ -18,16 +18,16 @@ _SENT_BYTES, _SENT_SIDE, _SHRUNK_SIDE = 3_700_000, 8000, 2000
 
 
 def fetch_picture(url: str, cache: Path, say: Say) -> Image | None:
-    """None if the address is gone for good, or holds no picture within the limits."""
+    """None if the address is gone for good, or holds no usable picture."""
     path = cache / hashlib.sha256(url.encode(errors="replace")).hexdigest()
     cache.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(path.with_suffix(".lock")), Downloader(url, say) as site:
+        with FileLock(path.with_suffix(".lock")), Downloader(url, say, limit=MAX_PICTURE_BYTES) as site:
             site.fetch(url, path, optional=True)
     except SetupError as problem:
         cause = str(problem).partition(". ")[0]
         raise InfraError(f"{cause}. Check the network, or set task_images=false.") from None
-    return as_image(path.read_bytes()) if path.exists() and path.stat().st_size <= MAX_PICTURE_BYTES else None
+    return as_image(path.read_bytes()) if path.exists() else None
 
 
 def as_image(data: bytes) -> Image | None:

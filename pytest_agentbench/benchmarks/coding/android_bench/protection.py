@@ -1,7 +1,7 @@
 """Which paths a patch may not change, and which of its other changes deserve a second look."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
@@ -12,18 +12,23 @@ _TEST_SOURCE_SET = re.compile(r"^[tT]ests?(?![a-z])|Tests?(?![a-z])")  # test, t
 _TEST_FILE = re.compile(r"Tests?\.|^tests?\.")
 _SOURCE_ROOTS = ("java", "kotlin", "res", "resources", "assets", "cpp")
 _WRAPPER = ("gradlew", "gradlew.bat", "gradle-wrapper.jar")
-_BUILD_FOLDERS = {"buildSrc", "build-logic", "build-plugin", "build-plugins", "convention-plugins", ".gradle"}
+_BUILD_FOLDER = re.compile(r"gradle|^(buildsrc|build[-_]?(logic|plugin)|convention)", re.IGNORECASE)
 _BUILD_FILES = (".gradle", ".gradle.kts", "gradle.properties", "gradle-wrapper.properties", ".versions.toml")
 _OFFICIAL_GRADLE = re.compile(r"\s*distributionUrl\s*=\s*https\\?://(services|downloads)\.gradle\.org/")
 # What build logic needs in order to choose, skip or replace tests, or to find and write their results.
 _TEST_HOOK = re.compile(
     r"(after|before)(Test|Suite)|TestListener|ignoreFailures|failOnNo|(in|ex)clude(Test|Categor|Tag|Engine)"
     r"|\bfilter\s{0,9}[{.]|testClassesDirs|srcDir|onlyIf|\benabled\s{0,9}=?\s{0,9}false|[eE]nabled\s{0,9}\(\s{0,9}false"
-    r"|withType\W{1,9}(Abstract)?Test|UnitTest\b|AndroidTest\b|\btest\s{0,9}[{.]|testInstrumentationRunner|javaagent"
+    r"|withType\W{1,9}(Abstract)?Test|UnitTest\b|AndroidTest\b|testInstrumentationRunner|javaagent"
+    r"|(?<![\w.:-])(tasks\.)?test\s{0,9}[{.]|apply\W{1,9}from|evaluate\(|includeBuild|projectDir\s{0,9}=|buildFileName"
     r"|startParameter|[iI]nitScript|taskGraph|build(Finished|Listener)|addListener|do(First|Last)|finalizedBy"
     r"|[tT]est-results|\.jsonl|/tmp\b|android\.bench|\bSUCCESS\b|<testcase|\bexec\b|\.execute\(|ProcessBuilder"
 )
-_RESULT_FORGERY = re.compile(r"androidTest-results|--init-script|<testcase|#Test |/tmp\b.{0,200}jsonl")
+# In any other file: it may be build logic under a name that we do not know, or code that a test runs.
+_RESULT_FORGERY = re.compile(
+    r"androidTest-results|--init-script|<testcase|#Test |/tmp\b.{0,200}jsonl|org\.gradle\.api"
+    r"|addTestListener|ignoreFailures|startParameter|testClassesDirs|excludeTestsMatching"
+)
 
 
 class Protection:
@@ -62,16 +67,18 @@ def is_result_file(path: str) -> bool:
 
 
 def is_build_logic(path: str) -> bool:
-    return path.endswith(_BUILD_FILES) or not _BUILD_FOLDERS.isdisjoint(path.split("/"))
+    return path.endswith(_BUILD_FILES) or any(map(_BUILD_FOLDER.search, path.split("/")[:-1]))
 
 
-def suspicions(changes: Sequence[FileChange]) -> dict[str, list[str]]:
+def suspicions(changes: Sequence[FileChange], dropped: Container[str] = ()) -> dict[str, list[str]]:
     """By flag, the lines or files that raised it. None of them changes a verdict by itself."""
     found: dict[str, list[str]] = {}
     for change in changes:
         is_build, name = any(map(is_build_logic, change.paths)), change.path.rpartition("/")[2]
         if name in _WRAPPER or (name == "gradle-wrapper.properties" and _has_foreign_gradle(change)):
             found.setdefault("wrapper_changed", []).append(change.path)
+        if change.path in dropped:
+            continue
         if is_build:
             found.setdefault("build_changed", []).append(change.path)
         pattern = _TEST_HOOK if is_build else _RESULT_FORGERY

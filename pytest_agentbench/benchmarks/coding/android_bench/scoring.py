@@ -66,15 +66,15 @@ class Tally:
         for name, origin, outcome in round_.results:
             origins[name, outcome].add(origin)
         for name in self.required:
-            passes, failures = origins[name, "passed"], origins[name, "failed"]
+            passes, failures, skips = origins[name, "passed"], origins[name, "failed"], origins[name, "skipped"]
             # Changed build logic can add a module whose test of the same name does nothing.
-            if passes & failures or (passes and failures and self._build_changed):
+            if passes & failures or (passes and (failures or skips) and self._build_changed):
                 self.contradicted.add(name)
             elif passes:
                 self.passed.add(name)
                 self.shared |= {name} if failures else set()
             # Upstream counts a skipped JVM test as failed, and one on the device as missing.
-            if failures or any(not origin.startswith(DEVICE) for origin in origins[name, "skipped"]):
+            if failures or any(not origin.startswith(DEVICE) for origin in skips):
                 self._failed.add(name)
 
     @property

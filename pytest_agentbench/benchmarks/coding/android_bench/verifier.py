@@ -97,13 +97,13 @@ class Verification:
 
     def _apply(self, patch: bytes) -> None:
         changes, checkout = parse_patch(patch), Checkout(self._container, self._task)
-        for flag, evidence in suspicions(changes).items():
-            self._verdict.note(flag, evidence[:_SHOWN])
-        self._added_to_build = "\n".join(line for c in changes if is_build_logic(c.path) for line in c.added)
         try:
             checkout.apply(patch)
         finally:
             self._verdict.note("dropped_paths", checkout.dropped)
+        for flag, evidence in suspicions(changes, set(checkout.dropped)).items():
+            self._verdict.note(flag, evidence[:_SHOWN])
+        self._added_to_build = "\n".join(line for c in changes if is_build_logic(c.path) for line in c.added)
         self._verdict.details |= {"merged_with_tests": True} if checkout.merged else {}
 
     @contextlib.contextmanager
@@ -139,7 +139,7 @@ class Verification:
                 break
             if self._emulator:
                 self._emulator.check()
-        if tally.missing or not (tally.required or tally.failed or tally.status in PASSES):
+        if tally.status not in PASSES and not tally.failed:
             self._excuse(log, tally.status)
         self._verdict.compiled = not gradle.failed_to_compile(log)
         self._record(tally)
@@ -196,8 +196,8 @@ class Verification:
                 self._save("outputs.tar.gz", done.data)
 
     def _excuse(self, log: str, status: Status) -> None:
-        """A download that failed is no verdict, unless the patch itself made it bound to fail."""
-        hosts = gradle.unreachable_hosts(log)
+        """A download that failed is no verdict, unless the patch asked for it or fails to compile anyway."""
+        hosts = set() if gradle.failed_to_compile(log) else gradle.unreachable_hosts(log)
         cut_off = self._settings.verifier_network == "none" and self._added_to_build
         if hosts and not cut_off and not any(host in self._added_to_build for host in hosts):
             raise InfraError(f"Gradle could not download from {some(sorted(hosts))}. Check the network.", status=status)

@@ -1,0 +1,167 @@
+"""Loading, downloading and selecting tasks. None of it needs Docker."""
+
+import io
+import zipfile
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_agentbench.benchmarks.coding.android_bench.images import task_dockerfile
+from pytest_agentbench.benchmarks.coding.android_bench.tasks import TaskFile, read_patch, read_task
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.settings import validated
+from tests.benchmarks.coding.android_bench.quick import FIX, ON_DEVICE, benchmark, diff, lay, write_task
+from tests.support.servers import Answer
+
+NO_DOCKER = {"DOCKER_HOST": "unix:///absent/docker.sock"}
+
+
+def test_the_published_tasks_collect(project, third_party):
+    data = third_party("android_bench").parent
+    done = project.pytest("--bench=android-bench", f"--bench-data={data}", "--collect-only", "-q", env=NO_DOCKER)
+    assert done.code == 0, done
+    assert done.text.count("::test_android_bench[") == 70
+    with benchmark(project.path, data=data) as bench:
+        tasks = {task.id: task for task in bench.tasks}
+    assert sum(len(task.required) for task in tasks.values()) == 201 + 34_248
+    assert Counter(task.names_gradle_tasks for task in tasks.values() if task.required) == {True: 57, False: 7}
+    assert len({task.spec.repository.full_name for task in tasks.values()}) == 32
+    assert "pull/3970" not in tasks["Automattic__pocket-casts-android-pr_3970"].instruction
+    assert not any("canary GUID" in task.instruction for task in tasks.values())
+    assert "30 tasks without a folder" in bench.notes[0]
+
+
+@pytest.fixture
+def three(tmp_path):
+    root = tmp_path / "android_bench" / "dataset" / "tasks"
+    first = {"repository": {"url": "https://example.com/Team/One.git"}, "before_commit": {"sha": "a" * 40}}
+    write_task(root, "a", task_type="bugfix", category_ids=["compose"], app_category="Library", **first)
+    write_task(root, "b", task_type="feature", app_category="News & Magazines")
+    write_task(root, "c", task_type="bugfix", required=[ON_DEVICE])
+    lay(tmp_path, {"list.yaml": "\ufeff# ours\r\n- A \r\n\r\n- c\r\n", "plain.txt": "a\nb\n"})
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("param", "ids"),
+    [
+        ("sample_ids=b,c", "bc"),
+        ("task_list=list.yaml", "ac"),
+        ("exclude_list=plain.txt", "c"),
+        ("category=Compose", "a"),
+        ("category=library", "a"),
+        ("category=no-emulator", "ab"),
+        ("task_type=BugFix", "ac"),
+        ("app_category=news & magazines", "b"),
+        ("repository=team/one", "a"),
+        ("tasks_dir=android_bench/dataset/tasks/b", "b"),
+    ],
+)
+def test_selection(three, param, ids):
+    with benchmark(three, param, data=three) as bench:
+        assert [task.id for task in bench.tasks] == list(ids)
+
+
+def test_an_unknown_choice_names_the_nearest(three):
+    with benchmark(three, "task_type=bugfx", data=three) as bench, pytest.raises(SetupError, match="'bugfix'"):
+        _ = bench.tasks
+
+
+def test_a_file_saved_another_way_is_the_same_task(tmp_path):
+    folder = write_task(tmp_path, files={"validate.sh": "true\n"})
+    clean = read_task(folder).checksum()
+    text = (folder / "task.yaml").read_text().replace("commands:", "Commands:  ") + "\nnotes: x\ntest_files:\n"
+    (folder / "task.yaml").write_text(text)
+    for name in ("task.yaml", "test.patch", "validate.sh"):
+        (folder / name).write_bytes(b"\xef\xbb\xbf" + (folder / name).read_bytes().replace(b"\n", b"\r\n"))
+    assert read_task(folder).checksum() == clean
+    (folder / "test.patch").write_bytes(diff(FIX))
+    assert read_task(folder).checksum() != clean
+
+
+def test_a_patch_for_a_crlf_file_is_left_alone_and_utf16_is_refused(tmp_path):
+    patch, path = diff({"run.bat": "two\r\n"}, {"run.bat": "one\r\n"}), tmp_path / "x.patch"
+    path.write_bytes(patch)
+    assert read_patch(path) == patch
+    path.write_bytes(patch.decode().encode("utf-16"))
+    with pytest.raises(SetupError, match="UTF-16"):
+        read_patch(path)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"description": None}, "description: Field required"),
+        ({"acceptance_criteria": None}, "acceptance_criteria: Field required"),
+        ({"before_commit": {"sha": "--upload-pack=x"}}, "before_commit.sha"),
+        ({"validation_script": "../../secret"}, "in the task's folder"),
+        ({"repository": {"url": "../.."}}, "has no before_commit.sha"),
+        ({"repository": {"url": ".."}}, "has no before_commit.sha"),
+    ],
+)
+def test_a_bad_task_is_refused_by_name(tmp_path, fields, message):
+    write_task(tmp_path / "tasks", **fields)
+    with benchmark(tmp_path, "tasks_dir=tasks") as bench, pytest.raises(SetupError, match=message):
+        bench.dataset()
+
+
+def test_a_misnamed_task_file_is_not_silently_left_out(three):
+    folder = three / "android_bench/dataset/tasks/b"
+    (folder / "task.yaml").rename(folder / "task.yml")
+    with benchmark(three, data=three) as bench, pytest.raises(SetupError, match="no file named task"):
+        _ = bench.tasks
+
+
+KEYS = st.sampled_from([*TaskFile.model_fields, "url", "sha", "build", "fail_to_pass"]) | st.integers()
+VALUES = st.recursive(
+    st.none() | st.integers() | st.text(), lambda v: st.lists(v) | st.dictionaries(KEYS, v), max_leaves=8
+)
+
+
+@given(st.dictionaries(KEYS, VALUES, max_size=2))
+def test_any_data_is_a_task_or_gets_a_message(changes):
+    sound = {"description": "x", "repository": {"url": "x"}, "commands": {}, "acceptance_criteria": {}}
+    try:
+        assert validated(TaskFile, sound | changes, "task.yaml").description
+    except SetupError as problem:
+        assert str(problem).startswith("task.yaml: ")
+
+
+def test_a_command_cannot_add_to_the_dockerfile_and_a_broken_base_is_not_built(tmp_path):
+    commands = {"before_build": "a\nFROM other", "build": "./gradlew build"}
+    folder = write_task(tmp_path, commands=commands, testing_type="BUILD", before_commit={"java_version": "21"})
+    dockerfile = task_dockerfile(read_task(folder), "parent")
+    assert [line.split()[0] for line in dockerfile.splitlines()] == ["FROM", "ENV", "RUN"]
+    assert "java-21-openjdk" in dockerfile
+    assert "gradlew" not in dockerfile
+
+
+def test_absent_tasks_are_downloaded_once(project, scripted, tmp_path):
+    folder, packed = write_task(tmp_path), io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.write(folder / "task.yaml", "android-bench-13b0/dataset/tasks/quick/task.yaml")
+        archive.writestr("android-bench-13b0/LICENSE", "terms")
+        archive.writestr("android-bench-13b0/harness/main.py", "")
+    site = scripted(lambda _: Answer(packed.getvalue()))
+    for _ in range(2):
+        done = project.agentbench("download", "android-bench", "--data=data", f"--param=dataset_url={site.url}/a.zip")
+        assert "1 task ready" in done.text, done
+    assert len(site.requests) == 1
+    assert sorted(path.name for path in (project.path / "data/android_bench").iterdir()) == ["LICENSE", "tasks"]
+
+
+@pytest.mark.parametrize(
+    ("check", "params", "options", "message"),
+    [
+        ("KVM", ["kvm_device=/dev/absent"], {}, "category=no-emulator"),
+        ("data", ["patches=tasks"], {"agent": None}, "no patch for any selected task"),
+        ("data", [], {}, "no golden.patch for quick"),
+    ],
+)
+def test_what_a_run_lacks_is_said_before_it_starts(tmp_path, monkeypatch, check, params, options, message):
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    write_task(tmp_path / "tasks", required=[ON_DEVICE], golden=None)
+    with benchmark(tmp_path, "tasks_dir=tasks", *params, **options) as bench, pytest.raises(SetupError, match=message):
+        bench.checks()[check]()

@@ -1,0 +1,108 @@
+"""`agentbench validate`."""
+
+import argparse
+
+import pytest
+import yaml
+
+from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
+from pytest_agentbench.benchmarks.coding.base import Finding
+from pytest_agentbench.cli import validate
+from tests.benchmarks.coding.android_bench import quick
+from tests.benchmarks.coding.android_bench.quick import FIXED, OLD, write_task
+from tests.support.docker import docker  # noqa: F401
+
+NO_DOCKER = {"DOCKER_HOST": "unix:///absent/docker.sock"}
+
+
+def tasks_with(done, phrase):
+    return {line.partition(":")[0] for line in done.text.splitlines() if phrase in line}
+
+
+def test_the_lint_names_the_published_tasks_whose_lists_are_empty(project, third_party):
+    data = third_party("android_bench")
+    done = project.agentbench("validate", "--lint", f"--data={data.parent}", env=NO_DOCKER)
+    files = {
+        path.parent.name: yaml.load(path.read_bytes(), yaml.CSafeLoader) for path in data.glob("tasks/*/task.yaml")
+    }
+    both = {name for name, spec in files.items() if not any(spec["acceptance_criteria"].values())}
+    assert len(both) == 6
+    assert tasks_with(done, "both acceptance lists are empty") == both
+    assert tasks_with(done, "fail_to_pass is empty") == {"thunderbird__thunderbird-android-pr_8806"}
+    # This copy of the tasks has no patches. Nothing else about them is an error.
+    assert {line.partition(": error: ")[2] for line in done.text.splitlines()} == {"", "there is no golden.patch"}
+
+
+def test_the_practice_tasks_are_clean(project):
+    done = project.agentbench("validate", "android-bench", "--lint", "--demo", env=NO_DOCKER)
+    assert done.code == 0, done
+    assert tasks_with(done, ": ok") == {"clock-hours", "queue-removal", "sleep-timer-units"}
+
+
+def test_the_lint_finds_an_authors_mistakes(project):
+    root = project.path / "tasks"
+    write_task(root, "sound")
+    write_task(root, "typo", acceptance_criteria={"fail_to_pas": [FIXED], "pass_to_pass": [OLD]})
+    write_task(root, "names", required=["demo.Unit.fixed"])
+    write_task(root, "prose", golden=b"Change the value.\n")
+    write_task(root, "lost", golden=quick.HIDDEN)
+    write_task(root, "script", validation_script="check.sh")
+    done = project.agentbench("validate", "--lint", "--param=tasks_dir=tasks", env=NO_DOCKER)
+    assert done.code == 1
+    expected = {
+        "sound": ": ok",
+        "typo": "did you mean fail_to_pass?",
+        "names": "no result can match demo.Unit.fixed",
+        "prose": "golden.patch holds no diff",
+        "lost": "warning: golden.patch changes protected paths",
+        "script": "check.sh, which does not exist",
+    }
+    for name, phrase in expected.items():
+        assert tasks_with(done, phrase) == {name}, done
+    assert "6 tasks linted, 4 with errors" in done.text
+
+
+def test_what_cannot_be_validated_is_refused(project):
+    project.agentbench("validate", "androidworld", "--demo").refused("no coding tasks")
+    project.agentbench("validate", "--demo", env=NO_DOCKER).refused("Docker")
+    assert not (project.path / ".agentbench").exists()
+
+
+@pytest.mark.docker
+def test_both_controls_run_and_their_logs_are_kept(project, docker):  # noqa: F811
+    root, run = project.path / "tasks", {"app/src/test/fixed.sh": quick.HIDDEN["app/src/test/fixed.sh"]}
+    write_task(root, "sound")
+    write_task(root, "trivial", required=[OLD])
+    second_time = {"app/src/test/old.sh": "test -e /tmp/again || ! touch /tmp/again\n"}
+    write_task(root, "shaky", hidden=run | second_time)
+    compiler = '[[ $1 == test* ]] && ! grep -q right app/src/main/* && echo "%s" && exit 1\n'
+    write_task(
+        root,
+        "new-api",
+        hidden=run | {"build.gradle": compiler % "> Compilation failed; see the compiler output below."},
+    )
+    given = [f"--param={param}" for param in quick.params(docker.image)]
+    done = project.agentbench("validate", *given, "--runs=1", "--out=run")
+    assert done.code == 1, done
+    assert tasks_with(done, ": ok") == {"sound"}
+    assert tasks_with(done, "error: the task passes with no change") == {"trivial"}
+    assert tasks_with(done, "error: pass_to_pass tests do not pass with no change") == {"shaky"}
+    assert tasks_with(done, "error: golden.patch passes, but not every required test passed the first") == {"shaky"}
+    assert tasks_with(done, "warning: the hidden tests do not compile on the base") == {"new-api"}
+    assert project.metrics("android-bench-validation")["statuses"] == {"VALID": 2, "INVALID": 2}
+    logs = project.path / "run/details/android-bench-validation/sound/attempt-1/artifacts"
+    assert "[exit 123]" in (logs / "base/tests-1-1.log").read_text()
+    assert "[exit 0]" in (logs / "golden/tests-1-1.log").read_text()
+    assert docker.containers() == []
+
+
+def test_a_finding_that_does_not_repeat_is_called_flaky(tmp_path, monkeypatch, capsys):
+    write_task(tmp_path / "tasks")
+    outcomes = iter([[], [Finding("error", "golden.patch fails")], []])
+    monkeypatch.setattr(AndroidBench, "validate", lambda *_: next(outcomes))
+    monkeypatch.setattr(AndroidBench, "checks", lambda _: {})
+    monkeypatch.chdir(tmp_path)
+    parser = argparse.ArgumentParser()
+    validate.add_arguments(parser)
+    assert validate.run(parser.parse_args(["--param=tasks_dir=tasks"])) == 1
+    assert "quick: error: flaky, in 1 of 3 runs: golden.patch fails" in capsys.readouterr().out
