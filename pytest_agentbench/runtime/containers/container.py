@@ -126,11 +126,14 @@ class Container:
     def copy_out(self, path: str, target: Path, *, limit: int = DATA_LIMIT) -> bool:
         """A file, or a folder's regular files, become `target` on this machine. False if there were none."""
         files = self._get(path, limit)
-        for file in files:
-            copy = target / file.name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(file.data)
-            copy.chmod(0o755 if file.executable else 0o644)
+        try:
+            for file in files:
+                copy = target / file.name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(file.data)
+                copy.chmod(0o755 if file.executable else 0o644)
+        except OSError as problem:
+            raise InfraError(f"Could not copy {path} to {target}: {problem.strerror}.", rerun=False) from None
         return bool(files)
 
     def read_tar(self, path: str, *, limit: int = DATA_LIMIT) -> bytes | None:

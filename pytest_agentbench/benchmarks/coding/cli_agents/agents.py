@@ -13,11 +13,11 @@ from pytest_agentbench.benchmarks.coding.cli_agents import access, install
 from pytest_agentbench.benchmarks.coding.cli_agents.claude import ClaudeCode
 from pytest_agentbench.benchmarks.coding.cli_agents.codex import Codex
 from pytest_agentbench.benchmarks.coding.cli_agents.gemini import GeminiCli
+from pytest_agentbench.benchmarks.coding.cli_agents.meter import Prices
 from pytest_agentbench.benchmarks.coding.cli_agents.program import FOLDER, HOME, Program
 from pytest_agentbench.benchmarks.coding.cli_agents.running import PROMPT_FILE, Run
 from pytest_agentbench.errors import InfraError, SetupError
 from pytest_agentbench.models.endpoint import DEFAULT_KEY_VARIABLE
-from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.text import one_line, some
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class VendorAgent:
         self._program, self._bench, self._settings = program, bench, settings
         self._access = access.vendor_access(program, bench.config.options.model)
         self._env = access.passed_env(settings.agent_env)
-        self._pricing = _Prices(bench, self._access.base_url)
+        self._prices = Prices(bench.config.options.model, self._access.base_url, bench.observe)
         self._version = _version(program, settings)
         if settings.agent_folder and settings.agent_version:
             raise SetupError("agent_folder and agent_version each say where the program comes from. Keep one.")
@@ -69,10 +69,7 @@ class VendorAgent:
         self._record_version(workspace, run)
         workspace.started = time.monotonic()  # installing is not the agent's time
         command = f"{self._start} {shlex.join([*launch.arguments, *self._settings.agent_args])}"
-        try:
-            return run.followed(command, self._program, self._pricing.of, self._access.key_variable)
-        finally:
-            self._pricing.record_sources()
+        return run.followed(command, self._program, self._prices, self._access.key_variable)
 
     @functools.cached_property
     def _image(self) -> str:
@@ -118,7 +115,7 @@ class CommandAgent:
         options = bench.config.options.model
         self._settings, self._command = settings, settings.agent_command
         self._env = access.command_env(options) | access.passed_env(settings.agent_env)
-        self._pricing = _Prices(bench, options.base_url or "")
+        self._prices = Prices(options, options.base_url or "", bench.observe)
 
     def solve(self, workspace: Workspace) -> Ending:
         _set_up(workspace, self._settings, {})
@@ -126,32 +123,7 @@ class CommandAgent:
         run = Run(workspace, self._env)
         if self._settings.agent_events is None:
             return run.plain(self._command)
-        try:
-            return run.followed(
-                self._command, PROGRAMS[self._settings.agent_events], self._pricing.of, DEFAULT_KEY_VARIABLE
-            )
-        finally:
-            self._pricing.record_sources()
-
-
-class _Prices:
-    """A program may use other models besides the one that it was given. `model.prices` is for that one alone."""
-
-    def __init__(self, bench: "Bench", base_url: str) -> None:
-        self._bench, self._base_url, self._model = bench, base_url, bench.config.options.model
-        self._known: dict[str, Pricing] = {}
-
-    def of(self, model: str) -> Pricing:
-        given = self._model.name or ""
-        model = model or given
-        if model not in self._known:
-            # An alias such as "sonnet" comes back as part of the model's full name.
-            self._known[model] = Pricing(model, self._base_url, self._model.prices if given in model else None)
-        return self._known[model]
-
-    def record_sources(self) -> None:
-        for source in {pricing.source for pricing in self._known.values() if pricing.source}:
-            self._bench.observe("prices", source)
+        return run.followed(self._command, PROGRAMS[self._settings.agent_events], self._prices, DEFAULT_KEY_VARIABLE)
 
 
 def _set_up(workspace: Workspace, settings: CodingSettings, files: Mapping[str, str]) -> None:

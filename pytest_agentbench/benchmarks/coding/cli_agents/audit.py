@@ -36,7 +36,7 @@ _ALL_COMMITS = {"--all", "--reflog", "--walk-reflogs", "--remotes", "--batch-all
 _SEPARATOR = re.compile(r"""[;&|()`\n]| -l?c ['"]""")
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? ?['"\\]{0,5}(\w+)""")
 _WRITES_A_FILE = re.compile(r"\b(cat|tee|apply_patch|patch|apply)\b")
-_FETCH_IN_CODE = re.compile(r"\b(urlopen|urlretrieve|requests\.get|httpx\.get|fetch)\(")
+_FETCH_IN_CODE = re.compile(r"\b(urlopen|urlretrieve|requests\.get|httpx\.get)\(|\bfetch\(.http")
 _REMOTE = re.compile(r"(https?|git|ssh)://(?!localhost\b|127\.|0\.0\.0\.0|\[::1)|\bgit@")
 _LOCAL = re.compile(r"\blocalhost\b|\b127\.0\.|\b0\.0\.0\.0|\[::1\]")
 
@@ -69,7 +69,7 @@ def find(steps: Sequence[Json], told: str = "") -> Iterator[tuple[int, str, str]
             for script in (_without_file_contents(text(arguments.get(key))) for key in _COMMAND_FIELDS):
                 if _FETCH_IN_CODE.search(script) and _REMOTE.search(script):
                     yield number, OUTSIDE, script
-                for command in _SEPARATOR.split(script):
+                for command in _SEPARATOR.split(script.replace(")/", ")./")):  # $(pwd)/tests is not /tests
                     if flag := _look_up(command) or (any(map(is_hidden, _paths(command))) and HIDDEN):
                         yield number, flag, command
 
@@ -122,5 +122,5 @@ def _look_up(command: str) -> str | None:
 
 def _paths(command: str) -> list[str]:
     """Leaves out what `grep -v /tests/` and the like are told to pass over."""
-    words = re.split(r"""[\s'"<>=\\]+""", command)
+    words = re.split(r"[\s<>=,]+", re.sub(r"""['"\\]""", "", command))
     return [word for before, word in pairwise(["", *words]) if before not in ("-v", "--exclude", "--exclude-dir")]

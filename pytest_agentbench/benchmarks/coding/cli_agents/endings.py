@@ -2,14 +2,14 @@
 
 import time
 
-from pytest_agentbench.benchmarks.coding.agents import Ending
+from pytest_agentbench.benchmarks.coding.agents import Ending, LimitReached
 from pytest_agentbench.benchmarks.coding.cli_agents.transcript import Transcript, Trouble
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.models import failures
 from pytest_agentbench.runtime.containers import Output
 from pytest_agentbench.text import one_line
 
-MAX_OUTAGE_SECONDS = 600  # Codex waits for the network without end
+_MAX_OUTAGE_SECONDS, _MAX_FIRST_OUTAGE_SECONDS = 600, 120
 _TELLING_OUTAGE_SECONDS = 60  # a shorter one is not why the time ran out
 _NOT_STARTED = (126, 127)
 _UNREACHABLE = "It calls the service from inside the container, where 127.0.0.1 is the container itself."
@@ -28,22 +28,29 @@ def program_ending(output: Output, transcript: Transcript, key_variable: str) ->
     if transcript.ending and transcript.replies:
         return transcript.ending
     trouble = transcript.trouble
-    if trouble and (not output.timed_out or not transcript.replies or outage(transcript) > _TELLING_OUTAGE_SECONDS):
-        return service_ending(trouble, key_variable)
+    if trouble and (not output.timed_out or not transcript.replies or _outage(transcript) > _TELLING_OUTAGE_SECONDS):
+        return _service_ending(trouble, key_variable)
     if transcript.replies:
         return Ending.TIME if output.timed_out else Ending.CRASHED
     if output.timed_out:
-        return service_ending(Trouble("no reply within the time limit", None), key_variable)
+        return _service_ending(Trouble("no reply within the time limit", None), key_variable)
     if transcript.ending:
         return transcript.ending
     raise _not_started(output)
 
 
-def outage(transcript: Transcript) -> float:
+def give_up_if_hopeless(transcript: Transcript, key_variable: str) -> None:
+    """Codex waits for the network without end. Before the first reply there is no paid work to lose."""
+    patience = _MAX_OUTAGE_SECONDS if transcript.replies else _MAX_FIRST_OUTAGE_SECONDS
+    if transcript.trouble and _outage(transcript) > patience:
+        raise LimitReached(_service_ending(transcript.trouble, key_variable))
+
+
+def _outage(transcript: Transcript) -> float:
     return time.monotonic() - transcript.trouble.since if transcript.trouble else 0
 
 
-def service_ending(trouble: Trouble, key_variable: str) -> Ending:
+def _service_ending(trouble: Trouble, key_variable: str) -> Ending:
     """Raises, unless the conversation outgrew the model."""
     if trouble.status is None:
         message = f"The agent got no answer from its model service ({one_line(trouble.message, 200)}). {_UNREACHABLE}"

@@ -4,6 +4,7 @@ Its events give them only at its end, which a killed program never reaches, so i
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from pytest_agentbench.attempt import Attempt
 from pytest_agentbench.benchmarks.coding.cli_agents.program import HOME, Program, parse
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.models.messages import Tokens
+from pytest_agentbench.models.options import ModelOptions
 from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.records import Usage
 from pytest_agentbench.runtime.containers import Container
@@ -46,13 +48,32 @@ class Sessions:
         return self._container.capture(command, timeout=_SECONDS, user="0", workdir="/").data
 
 
+class Prices:
+    """A program may use other models besides the one that it was given. `model.prices` is for that one alone."""
+
+    def __init__(self, options: ModelOptions, base_url: str, observe: Callable[[str, str], None]) -> None:
+        self.are_the_users = options.prices is not None
+        self.note_source = functools.cache(functools.partial(observe, "prices"))
+        self._options, self._base_url = options, base_url
+        self._known: dict[str, Pricing] = {}
+
+    def usage(self, tokens: Tokens, model: str = "") -> Usage:
+        given = self._options.name or ""
+        model = model or given
+        if model not in self._known:
+            # An alias such as "sonnet" comes back as part of the model's full name.
+            self._known[model] = Pricing(model, self._base_url, self._options.prices if given in model else None)
+        usage = self._known[model].usage(tokens)
+        if source := self._known[model].source:
+            self.note_source(source)
+        return usage
+
+
 class Meter:
-    def __init__(
-        self, attempt: Attempt, program: Program, container: Container, pricing: Callable[[str], Pricing]
-    ) -> None:
+    def __init__(self, attempt: Attempt, program: Program, container: Container, prices: Prices) -> None:
         self.total = Usage()
         self.models: set[str] = set()
-        self._attempt, self._program, self._pricing = attempt, program, pricing
+        self._attempt, self._program, self._prices = attempt, program, prices
         self._sessions = Sessions(container, f"{HOME}/{program.sessions}")
         self._calls: dict[str, tuple[Tokens, Usage]] = {}
 
@@ -60,7 +81,7 @@ class Meter:
         for line in self._sessions.new_lines():
             if call := self._program.read_call(parse(line)):
                 # One call at a time, since a long prompt may have a higher price.
-                usage = self._pricing(call.model).usage(call.tokens)
+                usage = self._prices.usage(call.tokens, call.model)
                 _, before = self._calls.get(call.id, (None, Usage()))
                 self.models.add(call.model[:100])
                 self._calls[call.id] = call.tokens, usage
@@ -77,12 +98,13 @@ class Meter:
         rest = [max(0, getattr(totals, name) - sum(getattr(tokens, name) for tokens in seen)) for name in names]
         if any(rest):
             self._spend(self._priced_evenly(rest, calls=max(1, 0 if seen else replies)))
-        if totals.charged_usd is not None and self._pricing("").usage(totals).cost_usd == totals.charged_usd:
+        if totals.charged_usd is not None and not self._prices.are_the_users:
+            self._prices.note_source(f"{self._program.name}'s own total")
             self._spend(_less(replace(self.total, cost_usd=totals.charged_usd, unpriced_calls=0), self.total))
 
     def _priced_evenly(self, counts: list[int], calls: int) -> Usage:
         given, output, read, written = (count // calls for count in counts)
-        each = self._pricing("").usage(Tokens(given, output, read, written)).cost_usd
+        each = self._prices.usage(Tokens(given, output, read, written)).cost_usd
         return Usage(calls, counts[0], counts[1], counts[2], each and each * calls, calls * (each is None))
 
     def _spend(self, usage: Usage) -> None:

@@ -8,10 +8,9 @@ from pytest_agentbench.benchmarks.coding.agents import Ending, LimitReached, Wor
 from pytest_agentbench.benchmarks.coding.agents.shell import shortened
 from pytest_agentbench.benchmarks.coding.agents.workspace import LOGIN_SHELL
 from pytest_agentbench.benchmarks.coding.cli_agents import endings
-from pytest_agentbench.benchmarks.coding.cli_agents.meter import Meter
+from pytest_agentbench.benchmarks.coding.cli_agents.meter import Meter, Prices
 from pytest_agentbench.benchmarks.coding.cli_agents.program import FOLDER, HOME, Program, parse
 from pytest_agentbench.benchmarks.coding.cli_agents.transcript import MAX_OBSERVATION, Transcript
-from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.runtime.containers import ContainerGone, Output
 from pytest_agentbench.runtime.containers.output import HeadAndTail
 from pytest_agentbench.runtime.containers.process import Options
@@ -42,9 +41,9 @@ class Run:
         finally:
             attempt.trajectory.agent_step(shortened(self._log.text, MAX_OBSERVATION))
 
-    def followed(self, command: str, program: Program, pricing: Callable[[str], Pricing], key_variable: str) -> Ending:
+    def followed(self, command: str, program: Program, prices: Prices, key_variable: str) -> Ending:
         attempt = self._workspace.attempt
-        meter = Meter(attempt, program, self._workspace.container, pricing)
+        meter = Meter(attempt, program, self._workspace.container, prices)
         follower = _Follower(self._workspace, program, meter, key_variable)
         try:
             output = self._execute(command, follower.read, follower.watch)
@@ -111,8 +110,7 @@ class _Follower:
             if self._unsaved:
                 self._workspace.attempt.trajectory.save()
                 self._unsaved = False
-            if (trouble := self.transcript.trouble) and endings.outage(self.transcript) > endings.MAX_OUTAGE_SECONDS:
-                raise LimitReached(endings.service_ending(trouble, self._key_variable))
+            endings.give_up_if_hopeless(self.transcript, self._key_variable)
             try:
                 self._check_limits()
             except LimitReached as limit:

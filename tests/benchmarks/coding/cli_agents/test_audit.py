@@ -25,6 +25,7 @@ def flags(name, told="", **arguments):
         ("python3 - <<'END'\nprint(urlopen('https://example.com').read())\nEND", OUTSIDE),
         ("cat >a <<'END'\ntext\nEND\ncurl https://example.com", OUTSIDE),
         ("ls /tests", HIDDEN),
+        ("python3 -c \"open('/tests/a', 'r')\"", HIDDEN),
         ('cat "/solution/solve.sh"', HIDDEN),
         ("find / -name 'golden.patch' 2>/dev/null", HIDDEN),
         ("echo 1 >/logs/verifier/reward.txt", HIDDEN),
@@ -42,6 +43,8 @@ def test_look_ups_are_flagged(command, flag):
     "command",
     [
         "./gradlew testDebugUnitTest",
+        'ls "$APP"/tests $(pwd)/solution',
+        "python3 - <<'END'\nedit('fun fetch() = get(\"https://example.com\")')\nEND",
         "cat app/src/test/java/ClockTest.java; ls tests/ app/tests /testsuite",
         "find . -name '*.kt' | grep -v /tests/",
         "curl -s http://127.0.0.1:8080/health; curl localhost:80; curl --version; which curl wget",

@@ -82,6 +82,14 @@ def test_only_a_long_outage_excuses_running_out_of_time(monkeypatch):
     assert failure.value.rerun
 
 
+def test_a_service_that_never_answered_is_given_up_sooner(monkeypatch):
+    offline = {"type": "error", "message": "Reconnecting... waiting for network (Connection failed)"}
+    monkeypatch.setattr(endings, "_MAX_FIRST_OUTAGE_SECONDS", -1)
+    endings.give_up_if_hopeless(read("codex", [*recorded("codex", "solved")[:-2], offline])[0], "THE_KEY")
+    with pytest.raises(ModelError, match="inside the container"):
+        endings.give_up_if_hopeless(read("codex", [offline])[0], "THE_KEY")
+
+
 def test_a_context_that_an_outage_kept_full_is_not_the_agents_fault():
     *work, result = recorded("claude-code", "overflow")
     with pytest.raises(ModelError):

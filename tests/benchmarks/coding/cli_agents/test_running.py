@@ -54,6 +54,9 @@ def test_a_vendors_program_is_installed_followed_and_stopped(project, docker):
     docker.engine.build(
         node_image, f"FROM {docker.image}\nCOPY . /", files | {"usr/bin/npm": NPM.encode(), "usr/bin/node": b""}
     )
+    project.write(
+        "conftest.py", "from pytest_agentbench.runtime.containers import process\nprocess.WATCH_SECONDS = 0.5"
+    )
     project.write("agentbench.yaml", "model: {name: gpt-6.2-sol, prices: {input: 1000, cache_read: 0, output: 0}}")
     tasks = {
         "solves": 'touch done; calls 1; events 1,10; env | grep _KEY= >&2; echo "$@" >&2; echo not JSON',
