@@ -205,7 +205,8 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     def _check_tasks(self) -> str:
         for task in self.planned:
             try:
-                self.recipe(task)
+                if not self.recipe(task).instruction and self.agent_name not in ("oracle", "noop"):
+                    raise SetupError(f"{task.folder / 'instruction.md'} is empty. Write the agent's task in it.")
                 self.rubric(task)
                 if self.agent_name == "oracle":
                     self.oracle(task)

@@ -32,7 +32,7 @@ def lint(bench: "Harbor", task: HarborTask) -> list[Finding]:
             return None
 
     recipe, rubric, _ = read(bench.recipe), read(bench.rubric), read(bench.oracle)
-    if recipe and not recipe.instruction.strip():
+    if recipe and not recipe.instruction:
         errors.append("instruction.md is empty. Write the agent's task in it.")
     warnings = [*_misspelt_keys(task), *_doubts(task, rubric)]
     return [Finding("error", text) for text in errors] + [Finding("warning", text) for text in warnings]

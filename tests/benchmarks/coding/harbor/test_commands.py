@@ -27,6 +27,12 @@ def test_a_feature_that_is_not_run_stops_the_run_before_it_starts(project):
     assert "[gpu]" not in listed.text
 
 
+def test_no_model_is_paid_for_an_empty_instruction(project):
+    write_task(project.path / "tasks/blank", files={"instruction.md": " \n"})
+    model = ["--bench-model=any", "--bench-base-url=http://127.0.0.1:9"]
+    project.pytest(*RUN[:2], *model).refused("instruction.md is empty")
+
+
 def test_the_two_kinds_of_score_do_not_run_together(project):
     write_task(project.path / "tasks/plain")
     write_task(project.path / "tasks/scored", files={"tests/scoring.toml": SCORED})

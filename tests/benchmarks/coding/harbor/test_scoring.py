@@ -141,7 +141,7 @@ def test_a_faulty_scoring_file_is_refused_with_its_cause(read, text, message):
 def test_a_scoring_file_as_people_save_it(read):
     clean = (FIXTURES / "harbor/archive-notes/tests/scoring.toml").read_text()
     loose = clean.replace('"forbidden_api"', '"Forbidden-API"').replace('"functional"', '" Functional"')
-    loose = loose.replace("[weights]", "[Weights]  ").replace("\n", "\r\n")
+    loose = loose.replace("[weights]", "[Weights]  ").replace("= 0.6", '= "0.6"').replace("\n", "\r\n")
     assert read(b"\xef\xbb\xbf" + loose.encode()) == read(clean)
 
 

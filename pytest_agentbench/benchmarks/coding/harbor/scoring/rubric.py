@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, OutputCheck, Texts
 from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds
@@ -14,7 +14,7 @@ from pytest_agentbench.settings import Settings
 from pytest_agentbench.text import canonical, suggest
 
 MAX_CHECKS = 1000
-Weight = Annotated[float, Field(gt=0, le=1e6, strict=True)]
+Weight = Annotated[float, Field(gt=0, le=1e6), BeforeValidator(str)]  # as text, so that true is not 1
 
 
 class Weights(Settings):

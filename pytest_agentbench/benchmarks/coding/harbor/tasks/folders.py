@@ -37,7 +37,7 @@ class HarborTask(Task):
 
     @property
     def instruction(self) -> str:
-        return without_canary(read_text(self.folder / "instruction.md"))
+        return without_canary(read_text(self.folder / "instruction.md")).rstrip()
 
     def checksum(self) -> str:
         """Of every file, so that the tests, the solution and the image's recipe are versioned together."""
