@@ -1,6 +1,7 @@
 """`agentbench report`: the report of a stored run, or of the shards of one."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.config import Options
@@ -12,7 +13,8 @@ from pytest_agentbench.report.document import as_markdown, as_text
 from pytest_agentbench.report.gates import Gates
 from pytest_agentbench.report.junit import junit_xml
 from pytest_agentbench.report.loading import load_runs
-from pytest_agentbench.report.metrics import metrics_document
+from pytest_agentbench.report.metrics import Metrics, metrics_document
+from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.summary import summary
 from pytest_agentbench.runtime.folder import RunFolder
 
@@ -31,15 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = Options.parse({"fail_under": args.fail_under, "baseline": args.baseline}, "Bad option")
     paths = args.paths or [RunFolder.latest(Path.cwd()).path]
-    if args.out and RunFolder(args.out).manifest.exists() and {p.resolve() for p in paths} != {args.out.resolve()}:
-        raise SetupError(f"{args.out} holds another run, whose reports would be replaced. Choose another --out.")
+    if args.out:
+        _check_out(RunFolder(args.out), {path.resolve() for path in paths})
     runs = load_runs(paths)
     gates = Gates(options.fail_under, options.baseline, [run.plan for run in runs])
     document = metrics_document(runs)
     if args.out:
-        from pytest_agentbench.report.writing import write_report_files  # brings Jinja
-
-        write_report_files(args.out, runs, document, copy_images=True)
+        _write(RunFolder(args.out), runs, document)
     if args.jenkins:
         write_atomic(args.jenkins, junit_xml(runs, strict=True))
     print(to_json(document, 1) if args.json else (as_markdown if args.markdown else as_text)(summary(document)))
@@ -47,3 +47,21 @@ def run(args: argparse.Namespace) -> int:
     for verdict in verdicts:
         say(str(verdict))
     return int(not all(verdict.passed for verdict in verdicts))
+
+
+def _check_out(out: RunFolder, inputs: set[Path]) -> None:
+    if out.manifest.exists():
+        if inputs != {out.path.resolve()}:
+            raise SetupError(f"{out.path} holds another run, whose reports would be replaced. Choose another --out.")
+    elif inputs & {out.path.resolve(), out.junit.resolve()}:
+        raise SetupError(f"A junit.xml written to {out.path} would replace or hide the input. Choose another --out.")
+
+
+def _write(out: RunFolder, runs: list[SuiteRun], document: Metrics) -> None:
+    from pytest_agentbench.report.writing import write_report_files  # brings Jinja
+
+    plans = out.read_manifest()[1] if out.manifest.exists() else {}
+    if any(plan.shard for plan in plans.values()):  # a shard's own files go on describing that shard alone
+        runs = [replace(run, plan=plans.get(run.plan.suite, run.plan)) for run in runs]
+        document = metrics_document(runs)
+    write_report_files(out.path, runs, document, copy_images=True)

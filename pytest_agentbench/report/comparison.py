@@ -98,7 +98,7 @@ def compare(before: SuiteRun, after: SuiteRun) -> Metrics:
     for pair in pairs:
         for name in set(pair.before.task.categories):
             members[name].append(pair)
-    unscored = [sum(_unscored(row) for row in rows) for rows in ([p.before for p in planned], new.values())]
+    unscored = sum(_unscored(pair.before) for pair in planned), sum(_unscored(pair.after) for pair in planned)
     return {
         **_figures(pairs),
         "left_out": len(old.keys() | new.keys()) - len(pairs),

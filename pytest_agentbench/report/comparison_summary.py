@@ -31,7 +31,7 @@ def overview(suite: Metrics, baseline: str) -> Iterator[Block]:
         if does := SCRIPTED_AGENTS.get(run["agent"]):
             yield Line(f"{label} is the {run['agent']} agent, which {does}: its score is no model's.", "warning")
         yield from (Line(f"Warning for {label}: {warning}", "warning") for warning in run["warnings"])
-    headers = ["run", "path", "agent", "passed", "pass@1", "95% CI", "cost", "per solved"]
+    headers = ["run", "path", "agent", "passed", "pass@1", "95% CI", "method", "cost", "per solved"]
     yield Table(headers, [[label, *_run_cells(run)] for label, run in suite["runs"].items()], text_columns=3)
     if settings := suite["settings"]:
         rows = [[name, *("-" if v is None else plain(v) for v in values.values())] for name, values in settings.items()]
@@ -50,7 +50,8 @@ def verdict(comparison: Metrics, run: str, baseline: str) -> str:
         unscored = zip((baseline, run), comparison["unscored"].values(), strict=True)
         causes = [f"{name} is INCOMPLETE ({count(number, 'unscored attempt')})" for name, number in unscored if number]
         return f"No verdict on {run} against {baseline}: {' and '.join(causes) or 'no task was scored in both'}."
-    evidence = _evidence(comparison)
+    shared = f", on the {count(comparison['tasks'], 'task')} in both" if comparison["left_out"] else ""
+    evidence = _evidence(comparison) + shared
     if comparison["verdict"] == "no_difference":
         return f"No significant difference between {run} and {baseline}: {evidence}."
     return f"{run} is {comparison['verdict']} than {baseline}: {evidence}."
@@ -90,7 +91,8 @@ def _run_cells(run: Metrics) -> list[object]:
     usage = run["usage"]
     costs = [usage["cost_usd"], usage["cost_per_solved_usd"]]
     money = ["-" if cost is None else "at least " * usage["cost_is_lower_bound"] + dollars(cost) for cost in costs]
-    return [run["path"], who, f"{run['passed']}/{run['planned']}", score, span(run["ci95"]), *money]
+    interval = [span(run["ci95"]), run["ci_method"].replace("wilson", "Wilson")]
+    return [run["path"], who, f"{run['passed']}/{run['planned']}", score, *interval, *money]
 
 
 def _changes(comparison: Metrics) -> Iterator[Line]:

@@ -62,7 +62,7 @@ def _remarks(comparison: Metrics) -> Iterator[str]:
     if comparison["same_run"]:
         yield "The baseline is this same run."
     if comparison["left_out"]:
-        yield f"That is over the {count(comparison['tasks'], 'task')} in both; {comparison['left_out']} left out."
+        yield f"Left out: {count(comparison['left_out'], 'task')}."
     if comparison["verdict"] == "no_difference":
         yield sensitivity(comparison)
     if comparison["verdict"] == "worse":

@@ -70,7 +70,10 @@ def test_each_task_is_in_one_shard(runs):
 
 def test_a_folder_of_downloaded_shards(runs, report, tmp_path):
     for name in SHARDS:
-        shutil.copytree(runs.path / name, tmp_path / "shards" / name)
+        copy = shutil.copytree(runs.path / name, tmp_path / "shards" / name)
+        report(copy, "--out", copy)
+        assert (copy / "junit.xml").read_bytes() == (runs.path / name / "junit.xml").read_bytes()
+    agentbench("report", tmp_path / "shards", "--out", tmp_path / "shards").refused("hide the input")
     assert report(tmp_path / "shards", "--out", tmp_path / "merged") == report("whole")
     assert report(tmp_path / "merged") == report("whole")
     assert len(list((tmp_path / "merged/report-files/images").iterdir())) == 48
