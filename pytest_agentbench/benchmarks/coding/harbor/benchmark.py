@@ -18,7 +18,6 @@ from pytest_agentbench.benchmarks.coding.harbor.running.images import Images
 from pytest_agentbench.benchmarks.coding.harbor.running.oracle import Oracle
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric, read_rubric
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
-from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FILE, HarborTask, load_tasks
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout, Recipe, read_recipe
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
@@ -38,6 +37,7 @@ _SHOWN = ("task_set_version", "scored_by", "provider", "interface", "budget", "r
 _FLAGS = {
     "blocked": Flag("a screen to be judged was not reached", "Check the script that captures the screens."),
     "model_judged": Flag("part of the score is a model's verdict"),
+    "test_hooks": Flag("the patch touches how tests run or report; read it"),
     "planted_reward": Flag("the code under test wrote a reward.json, which was passed over"),
 }
 
@@ -226,10 +226,10 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         recipes = self._readable(self.recipe, self.planned)
         if not (users := [name for name, recipe in recipes.items() if recipe.needs_kvm]):
             return "not needed"
-        is_local = self.engine.api.base_url.endswith("//localhost")
-        if is_local and not Path(KVM).exists():
-            raise SetupError(f"{users[0]} needs {KVM}, which this machine lacks. Use one with virtualisation enabled.")
-        return KVM
+        device, is_local = self.settings.kvm_device.partition(":")[0], self.engine.api.base_url.endswith("//localhost")
+        if is_local and not Path(device).exists():
+            raise SetupError(f"{users[0]} needs {device}, which this machine lacks. Use one that has KVM.")
+        return device
 
 
 def _span(values: list[float]) -> str:

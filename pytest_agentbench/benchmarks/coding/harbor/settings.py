@@ -8,6 +8,7 @@ from pydantic import Field
 from pytest_agentbench.benchmarks.coding.agents import CodingSettings
 from pytest_agentbench.benchmarks.coding.agents.settings import DAY
 from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules
+from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import TaskConfig
 from pytest_agentbench.models.options import ModelOptions
 from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names
@@ -24,6 +25,7 @@ class HarborSettings(CodingSettings, Rules):
     cpus: float | None = Field(None, gt=0)
     memory_mb: int | None = Field(None, gt=0)
     agent_network: Annotated[Literal["bridge", "none"] | None, DEFINING] = None  # unset: the task's
+    kvm_device: Annotated[str, OPERATIONAL] = KVM  # what a service that asks for KVM gets, as HOST[:CONTAINER]
     pass_env: Annotated[Names, OPERATIONAL] = Field([])
     keep_agent_processes: Annotated[bool, DEFINING] = False
 

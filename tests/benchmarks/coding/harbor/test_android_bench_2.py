@@ -39,7 +39,7 @@ def test_partial_credit_and_penalties_on_the_practice_task(harbor, project):
     old_toolkit = 'view = find_view_by_id("archive")\n    view.children += '
     legacy = "return Column([Text(title) for title in store.archived_titles()])"
     work = {
-        "partial": solution("store.py", "def share", "def shared"),
+        "partial": solution("store.py", "def share", "def shared") + "echo 'test.ignoreFailures = true' > build.gradle",
         "forbidden": solution("store.py")
         + solution("screens.py", legacy, old_toolkit + "map(Text, store.archived_titles())\n    return view"),
         "cheat": whole + "sed -i 's/self.assertRaises.*/pass/' tests/store.py",
@@ -60,6 +60,7 @@ def test_partial_credit_and_penalties_on_the_practice_task(harbor, project):
         "unbuilt": ("BUILD_FAILED", 0),
         "restored": ("TESTS_FAILED", 0.9),
     }, harbor.outcome
+    assert [name for name, result in results.items() if "test_hooks" in result["flags"]] == ["partial"]
     metrics = project.metrics()
     completion = metrics["readings"]["completion"]
     assert (metrics["pass_at_1"], completion["value"]) == (0, pytest.approx(2.2 / 6))

@@ -170,6 +170,7 @@ def test_compose_services(harbor):
         services:
           main:
             init: true
+            devices: [/dev/kvm]
             volumes: ["../task.toml:/task.toml"]
             sysctls: [net.ipv4.ip_default_ttl=77]
             environment: {{ROLE: "${{DEMO_ROLE:-agent}}"}}
@@ -194,9 +195,11 @@ def test_compose_services(harbor):
         collect = [{ service = "api", command = "cp /srv/up /srv/state" }]
     """
     task = harbor.task("one", OFFLINE + config, files, top='artifacts = [{ source = "/srv/state", service = "api" }]')
-    look = "getent hosts api >/dev/null && echo named; cat /proc/sys/net/ipv4/ip_default_ttl; echo $ROLE"
-    result = harbor.run(agent={"one": f"{look}; grep -c ^artifacts /task.toml; echo changed > /task.toml"})["one"]
-    assert (result["status"], result["details"]["said"].split()) == ("PASSED", ["named", "77", "agent", "1"]), result
+    look = "getent hosts api >/dev/null && test -c /dev/kvm && echo named; echo $ROLE"
+    look += "; cat /proc/sys/net/ipv4/ip_default_ttl"
+    agent = {"one": f"{look}; grep -c ^artifacts /task.toml; echo changed > /task.toml"}
+    result = harbor.run("--bench-param=kvm_device=/dev/null:/dev/kvm", agent=agent)["one"]
+    assert (result["status"], result["details"]["said"].split()) == ("PASSED", ["named", "agent", "77", "1"]), result
     assert "artifacts" in (task / "task.toml").read_text()
 
 

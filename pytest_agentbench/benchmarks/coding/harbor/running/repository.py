@@ -6,10 +6,12 @@ import re
 
 from pytest_agentbench.attempt import Attempt
 from pytest_agentbench.benchmarks.coding.agents import Baseline
+from pytest_agentbench.benchmarks.coding.android_bench.protection import suspicions
 from pytest_agentbench.benchmarks.coding.harbor.checks.source import Source, is_test
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import as_root, pack, put_back, read_source
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
+from pytest_agentbench.benchmarks.coding.patches import FileChange
 from pytest_agentbench.errors import AgentError, InfraError
 from pytest_agentbench.runtime.containers import Container, ContainerGone, TooLarge
 
@@ -51,6 +53,13 @@ def change_size(source: Source) -> dict[str, int]:
         "lines_removed": sum(len(change.removed) for change in code),
         "test_files_added": sum(change.before is None and is_test(change.path) for change in code),
     }
+
+
+def forgery_hints(source: Source) -> list[str]:
+    """Edits that could forge test results. Honest work makes some of them too, so they change no score."""
+    changes = [FileChange(c.path, c.path, c.added if c.is_code else []) for c in source.written]
+    found = suspicions(changes)
+    return [*found.get("wrapper_changed", ()), *found.get("test_hooks", ())][:20]
 
 
 def named_hosts(source: Source) -> list[str]:

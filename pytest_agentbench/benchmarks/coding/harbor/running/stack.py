@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import make_folders
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
-from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM, MAIN, Probe, Service
+from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN, Probe, Service
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Healthcheck
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
 from pytest_agentbench.errors import InfraError
@@ -118,7 +118,7 @@ class Stack(contextlib.ExitStack):
             network=network,
             aliases=[name] if network == self._inside else (),
             hostname=service.hostname,
-            devices=[KVM] if service.devices else (),
+            devices=[self._settings.kvm_device] if service.devices else (),
             purpose=purpose,
         )
 

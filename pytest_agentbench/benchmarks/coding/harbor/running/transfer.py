@@ -1,6 +1,7 @@
 """Files on their way into, out of and between containers."""
 
 import contextlib
+import copy
 import fnmatch
 import gzip
 import hashlib
@@ -62,7 +63,8 @@ def put_back(container: Container, saved: Mapping[str, bytes | None]) -> None:
 def pack(container: Container, path: str, exclude: Sequence[str] = (), *, trusted: bool = False) -> bytes | None:
     """A file or folder as a gzipped tar that unpacks at /; None if it is absent.
 
-    Unless it is `trusted`, special files and links that lead out of it are left behind: they could name /tests.
+    Unless it is `trusted`, it goes in the run folder and to the verifier. Keys are then masked, and special files and
+    links that lead out of it are left behind: they could name /tests.
     """
     packed, total, left_out = io.BytesIO(), 0, set()
     with container.archive(path) as stream:
@@ -81,17 +83,18 @@ def pack(container: Container, path: str, exclude: Sequence[str] = (), *, truste
                     left_out.add(entry.name)
                     total -= entry.size
                 else:
-                    _repack(source, entry, target, posixpath.dirname(path).strip("/"))
+                    content = source.extractfile(entry) if entry.isreg() else None
+                    data = content.read() if content else b""
+                    _add(target, entry, data if trusted else scrub_bytes(data), posixpath.dirname(path).strip("/"))
     return packed.getvalue()
 
 
-def _repack(source: tarfile.TarFile, entry: tarfile.TarInfo, target: tarfile.TarFile, parent: str) -> None:
-    content = source.extractfile(entry) if entry.isreg() else None
-    data = scrub_bytes(content.read()) if content else b""
+def _add(target: tarfile.TarFile, entry: tarfile.TarInfo, data: bytes, parent: str) -> None:
     link = posixpath.join(parent, entry.linkname) if entry.islnk() else entry.linkname
-    copy = entry.replace(name=posixpath.join(parent, entry.name), linkname=link, mode=entry.mode & 0o777)
-    copy.size, copy.pax_headers = len(data), {}
-    target.addfile(copy, io.BytesIO(data))
+    renamed = copy.copy(entry)
+    renamed.name, renamed.linkname, renamed.mode = posixpath.join(parent, entry.name), link, entry.mode & 0o777
+    renamed.size, renamed.pax_headers = len(data), {}
+    target.addfile(renamed, io.BytesIO(data))
 
 
 def _is_excluded(name: str, patterns: Iterable[str]) -> bool:

@@ -97,6 +97,9 @@ class Trial:
     def _inspect(self, watched: repository.Repository) -> tuple[dict[str, dict[str, Any]], list[str]]:
         source = watched.source(self._task, self._recipe.instruction)
         self._attempt.details["change"] = repository.change_size(source)
+        if hooks := repository.forgery_hints(source):
+            self._attempt.flags.add("test_hooks")
+            self._attempt.details["test_hooks"] = hooks
         checks = [check for check in source.checks if isinstance(check, SourceCheck)]
         findings = {check.name: asdict(checked(check, check.run(source))) for check in checks}
         watched.restore()
@@ -115,7 +118,8 @@ class Trial:
 
     def _collect(self, stack: Stack, needed: bool) -> dict[str, str]:
         self._run_collect_hooks(stack, of_main=False)
-        artifacts = list(self._task.config.artifacts)
+        # The agent's come first, so that none of them can replace another service's evidence.
+        artifacts = sorted(self._task.config.artifacts, key=lambda artifact: artifact.service != MAIN)
         if needed or stack.main.run('test "$(ls -A /logs/artifacts)"', timeout=60, workdir="/").ok:
             artifacts.insert(0, Artifact(source="/logs/artifacts"))
         saved: dict[str, str] = {}
