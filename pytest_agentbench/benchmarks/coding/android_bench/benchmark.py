@@ -221,6 +221,9 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     def _check_data(self) -> str:
         tasks = self.tasks
+        for task in tasks:
+            if typo := next(checking.misspelt_keys(task.spec), None):
+                raise SetupError(f"{task.folder / 'task.yaml'}: {typo.message}")
         lacking = [task.id for task in tasks if not (task.folder / "golden.patch").exists()]
         if lacking and (self.agent_name == "oracle" or self._official):
             advice = "Add it, or select other tasks; a copy of the published tasks must be whole."

@@ -20,7 +20,7 @@ from pytest_agentbench.text import some
 
 def lint(task: AndroidTask) -> Iterator[Finding]:
     yield from _lint_criteria(task)
-    yield from _lint_keys(task.spec)
+    yield from misspelt_keys(task.spec)
     if task.id != task.folder.name:
         yield Finding("warning", f"instance_id differs from the folder's name, {task.folder.name}")
     if task.instruction != task.spec.description:
@@ -58,7 +58,7 @@ def _is_well_formed(name: str, with_task: bool) -> bool:
     return (name.partition("#")[2] if with_task else name).startswith("Test ")
 
 
-def _lint_keys(section: BaseModel) -> Iterator[Finding]:
+def misspelt_keys(section: BaseModel) -> Iterator[Finding]:
     """Unknown keys are ignored, so a typing error would silently leave a check out."""
     unset = type(section).model_fields.keys() - section.model_fields_set
     for key in section.model_extra or ():
@@ -66,7 +66,7 @@ def _lint_keys(section: BaseModel) -> Iterator[Finding]:
             yield Finding("error", f"the key {key} is ignored; did you mean {near[0]}?")
     for _, value in section:
         if isinstance(value, BaseModel):
-            yield from _lint_keys(value)
+            yield from misspelt_keys(value)
 
 
 def _lint_patches(task: AndroidTask) -> Iterator[Finding]:

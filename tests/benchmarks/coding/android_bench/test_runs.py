@@ -1,6 +1,7 @@
 """Whole runs of `pytest --bench android-bench`."""
 
 import json
+import re
 from uuid import uuid4
 
 import pytest
@@ -38,6 +39,8 @@ def test_ready_patches_under_xdist_build_each_image_once(project, docker):
     assert [metrics["categories"][name]["passed"] for name in ("compose", "non-compose", "bugfix")] == [2, 0, 2]
     assert results["right"]["details"]["images"]["task"] in (project.path / "run/run.json").read_text()
     assert docker.containers() == []
+    for tag in reversed(re.findall(r"Built (agentbench-\S+)", done.text)):
+        docker.engine.api.remove_image(tag)
 
 
 def test_a_lost_verifier_is_run_again_without_the_agent(project, docker, scripted):

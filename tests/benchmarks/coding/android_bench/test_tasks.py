@@ -114,6 +114,12 @@ def test_a_misnamed_task_file_is_not_silently_left_out(three):
         _ = bench.tasks
 
 
+def test_a_misspelt_key_stops_a_run_that_would_score_without_it(tmp_path):
+    write_task(tmp_path / "tasks", acceptance_criteria={"fail_to_pas": ["Test a(B)"]})
+    with benchmark(tmp_path, "tasks_dir=tasks") as bench, pytest.raises(SetupError, match="did you mean fail_to_pass"):
+        bench.checks()["data"]()
+
+
 KEYS = st.sampled_from([*TaskFile.model_fields, "url", "sha", "build", "fail_to_pass"]) | st.integers()
 VALUES = st.recursive(
     st.none() | st.integers() | st.text(), lambda v: st.lists(v) | st.dictionaries(KEYS, v), max_leaves=8
