@@ -39,6 +39,7 @@ def test_a_built_in_suite_runs_on_each_machines_own_data_and_key(project, machin
     for machine in folders:
         (machine.path / "data").symlink_to(tmp_path)
     project.write("agentbench.yaml", "benchmarks: {osworld-g: {agent_profile: qwen3vl}}")
+    flags.append(f"--bench-param=dataset_url={model.url}")  # the controller has no data, and must fetch none
     outcome = project.pytest("--bench=osworld-g", "--bench-data=data", "--bench-out=run", *model.flags, *flags)
     assert outcome.code == 1, outcome
     assert [project.metrics()[name] for name in ("passed", "scored")] == [expected["hits"], 24]

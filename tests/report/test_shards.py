@@ -34,6 +34,7 @@ def runs(tmp_path_factory):
         contextlib.closing(RigServer("model", "--data", project.path / "data/osworld_g")) as model,
     ):
         flags = ["--bench=osworld-g", "--bench-data=data", "--bench-param=agent_profile=qwen3vl", *model.flags]
+        project.write("agentbench.yaml", f"benchmarks: {{osworld-g: {{dataset_url: '{model.url}'}}}}")
         ways = {"whole": [], **{name: [f"--bench-shard={name[1]}/3"] for name in SHARDS}}
         started = [project.start(*flags, f"--bench-out={n}", f"--junitxml=junit/{n}.xml", *ways[n]) for n in ways]
         for running in started:
