@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_agentbench.benchmarks.coding.harbor import Finding, SourceCheck
 from pytest_agentbench.benchmarks.coding.harbor.checks.judges import read_verdict
 from pytest_agentbench.benchmarks.coding.harbor.checks.source import code_of, is_test
 from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
+from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import finding_of
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.models.messages import Reply, ToolCall
 from tests.benchmarks.coding.harbor.support import as_bytes, check, json_lines, output, source, write_files
@@ -197,6 +199,17 @@ def test_allowed_paths_cover_deletions_too():
     paths = check("paths", allow="app/src/")
     assert paths.run(source(APP, {"app/src/main/New.kt": "a"})).score == 1
     assert "app/build.gradle.kts is outside" in paths.run(source(APP, {"app/build.gradle.kts": None})).note
+
+
+@pytest.mark.parametrize("run", [lambda: 1 / 0, lambda: 1, lambda: Finding(2), lambda: Finding(float("nan"))])
+def test_a_faulty_kind_of_check_is_an_infra_error_that_is_not_rerun(run):
+    class Faulty(SourceCheck):
+        def run(self, source):
+            return run()
+
+    with pytest.raises(InfraError, match="The check 'mine'") as raised:
+        finding_of(Faulty(kind="faulty", name="mine"), source({}, {}))
+    assert not raised.value.rerun
 
 
 def test_which_files_are_tests():

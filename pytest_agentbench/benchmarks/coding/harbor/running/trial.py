@@ -13,7 +13,7 @@ from pytest_agentbench.benchmarks.coding.harbor.running import repository
 from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import as_root, pack
 from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verified, Verifier
-from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import Verdict, by_reward, by_rubric, checked
+from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import Verdict, by_reward, by_rubric, finding_of
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Artifact
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
@@ -101,7 +101,7 @@ class Trial:
             self._attempt.flags.add("test_hooks")
             self._attempt.details["test_hooks"] = hooks
         checks = [check for check in source.checks if isinstance(check, SourceCheck)]
-        findings = {check.name: asdict(checked(check, check.run(source))) for check in checks}
+        findings = {check.name: asdict(finding_of(check, source)) for check in checks}
         watched.restore()
         return findings, repository.named_hosts(source)
 

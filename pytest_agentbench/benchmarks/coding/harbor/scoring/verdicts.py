@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from pytest_agentbench.attempt import Attempt
-from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, Finding, Output, OutputCheck
+from pytest_agentbench.benchmarks.coding.harbor.checks.base import Finding, Output, OutputCheck, SourceCheck
 from pytest_agentbench.benchmarks.coding.harbor.checks.judges import ModelJudge, Screenshot
 from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
 from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Score, score
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.errors import AgentbenchError, InfraError
 from pytest_agentbench.models.messages import Part
 from pytest_agentbench.records import FAILED, PASSED
 from pytest_agentbench.text import one_line
@@ -70,14 +70,21 @@ def by_rubric(
 
 def _run(check: OutputCheck, output: Output, attempt: Attempt) -> Finding:
     def run() -> dict[str, Any]:
-        return asdict(checked(check, check.run(output)))
+        return asdict(finding_of(check, output))
 
     # A verdict is paid for once, and is not drawn again when a later one fails.
     return Finding(**(attempt.once(f"judge: {check.name}", run) if check.judged else run()))
 
 
-def checked(check: Check, finding: object) -> Finding:
-    """A plugin's kind may return anything."""
+def finding_of(check: SourceCheck | OutputCheck, evidence: Any) -> Finding:
+    """A plugin's kind may raise or return anything. Running the agent again would not mend it."""
+    try:
+        finding = check.run(evidence)
+    except AgentbenchError:
+        raise
+    except Exception as problem:
+        message = f"The check {check.name!r} raised {type(problem).__name__}: {problem}"
+        raise InfraError(message, rerun=False) from problem
     if not (isinstance(finding, Finding) and isinstance(finding.score, int | float) and 0 <= finding.score <= 1):
         raise InfraError(f"The check {check.name!r} gave {finding!r}, not a Finding from 0 to 1.", rerun=False)
     return Finding(float(finding.score), one_line(finding.note, 1000), finding.blocked, finding.judge)
