@@ -160,14 +160,20 @@ class Controller:
             return ("unsolved", "F", "FAILED") if report.when == "call" else ("error", "E", "ERROR")
         return None
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._ledger.call("stop", f"{str(excinfo.value) or 'Interrupted'}.")
+        if self._ledger.plans and not self._config.option.fulltrace:
+            # A signal can land on an instruction that has no line number, and pytest cannot format that frame.
+            excinfo.traceback = excinfo.traceback[:1]
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         """Inside the terminal's wrapper, and around fixture teardown, xdist's shutdown and pytest's junit writer."""
         if session.shouldfail:
             self._ledger.call("stop", f"{session.shouldfail}.")
+        if len(self._reported) < len(self._keys):
+            self._ledger.call("stop", "pytest ended before every attempt had run; its own output says why.")
         self.workers.interrupt()
         try:
             self._complete_users_junit()

@@ -1,0 +1,1 @@
+"""Speed beside the floor. `python -m tests.speed` measures every target."""

@@ -1,0 +1,29 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from tests.speed import grounding, overhead, phone_step
+
+PARTS = {
+    "grounding": grounding.rows,
+    "phone": phone_step.rows,
+    "unused": overhead.unused_rows,
+    "report": overhead.report_rows,
+}
+
+parser = argparse.ArgumentParser(description="Measure each speed target beside its floor, and print a table.")
+parser.add_argument("--only", action="append", choices=PARTS)
+parser.add_argument("--repeats", type=int, default=3)
+args = parser.parse_args()
+
+print(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}\n")
+print("| Work | Measured | Against | Ratio | Target |\n|---|---:|---:|---:|---:|")
+for name in args.only or PARTS:
+    with tempfile.TemporaryDirectory() as folder:
+        for work, value, against, target in PARTS[name](Path(folder), args.repeats):
+            judged = value / against if against else value
+            compared = f"{against:.3g} | {judged:.3g}" if against else "|"
+            verdict = "" if target is None else f"{target:g}{'' if judged <= target else ' MISSED'}"
+            print(f"| {work} | {value:.3g} | {compared} | {verdict} |", flush=True)

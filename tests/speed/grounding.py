@@ -1,0 +1,68 @@
+"""Grounding runs beside the bare request loop, and beside AgentCompass where it is installed."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+
+from tests.speed.measuring import PYTEST, measured, medians
+from tests.support.servers import RIG, RigServer, make_grounding_data
+
+CONCURRENCY, IDEAL_SECONDS = 32, 18
+PEER_OFFLINE = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+def rows(folder, repeats):
+    small, large = folder / "564", folder / "5640"
+    make_grounding_data(small)
+    make_grounding_data(large, "--records=5640")
+    with serving(small) as server, serving(small, "--latency=1") as slow, serving(large) as large_server:
+        ours(small, server, "423/564")  # warms the caches
+        found = medians(
+            repeats,
+            floor=lambda: measured(sys.executable, RIG / "floor.py", small / "osworld_g", f"{server.url}/v1"),
+            small=lambda: ours(small, server, "423/564"),
+            slow=lambda: ours(small, slow, "423/564"),
+            large=lambda: ours(large, large_server, "4230/5640"),
+        )
+        cpu = found["small"]["cpu_s"]
+        yield "564 records: CPU s, against the floor", cpu, found["floor"]["cpu_s"], 2.5
+        yield "564 records: peak MiB", found["small"]["peak_rss_mib"], None, 300
+        yield "564 records, 1 s latency: wall s, against the ideal", found["slow"]["wall_s"], IDEAL_SECONDS, 1.2
+        yield "5,640 records: CPU s, against 564", found["large"]["cpu_s"], cpu, 11
+        yield "5,640 records: peak MiB", found["large"]["peak_rss_mib"], None, 400
+        if peer := os.environ.get("AGENTCOMPASS") or shutil.which("agentcompass"):
+            yield (
+                "AgentCompass on 564 records (one run): CPU s, against ours",
+                theirs(peer, small, server)["cpu_s"],
+                cpu,
+                None,
+            )
+
+
+def serving(data, *options):
+    return contextlib.closing(RigServer("model", "--data", data / "osworld_g", *options))
+
+
+def ours(data, server, score):
+    options = f"--bench-data={data}", "--bench-param=agent_profile=qwen3vl", f"--bench-concurrency={CONCURRENCY}"
+    return measured(*PYTEST, "--bench=osworld-g", *server.flags, *options, expect=(1,), says=score)
+
+
+def theirs(peer, data, server):
+    before = server.stats()["requests"]
+    figures = measured(
+        *(peer, "run", "osworld_g", "none", "rig", "--env", "host_process", "--results-dir", "out", "--data-dir", data),
+        *("--model-base-url", f"{server.url}/v1", "--model-api-key", "none", "--model-api-protocol", "openai-chat"),
+        *("--task-concurrency", str(CONCURRENCY)),
+        *("--benchmark-params", json.dumps({"dataset_zip_url": "", "agent_profile": "qwen3vl"})),
+        env=PEER_OFFLINE,
+    )
+    assert server.stats()["requests"] - before >= 564
+    return figures
