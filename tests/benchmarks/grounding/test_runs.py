@@ -141,8 +141,8 @@ def test_clicks_outside_the_image_are_reported(project, scripted):
 @pytest.mark.opt_in
 def test_real_vision_model(project, real_data):
     if not (url := os.environ.get("AGENTBENCH_TEST_VLM_URL")):
-        pytest.skip("opt-in: set AGENTBENCH_TEST_VLM_URL and AGENTBENCH_TEST_VLM_NAME to a served vision model")
-    model = f"--bench-model={os.environ['AGENTBENCH_TEST_VLM_NAME']}", f"--bench-base-url={url}"
+        pytest.skip("opt-in: set AGENTBENCH_TEST_VLM_URL and AGENTBENCH_TEST_VLM_MODEL to a served vision model")
+    model = f"--bench-model={os.environ['AGENTBENCH_TEST_VLM_MODEL']}", f"--bench-base-url={url}"
     limits = "--bench-model-param=max_tokens=40", "--bench-model-param=temperature=0", "--bench-concurrency=1"
     project.pytest(
         "--bench=osworld-g",
