@@ -54,7 +54,7 @@ class Gates:
 def _threshold(name: str, metrics: Metrics, percent: float) -> Verdict:
     score = round(metrics["pass_at_1"] * 100, 9)  # 0.57 * 100 is just under 57
     return Verdict(
-        score >= percent, f"{name} pass@1 {score:.4g}% {'reaches' if score >= percent else 'is under'} {percent:g}%"
+        score >= percent, f"{name} pass@1 {score:.6g}% {'reaches' if score >= percent else 'is under'} {percent:g}%"
     )
 
 

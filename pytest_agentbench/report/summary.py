@@ -33,7 +33,10 @@ def suite_summary(name: str, metrics: Metrics) -> Iterator[Block]:
 def headline(metrics: Metrics) -> str:
     method = ("stratified " if _is_stratified(metrics) else "") + _METHODS[metrics["ci_method"]]
     parts = [f"95% CI {span(metrics['ci95'])}, {method}" if metrics["ci95"] else "no interval"]
-    parts += [count(metrics["tasks"], "task"), *(["few tasks"] if metrics["clusters"] < FEW_TASKS else [])]
+    parts.append(count(metrics["tasks"], "task"))
+    if metrics["clusters"] < FEW_TASKS:
+        parts[-1] += f" in {count(metrics['clusters'], 'cluster')}" * (metrics["clusters"] < metrics["tasks"])
+        parts.append("few tasks")
     state = "" if metrics["complete"] else "INCOMPLETE: "
     if not metrics["scored"]:
         return f"{state}no score, 0/{metrics['planned']} attempts were scored"

@@ -185,7 +185,9 @@ def check_folder(out: Path | None, home: Path, *, resume: bool) -> None:
         (RunFolder(out) if out else RunFolder.latest(home)).read_manifest()
     elif out and RunFolder(out).manifest.exists():
         raise SetupError(f"{out} already holds a run. Choose another folder, or add --bench-resume.")
-    elif out and (clash := [name for name in (*REPORTS, "details", "journal.jsonl") if (out / name).exists()]):
+    elif out and (
+        clash := [name for name in (*REPORTS, "report-files", "details", "journal.jsonl") if (out / name).exists()]
+    ):
         raise SetupError(f"{out} already has {clash[0]}, which a run would replace. Choose another folder.")
 
 

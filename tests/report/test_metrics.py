@@ -49,7 +49,7 @@ def test_headline(outcomes, expected):
         (
             "PP",
             [Usage(1, 5, 5, None, 0.5), Usage(1, unpriced_calls=1)],
-            "cost at least $0.5, per solved at least $0.25",
+            "cost at least $0.50, per solved at least $0.25",
         ),
         ("PP", [Usage(1, unpriced_calls=1)] * 2, "tokens unknown; cost unknown"),
         ("FF", [Usage(1, 5, 5, None, 1.0)] * 2, "cost $2.00, per solved undefined"),
