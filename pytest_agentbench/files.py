@@ -17,6 +17,11 @@ MAX_YAML_DEPTH = 64
 MAX_YAML_NODES = 500_000
 
 
+def from_folder(folder: Path, given: str | Path) -> Path:
+    """A path as a user writes it: absolute, from `~`, or from `folder`."""
+    return folder / os.path.expanduser(given)  # noqa: PTH111 - pathlib's raises for an unknown user
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         size = path.stat().st_size

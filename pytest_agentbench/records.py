@@ -14,11 +14,13 @@ from pytest_agentbench.settings import Aggregation, Group
 
 FORMAT = 1
 MAX_ATTEMPTS = 2_000_000
+MAX_RUNS = 1000
 PASSED, FAILED, RUN_ERROR, NOT_RUN = "PASSED", "FAILED", "RUN_ERROR", "NOT_RUN"
 
 Blame = Literal["agent", "infra"]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
 Share = Annotated[float, Field(ge=0, le=1)]
+ShardNumber = Annotated[int, Field(ge=1, le=999_999)]
 N = TypeVar("N", int, float)
 
 
@@ -116,8 +118,8 @@ class Plan(BaseModel):
     test: str  # the node ID without its parameter
     tasks: list[PlannedTask] = Field(min_length=1)  # those of every shard
     available: int  # before selection
-    runs: int = Field(ge=1)
-    shard: tuple[Annotated[int, Field(ge=1)], Annotated[int, Field(ge=1)]] | None = None
+    runs: int = Field(ge=1, le=MAX_RUNS)
+    shard: tuple[ShardNumber, ShardNumber] | None = None
     setup: dict[str, Any]  # whatever affects scores
     defining: list[str] = []  # keys of `setup` that must match for a comparison
     shown: list[str] = []  # keys of `setup` that every report names

@@ -13,8 +13,9 @@ from pydantic import BeforeValidator, Field
 
 from pytest_agentbench.benchmarks import BUILT_IN
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MAX_TEXT_BYTES, parse_yaml, read_bytes
+from pytest_agentbench.files import MAX_TEXT_BYTES, from_folder, parse_yaml, read_bytes
 from pytest_agentbench.models.options import ModelOptions
+from pytest_agentbench.records import MAX_RUNS
 from pytest_agentbench.secret import is_secret_name, remember
 from pytest_agentbench.settings import Settings
 from pytest_agentbench.text import canonical, suggest
@@ -49,7 +50,7 @@ class Options(Settings):
     agent: str | None = None
     demo: bool = False
     data: Path | None = None
-    runs: int = Field(1, ge=1, le=1000)
+    runs: int = Field(1, ge=1, le=MAX_RUNS)
     concurrency: int = Field(16, ge=1, le=1024)
     out: Path | None = None
     resume: bool = False
@@ -69,7 +70,7 @@ class Source(NamedTuple):
     @classmethod
     def read(cls, named: str | None, cwd: Path, home: Path) -> "Source":
         model = {key: value for key, name in _MODEL_VARIABLES.items() if (value := os.environ.get(name, "").strip())}
-        file = cwd / Path(named).expanduser() if named else home / CONFIG_NAME
+        file = from_folder(cwd, named) if named else home / CONFIG_NAME
         if named or file.exists():
             return cls(str(file), read_bytes(file, MAX_TEXT_BYTES), model)
         if (other := file.with_suffix(".yml")).exists():
@@ -137,9 +138,7 @@ class Config:
         paths = {name for name, field in kind.model_fields.items() if field.annotation in (Path, Path | None)}
         base = self.file.parent if self.file else self.cwd
         return {
-            key: base / Path(value.strip()).expanduser()
-            if canonical(key) in paths and isinstance(value, str)
-            else value
+            key: from_folder(base, value.strip()) if canonical(key) in paths and isinstance(value, str) else value
             for key, value in section.items()
         }
 
@@ -150,7 +149,7 @@ def _read_options(file: Path, text: bytes) -> Options:
 
 def _anchored(options: Options, base: Path) -> Options:
     return options.model_copy(
-        update={name: base / value.expanduser() for name, value in options if isinstance(value, Path)}
+        update={name: from_folder(base, value) for name, value in options if isinstance(value, Path)}
     )
 
 

@@ -1,9 +1,9 @@
 """Picks the command. Each is the module of its name, with `add_arguments(parser)` and `run(args) -> int`."""
 
 import argparse
+import io
 import signal
 import sys
-from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
@@ -23,8 +23,7 @@ COMMANDS = {
 USAGE_ERROR, INTERRUPTED = 2, 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="agentbench", description="Benchmarks run with `pytest --bench NAME`.")
     parser.add_argument("--version", action="version", version=version("pytest-agentbench"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -34,7 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"{__package__}.{name}{'_' if name == 'import' else ''}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = parse(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return int(args.run(args))

@@ -75,7 +75,7 @@ def test_lost_testcases_make_the_run_incomplete(read):
         (b'<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "DOCTYPE"),
         (b"<a>" * 100, "nested more than"),
         (XML.replace(b'"format":1', b'"format":2'), "Upgrade pytest-agentbench"),
-        (XML.replace(b'"runs":2', b'"runs":2000000000'), "plans more than"),
+        (XML.replace(b'"runs":2', b'"runs":2000000000'), "runs: .* 1000"),
         (XML.replace(b"agentbench.plan", b"other"), "has been removed"),
         (XML.replace(b'"score":1.0', b'"score":NaN'), "score"),
     ],

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -55,6 +56,7 @@ class Project:
         self.path, self._logs = path, logs
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         self.env |= {"XDG_CACHE_HOME": str(logs / "cache"), "COLUMNS": "120", "PYTHONUNBUFFERED": "1"}
+        self.memory_cap = None  # bytes of address space for each command
         self._started = []
 
     def write(self, name, text):
@@ -74,11 +76,15 @@ class Project:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                # A test run in the background of a shell script inherits "ignore Ctrl-C".
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=self._prepare_child,
             )
         self._started.append(process)
         return Running(process, log)
+
+    def _prepare_child(self):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a run in the background of a script inherits "ignore"
+        if self.memory_cap:
+            resource.setrlimit(resource.RLIMIT_AS, (self.memory_cap, self.memory_cap))
 
     def pytest(self, *args, env=None, timeout=300):
         return self.start(*args, env=env).wait(timeout)

@@ -20,7 +20,7 @@ from pytest_agentbench.benchmarks.grounding.scoring import FLAGS, READINGS, Pred
 from pytest_agentbench.benchmarks.grounding.spaces import Resize
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
 from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.files import read_text
+from pytest_agentbench.files import from_folder, read_text
 from pytest_agentbench.models.failures import ContextOverflow
 from pytest_agentbench.models.messages import Reply, User
 from pytest_agentbench.settings import OPERATIONAL, SuiteSettings
@@ -72,7 +72,7 @@ class Grounding(Benchmark[S, GroundingTask], Generic[S]):
         profile = PROFILES[self.settings.agent_profile]
         prompt = profile.system or profile.user
         if file := self.settings.prompt_file:
-            prompt = read_text(self.config.cwd / file.expanduser()).strip()
+            prompt = read_text(from_folder(self.config.cwd, file)).strip()
             if not prompt or not (profile.system or "{instruction}" in prompt):
                 raise SetupError(
                     f"{file} must hold the prompt; for a profile with no system prompt, {{instruction}} too."
