@@ -3,8 +3,8 @@
 The pool lives beside the ledger; workers ask it through their link.
 """
 
-import getpass
 import hashlib
+import os
 import tempfile
 import time
 from collections import Counter
@@ -52,7 +52,7 @@ class Pool:
         if not healthy:
             self._waiting.remove(holder)
             causes = some(f"{device} ({self._withdrawn[device]})" for device in devices)
-            raise InfraError(f"No device is left. Restart them, then resume. Withdrawn: {causes}", rerun=False)
+            raise InfraError(f"No device is left. Restart the servers, then resume. Withdrawn: {causes}", rerun=False)
         others = [device for device in healthy if device not in avoid and not self._failures[device]]
         wanted = [device for device in others if avoid and self._lock_on_host(device)] or healthy
         unleased = [device for device in wanted if device not in self._holders]
@@ -113,7 +113,7 @@ class Pool:
     def _lock_on_host(self, device: str) -> bool:
         """Held until the run ends, to keep out other runs of this user on this host."""
         if device not in self._host_locks:
-            name = hashlib.sha256(f"{getpass.getuser()} {device}".encode()).hexdigest()[:24]
+            name = hashlib.sha256(f"{os.getuid()} {device}".encode()).hexdigest()[:24]
             lock = FileLock(Path(tempfile.gettempdir(), f"agentbench-{name}.lock"), thread_local=False)
             try:
                 lock.acquire(timeout=0)

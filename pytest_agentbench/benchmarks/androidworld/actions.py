@@ -92,7 +92,7 @@ class Action:
             raise InvalidAction(f"{self.action_type} takes {' and '.join(sorted(required)) or 'no arguments'}")
         for name, value in given.items():
             if type(value) is not _TYPES[name]:
-                raise InvalidAction(f"{name} must be of type {_TYPES[name].__name__}")
+                raise InvalidAction(f"{name} must be of type {_TYPES[name].__name__}, not {type(value).__name__}")
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -35,6 +35,7 @@ _FLAGS = {
     "partial": Flag("counted as correct with a score below 1"),
     "undeclared": Flag("counted as correct though the agent never declared that it was done"),
     "unparseable": Flag("most replies held no usable action", "Check that agent_style fits this model."),
+    "refused": Flag("the phone reported an error for most steps", "Read its server's log: the phone may be at fault."),
 }
 # The practice phone has no animations to wait for, and boots in a moment.
 _PRACTICE_DEFAULTS = {"action_pause": 0.0, "health_check_interval_seconds": 0.2}
@@ -64,7 +65,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
     def load(self) -> Sequence[PhoneTask]:
         types = self._task_types()
         budgets = step_budgets(self.settings, types)
-        self._budget_map = self._name_budgets(budgets)
+        self._budget_map = self._name_budgets(budgets, types)
         label = f"upstream's rate (mean raw score, 0 unless the agent declared done; step budgets: {self._budget_map})"
         self.readings = {"upstream": Reading(label, by_cluster=True)}
         if "max_steps" in self.settings.model_fields_set and all(kind.name in budgets for kind in types):
@@ -182,7 +183,10 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         except InfraError as problem:
             raise SetupError(f"Cannot list the tasks of {self.settings.task_family}. {problem}") from None
 
-    def _name_budgets(self, budgets: dict[str, int]) -> str:
-        if self.settings.task_max_steps_path:
-            return f"custom-{digest(sorted(budgets.items()))[:8]}"
-        return f"{self.settings.max_steps} for all" if self.demo else self.settings.step_budget_map
+    def _name_budgets(self, budgets: dict[str, int], types: list[TaskType]) -> str:
+        settings, mapped = self.settings, [kind.name in budgets for kind in types]
+        if not any(mapped):
+            return f"{settings.max_steps} for all"
+        custom = f"custom-{digest(sorted(budgets.items()))[:8]}"
+        name = custom if settings.task_max_steps_path else settings.step_budget_map
+        return name if all(mapped) else f"{name}, else {settings.max_steps}"

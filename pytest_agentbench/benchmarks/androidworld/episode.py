@@ -76,7 +76,8 @@ class Episode:
 
     @property
     def over(self) -> bool:
-        return self.ended is not None
+        """Also once the phone has failed, so that an agent that catches every error still stops."""
+        return self.ended is not None or self._device.fault is not None
 
     def screenshot(self) -> Screenshot:
         """The screen as the last step left it. Asking again within a step costs nothing."""
@@ -111,10 +112,14 @@ class Episode:
         self._agents_turn = time.perf_counter()
         return result
 
+    def require_device(self) -> None:
+        """Raises what went wrong with the phone, which an agent may have caught."""
+        if self._device.fault:
+            raise self._device.fault
+
     def score(self) -> float:
         """End the episode and ask the device for its verdict. The suite calls this, not the agent."""
-        if self._device.fault:  # an agent may have caught it and carried on
-            raise self._device.fault
+        self.require_device()
         attempt = self.attempt
         self.ended = attempt.details["ended"] = self.ended or "stopped"
         attempt.details["screenshot_route"] = self._device.route
@@ -127,6 +132,7 @@ class Episode:
             "partial": 0 < score < 1,
             "undeclared": score > 0 and not declared_done,
             "unparseable": 2 * sum(not step["actions"] for step in self._steps) > len(self._steps),
+            "refused": 2 * sum(step["result"] == FAILED for step in self._steps) > len(self._steps),
         }
         attempt.flags |= {name for name, holds in flags.items() if holds}
         if score <= 0 and self.ended in ("out_of_steps", "context_overflow"):

@@ -33,6 +33,11 @@ def read_pixels(body: bytes | bytearray) -> Image.Image:
         return Image.fromarray(_read_any(body)).convert("RGB")
 
 
+def _check_size(*sides: int) -> None:
+    if max(sides) > MAX_SIDE:
+        raise ValueError(f"a side is over the limit of {MAX_SIDE} pixels")
+
+
 def _read_compact(body: bytes | bytearray) -> Pixels:
     if not (body.startswith(_HEAD + b"[[") and body.endswith(b"]" + _TAIL)):
         raise _Unusual
@@ -51,8 +56,7 @@ def _distinct_rows(body: bytes | bytearray, width: int) -> tuple[list[memoryview
     height = 0
     while start < stop:
         height += 1
-        if max(width, height) > MAX_SIDE:
-            raise ValueError(f"a side is over the limit of {MAX_SIDE} pixels")
+        _check_size(width, height)
         if rows and body.startswith(rows[-1], start):
             repeats[-1] += 1
         else:
@@ -110,6 +114,7 @@ def _read_any(body: bytes | bytearray) -> Pixels:
         values = values[:, :, 0]
     if values.dtype.kind not in "if" or values.ndim < 2 or values.shape[2:] not in ((), (3,), (4,)) or not values.size:
         raise ValueError("its pixels are not grey, RGB or RGBA numbers")
+    _check_size(*values.shape)
     if not 0 <= values.min() <= values.max() <= 255:
         raise ValueError("its pixels are not between 0 and 255")
     if values.dtype.kind == "f":

@@ -1,7 +1,9 @@
 import contextlib
+from functools import partial
 
 import pytest
 
+from pytest_agentbench.benchmarks.androidworld.agents import guarded
 from pytest_agentbench.benchmarks.androidworld.benchmark import AndroidWorld
 from pytest_agentbench.benchmarks.config import Config
 from pytest_agentbench.benchmarks.planning import make_plan
@@ -33,7 +35,7 @@ def make_bench(tmp_path):
 def play(make_bench, scripted, tmp_path):
     """`play(phone, script, **parameters)` is one episode of a scripted model. Returns its attempt and the requests."""
 
-    def run(phone, script, model="scripted", model_param=(), **values):
+    def run(phone, script, model="scripted", model_param=(), agent=None, **values):
         server = scripted(script)
         flags = {"model": model, "base_url": server.url, "model_param": model_param}
         quick = {"action_pause": 0, "health_check_interval_seconds": 0, "sample_ids": "CameraTakePhoto_0"}
@@ -43,7 +45,7 @@ def play(make_bench, scripted, tmp_path):
         attempt = bench.begin(task, 1)
         with bench.device(attempt) as device:
             episode = bench.start(task, device, attempt)
-            bench.agent(task)(episode)
+            (partial(guarded, agent) if agent else bench.agent(task))(episode)
             attempt.score = episode.score()
         return attempt, [request.json for request in server.requests]
 

@@ -92,6 +92,11 @@ def test_what_is_no_picture_is_refused(body):
         read_pixels(body)
 
 
+def test_the_limit_on_a_side_holds_for_other_servers_forms_too():
+    with pytest.raises(ValueError, match="over the limit of 8192"):
+        read_pixels(json.dumps({"pixels": [[0] * 8193]}).encode())
+
+
 @pytest.mark.parametrize("cut", [0, 20, 60, -30])
 def test_a_broken_png_is_refused(cut):
     buffer = io.BytesIO()

@@ -68,6 +68,12 @@ def test_a_failed_action_is_not_repeated_and_the_model_is_told(play, phone):
     assert (attempt.score, phone.paths.count("/screenshot")) == (1, 3)
 
 
+@pytest.mark.parametrize(("failures", "flags"), [(1, set()), (2, {"refused"})])
+def test_a_phone_that_fails_most_actions_is_flagged(play, phone, failures, flags):
+    phone.faults["/execute_action"] = [CRASH] * failures
+    assert play(phone, in_turn(TAP, TAP, FINISH))[0].flags == flags
+
+
 def test_an_answer_with_an_odd_quote_is_sent_as_it_is_and_scored(play, phone):
     phone.faults["/execute_action"] = [CRASH]
     attempt, _ = play(phone, in_turn(qwen("answer", text='5" disk'), FINISH))
@@ -109,6 +115,13 @@ def test_a_failed_score_is_run_again_only_if_the_device_has_died(play, phone, al
     with pytest.raises(InfraError) as caught:
         play(phone, in_turn(FINISH))
     assert (caught.value.status, caught.value.rerun) == (("SCORER_ERROR", False) if alive else ("DEVICE_ERROR", True))
+
+
+def test_a_user_without_a_name_can_lease_a_device(play, phone, monkeypatch):
+    for name in ("LOGNAME", "USER", "LNAME", "USERNAME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)  # as under `docker run --user 1234`
+    assert play(phone, in_turn(FINISH))[0].score == 1
 
 
 def test_a_server_with_too_few_instances(play, phone):

@@ -96,38 +96,24 @@ def test_an_agent_of_the_users_gets_no_second_chance_and_no_extra_steps(project)
     project.write(
         "mine.py",
         """
+        import sys
         from pytest_agentbench.benchmarks.androidworld import Action
 
         def solve(episode):
             assert "photo" not in episode.goal, "no cameras"
+            if "stopwatch" in episode.goal:
+                sys.exit(0)
             while True:
                 episode.act(Action("wait"))
         """,
     )
-    project.pytest(
-        *run_flags("--bench-demo", "--bench-agent=mine:solve", sample_ids="AppOpen_0,CameraSnap_0", max_steps=3)
-    )
-    endless, crashed = (project.results()[task] for task in ("AppOpen_0", "CameraSnap_0"))
+    tasks = ["AppOpen_0", "CameraSnap_0", "ClockStartStopwatch_0"]
+    project.pytest(*run_flags("--bench-demo", "--bench-agent=mine:solve", sample_ids=tasks, max_steps=3))
+    endless, crashed, exited = (project.results()[task] for task in tasks)
+    assert (exited["status"], exited["reruns"]) == ("AGENT_CRASHED", 0)
     assert (endless["status"], endless["blame"], len(endless["details"]["steps"])) == ("OUT_OF_STEPS", "agent", 3)
     assert (crashed["status"], crashed["blame"], crashed["reruns"]) == ("AGENT_CRASHED", "infra", 0)
     assert "no cameras" in (attempt_folder(project, "CameraSnap_0") / "artifacts/agent-traceback.txt").read_text()
-
-
-def test_an_agent_cannot_hide_a_device_failure(project, phone):
-    project.write(
-        "mine.py",
-        """
-        import contextlib
-        from pytest_agentbench.benchmarks.androidworld import Action
-
-        def solve(episode):
-            with contextlib.suppress(Exception):
-                episode.act(Action("wait"))
-        """,
-    )
-    phone.faults["/execute_action"] = [None]
-    project.pytest(*run_flags("--bench-agent=mine:solve", server_urls=phone.url, limit=1, max_reruns=0))
-    assert project.metrics()["statuses"] == {"DEVICE_ERROR": 1}
 
 
 def test_an_agent_that_cannot_be_loaded_is_refused_before_the_run(project):

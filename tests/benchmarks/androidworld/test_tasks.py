@@ -64,8 +64,14 @@ def test_a_budget_file_replaces_the_map(make_bench, tmp_path, text):
     (tmp_path / "steps.json").write_bytes(text.encode())
     bench = make_bench(task_max_steps_path=str(tmp_path / "steps.json"), max_steps=9, category=TWO)
     assert [task.max_steps for task in bench.tasks] == [7, 7, 9, 9]
-    assert bench.dataset()["step_budget_map"].startswith("custom-")
+    assert re.fullmatch(r"custom-\w{8}, else 9", bench.dataset()["step_budget_map"])
     assert not bench.notes
+
+
+def test_a_map_that_has_none_of_the_types_is_not_named(make_bench, phone):
+    phone.types = ["ClickButton"]
+    bench = make_bench(server_urls=phone.url, task_family="miniwob", max_steps=9)
+    assert ([task.max_steps for task in bench.tasks], bench.dataset()["step_budget_map"]) == ([9, 9], "9 for all")
 
 
 @pytest.mark.parametrize(
