@@ -1,5 +1,6 @@
 """Reading the files that users write, within stated limits, and writing files atomically."""
 
+import contextlib
 import json
 import os
 import threading
@@ -121,6 +122,9 @@ def write_atomic(path: Path, data: bytes) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(data)
         draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
+    except BaseException as problem:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        if isinstance(problem, OSError):
+            problem.filename = path
         raise

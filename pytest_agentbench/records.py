@@ -15,6 +15,7 @@ from pytest_agentbench.settings import Aggregation, Group
 FORMAT = 1
 MAX_ATTEMPTS = 2_000_000
 MAX_RUNS = 1000
+OWN_CODE = "own_code_sha256"  # in a plan's setup: of the user's agent file and test file
 PASSED, FAILED, RUN_ERROR, NOT_RUN = "PASSED", "FAILED", "RUN_ERROR", "NOT_RUN"
 
 Blame = Literal["agent", "infra"]

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
 MASK = "[secret]"
 # Local servers take stand-ins such as "EMPTY"; masking those everywhere would damage ordinary text.
-_SHORTEST_SCRUBBED = 8
+SHORTEST_SCRUBBED = 8
 _known: tuple[str, ...] = ()
 
 
@@ -26,7 +26,7 @@ class Secret:
 def remember(value: str) -> None:
     """Mask `value` in all later output of this process."""
     global _known
-    if len(value) >= _SHORTEST_SCRUBBED:
+    if len(value) >= SHORTEST_SCRUBBED:
         _known = tuple(sorted({*_known, value, json.dumps(value)[1:-1]}, key=len, reverse=True))
 
 
@@ -45,7 +45,10 @@ def scrub_bytes(data: bytes) -> bytes:
 def is_secret_name(name: str) -> bool:
     """Whether a variable, header or query parameter of this name is likely to hold a credential."""
     words = name.lower().replace("-", "_").split("_")
-    return any(word.endswith(("key", "token", "secret", "password", "authorization", "sig")) for word in words)
+    return any(
+        word.endswith(("key", "token", "secret", "password", "authorization", "auth", "cookie", "sig"))
+        for word in words
+    )
 
 
 def public_url(url: str) -> str:

@@ -139,4 +139,5 @@ class SuiteSettings(Settings):
     aggregation_mode: Annotated[Aggregation, OPERATIONAL] = "micro_weighted"
     category_hierarchy: Annotated[Hierarchy | None, OPERATIONAL] = None
     max_retries: Annotated[int, OPERATIONAL] = Field(3, ge=1, le=100)
+    allow_code_change: Annotated[bool, OPERATIONAL] = False
     max_reruns: int = Field(0, ge=0, le=10)

@@ -11,8 +11,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """Scrubbed, with everything that could drive a terminal or break XML written as an escape."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], scrub(text))
+    return without_controls(scrub(text))
+
+
+def without_controls(text: str) -> str:
+    """Everything that could drive a terminal or break XML is written as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str, limit: int = 400) -> str:

@@ -3,15 +3,19 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from tests.support.project import ROOT, Project
 from tests.support.servers import RigServer, Scripted
 
-settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+
+def pytest_configure():
+    # pytest also loads this file for `pytest --bench` in a clone, where the test extras may be absent.
+    with contextlib.suppress(ImportError):
+        from hypothesis import HealthCheck, settings
+
+        quiet = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+        settings.register_profile("seeded", derandomize=True, max_examples=150, **quiet)
+        settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,8 +1,12 @@
 """Loading the user's own agent from `--bench-agent module:object`."""
 
+import contextlib
 import importlib
+import inspect
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pytest_agentbench.errors import SetupError
@@ -13,20 +17,35 @@ def load_agent(spec: str, method: str, cwd: Path) -> Any:
 
     The module may also be a file, as in `agents/mine.py:Agent`.
     """
-    where, _, name = spec.rpartition(":")
+    with _loading(spec):
+        found = getattr(_module(spec, cwd), spec.rpartition(":")[2])
+        agent = found() if isinstance(found, type) else found
+    act = getattr(agent, method, agent)
+    if not callable(act):
+        raise SetupError(f"The agent {spec!r} is not callable and has no {method}() method. Add one.")
+    return act
+
+
+def agent_file(spec: str, cwd: Path) -> Path:
+    with _loading(spec):
+        return Path(inspect.getfile(_module(spec, cwd)))
+
+
+def _module(spec: str, cwd: Path) -> ModuleType:
+    where = spec.rpartition(":")[0]
     file = cwd / where
     folder, module = (file.parent, file.stem) if where.endswith(".py") else (cwd, where)
     if str(folder) not in sys.path:  # the pytest command, unlike `python -m pytest`, leaves it out
         sys.path.insert(0, str(folder))
+    return importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def _loading(spec: str) -> Iterator[None]:
     try:
-        found = getattr(importlib.import_module(module), name)
-        agent = found() if isinstance(found, type) else found
+        yield
     except Exception as problem:
         raise SetupError(
             f"Cannot load the agent {spec!r}: {type(problem).__name__}: {problem}. "
             "Give module:object or file.py:object; a class must take no arguments."
         ) from None
-    act = getattr(agent, method, agent)
-    if not callable(act):
-        raise SetupError(f"The agent {spec!r} is not callable and has no {method}() method. Add one.")
-    return act

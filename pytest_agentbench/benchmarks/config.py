@@ -39,7 +39,14 @@ def _without_sign(text: object) -> object:
     return text.strip("%$ ") if isinstance(text, str) else text
 
 
-Number = Annotated[float, BeforeValidator(_without_sign)]
+def _unambiguous(text: object) -> object:
+    if re.fullmatch(r"0?\.\d*[1-9]0*", str(text).strip()):
+        raise ValueError(f"it is a percentage. Write {float(str(text)) * 100:g}, or {text}% if you mean that.")
+    return _without_sign(text)
+
+
+Percent = Annotated[float, BeforeValidator(_unambiguous)]
+Dollars = Annotated[float, BeforeValidator(_without_sign)]
 
 
 class Options(Settings):
@@ -55,9 +62,9 @@ class Options(Settings):
     out: Path | None = None
     resume: bool = False
     shard: Annotated[tuple[int, int], BeforeValidator(_as_shard)] | None = None
-    fail_under: Number | None = Field(None, ge=0, le=100)
+    fail_under: Percent | None = Field(None, ge=0, le=100)
     baseline: Path | None = None
-    max_cost: Number | None = Field(None, ge=0)
+    max_cost: Dollars | None = Field(None, ge=0)
 
 
 class Source(NamedTuple):

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.benchmarks.base import AnyBenchmark
-from pytest_agentbench.records import Plan, PlannedTask, to_json
+from pytest_agentbench.benchmarks.agents import agent_file
+from pytest_agentbench.benchmarks.base import AnyBenchmark, digest
+from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes
+from pytest_agentbench.records import OWN_CODE, Plan, PlannedTask, to_json
 from pytest_agentbench.secret import public_url, scrub
 from pytest_agentbench.settings import DEFINING, OPERATIONAL, Group, pick
 
 _IN_THE_PLAN = {"aggregation_mode", "category_hierarchy"}
 
 
-def make_plan(bench: AnyBenchmark, test: str) -> Plan:
+def make_plan(bench: AnyBenchmark, test: str, own_test_file: Path | None = None) -> Plan:
     options, kind = bench.config.options, bench.settings_class
     pick(_leaves(bench.settings.category_hierarchy or {}), bench.category_names(), "category in category_hierarchy")
     operational, dataset = kind.fields_with(OPERATIONAL), bench.dataset()
@@ -24,6 +27,9 @@ def make_plan(bench: AnyBenchmark, test: str) -> Plan:
         setup["protocol"] = bench.model.protocol
         environment |= {"base_url": bench.model.endpoint.base_url, "model_timeout": options.model.timeout}
     setup |= bench.settings.model_dump(exclude=operational) | bench.facts() | dataset
+    own_code = [own_test_file, agent_file(bench.agent_name, bench.config.cwd) if ":" in bench.agent_name else None]
+    if any(own_code):
+        setup[OWN_CODE] = digest([read_bytes(file, MAX_TEXT_BYTES).splitlines() for file in own_code if file])
     return Plan(
         suite=bench.suite,
         test=test,
@@ -37,7 +43,7 @@ def make_plan(bench: AnyBenchmark, test: str) -> Plan:
         environment=_storable(environment),
         readings=dict(bench.readings),
         flags=dict(bench.flags),
-        notes=bench.notes,
+        notes=[scrub(note) for note in bench.notes],
         aggregation_mode=bench.settings.aggregation_mode,
         category_hierarchy=bench.settings.category_hierarchy,
     )

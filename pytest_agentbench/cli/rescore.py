@@ -26,6 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     source = RunFolder(args.run_folder)
+    if not source.manifest.exists() and (source.junit.exists() or source.path.is_file()):
+        raise SetupError(
+            f"{source.path} has scores but no replies. Give the folder of a run, or of each shard in turn."
+        )
     _, plans = source.read_manifest()
     changes = parse_pairs(args.param, "--param") | ({"agent_profile": args.profile} if args.profile else {})
     grounding = [plan for plan in plans.values() if "agent_profile" in plan.setup] or list(plans.values())

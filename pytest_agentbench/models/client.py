@@ -21,7 +21,8 @@ from pytest_agentbench.models.messages import Json, Message, Part, Reply, Reques
 from pytest_agentbench.models.options import ModelOptions, ProtocolName
 from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.runtime.http import http_client
-from pytest_agentbench.secret import MASK
+from pytest_agentbench.secret import MASK, SHORTEST_SCRUBBED
+from pytest_agentbench.text import one_line
 
 MAX_REPLY_BYTES = 16 * MIB
 MAX_BACKOFF_SECONDS = 30.0
@@ -204,7 +205,9 @@ class Model:
                 raise self._failure(status_within(error), response, json.dumps({"error": error}))
             reply = self._wire.reply(payload)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise Transient(f"the answer is not a complete {self.protocol} reply") from None
+            start = one_line(data[:2000].decode(errors="replace"), 60)
+            advice = "; check --bench-base-url" if start.startswith("<") else ""
+            raise Transient(f"the answer is not a complete {self.protocol} reply: {start!r}{advice}") from None
         if attempt and not counted:
             attempt.spend(usage, judge=self._judge)
         return replace(reply, usage=usage)
@@ -213,6 +216,8 @@ class Model:
         key = self.endpoint.key
         if key and status in (401, 403):  # servers echo the key, and it may be too short for the general scrub
             text = text.replace(key.reveal(), MASK)
+        for value in self.options.headers.values():  # any of them may be a credential
+            text = text.replace(value, MASK) if len(value) >= SHORTEST_SCRUBBED else text
         try:
             payload = json.loads(text)
         except (ValueError, RecursionError):

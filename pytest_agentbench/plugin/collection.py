@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Generator
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from pytest_agentbench.attempt import Link
 from pytest_agentbench.benchmarks import BUILT_IN, built_in
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Benchmark, Task
 from pytest_agentbench.benchmarks.planning import make_plan
+from pytest_agentbench.bundled import SUITES
 from pytest_agentbench.errors import AgentbenchError, DataMissing, SetupError
 from pytest_agentbench.plugin.slots import SLOT, Replay, Slot
 from pytest_agentbench.plugin.suites import Suites, as_usage_error, only_looks
@@ -28,6 +30,7 @@ class Collector:
         self._met: dict[str, str] = {}
         self._selected: dict[AnyBenchmark, dict[str, Task]] = {}  # in every shard
         self._tests: dict[AnyBenchmark, str] = {}
+        self._own_files: dict[AnyBenchmark, Path] = {}
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if not hasattr(metafunc.function, "agentbench"):
@@ -61,6 +64,8 @@ class Collector:
             raise SetupError(
                 f"Two tests run {kind.name}: {self._tests[bench]} and {metafunc.definition.nodeid}. Name one."
             )
+        if metafunc.definition.path.parent.resolve() != SUITES:
+            self._own_files[bench] = metafunc.definition.path
         runs = self._suites.choices().options.runs
         if len(bench.tasks) * runs > MAX_ATTEMPTS:
             raise SetupError(f"A suite can have {MAX_ATTEMPTS:,} attempts at most. Lower --bench-runs.")
@@ -138,7 +143,7 @@ class Collector:
                 self._suites.check(bench)
         slots = {item.nodeid: item.stash[SLOT] for item in session.items if SLOT in item.stash}
         self._check_slots([item for item in session.items if SLOT in item.stash])
-        plans = [make_plan(bench, self._tests[bench]) for bench in ready]
+        plans = [make_plan(bench, self._tests[bench], self._own_files.get(bench)) for bench in ready]
         finished = self._link.call("open", to_json(plans), {node: tuple(slot.key) for node, slot in slots.items()})
         for index, item in enumerate(session.items):
             if item.nodeid in finished and item.parent:

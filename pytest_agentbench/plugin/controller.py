@@ -17,7 +17,8 @@ from pytest_agentbench.plugin.link import Workers
 from pytest_agentbench.plugin.signals import handling_endings
 from pytest_agentbench.records import RUN_ERROR, Key, Plan, Result, to_json
 from pytest_agentbench.report.junit import PLAN, result_properties
-from pytest_agentbench.runtime.ledger import Ledger, check_folder
+from pytest_agentbench.runtime.ledger import Ledger
+from pytest_agentbench.runtime.opening import check_folder
 
 if TYPE_CHECKING:
     from pytest_agentbench.plugin.ending import Ending

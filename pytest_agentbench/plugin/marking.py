@@ -1,7 +1,11 @@
 """The decorator that makes a test function a benchmark."""
 
+import functools
+import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from pytest_agentbench.errors import SetupError
 
 if TYPE_CHECKING:
     from pytest_agentbench.benchmarks.base import AnyBenchmark
@@ -16,7 +20,17 @@ def benchmark(kind: "type[AnyBenchmark] | str") -> Callable[[F], F]:
     """
 
     def decorate(test: F) -> F:
-        vars(test)["agentbench"] = kind
-        return test
+        @functools.wraps(test)
+        def checked(*args: object, **kwargs: object) -> None:
+            if (returned := test(*args, **kwargs)) is not None:  # pytest would pass `return False`
+                if inspect.iscoroutine(returned):
+                    returned.close()
+                raise SetupError(
+                    f"{test.__name__} returned a {type(returned).__name__}. "
+                    "A benchmark's test must be a plain function that gives its verdict with assert."
+                )
+
+        vars(checked)["agentbench"] = kind
+        return cast(F, checked)
 
     return decorate

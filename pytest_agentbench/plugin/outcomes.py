@@ -12,6 +12,7 @@ from pytest_agentbench.records import Blame
 from pytest_agentbench.text import one_line, printable
 
 TRACEBACK_FRAMES = 12
+_LIBRARIES = (Path(traceback.__file__).parent, Path(__file__).parents[1])  # the standard one, and this one
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,11 @@ def _traceback(error: BaseException) -> str:
 
 
 def _is_verdict(error: BaseException, test_file: Path) -> bool:
-    """The test's own assertion scores 0. One that fails inside a library or an agent is a fault."""
+    """The user's own assertion scores 0. One that fails inside a library is a fault."""
     if isinstance(error, pytest.fail.Exception):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     visible = [f for f in frames if not (f.f_locals.get("__tracebackhide__") or f.f_globals.get("__unittest"))]
-    return isinstance(error, AssertionError) and Path(visible[-1].f_code.co_filename).name == test_file.name
+    file = Path(visible[-1].f_code.co_filename)
+    in_library = {"site-packages", "dist-packages"} & {*file.parts} or any(map(file.is_relative_to, _LIBRARIES))
+    return isinstance(error, AssertionError) and (file.name == test_file.name or not in_library)

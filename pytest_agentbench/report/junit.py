@@ -13,7 +13,7 @@ from pytest_agentbench.files import MIB
 from pytest_agentbench.records import MAX_ATTEMPTS, Key, Plan, Result, check_format, parameter_id, parse_result, to_json
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.settings import first_problem
-from pytest_agentbench.text import printable
+from pytest_agentbench.text import without_controls
 
 PLAN, RESULT, STATUS = "agentbench.plan", "agentbench.result", "agentbench.status"
 MAX_XML_BYTES = 2048 * MIB
@@ -67,7 +67,7 @@ def _attributes(**values: object) -> str:
 
 
 def _escaped(text: str) -> str:
-    text = printable(text)
+    text = without_controls(text)
     for character, entity in _ESCAPES.items():
         text = text.replace(character, entity)
     return text

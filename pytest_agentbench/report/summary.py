@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pytest_agentbench.report.document import Block, Heading, Line, Table
 from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.wording import describe_setup, describe_size, dollars, percent, span
-from pytest_agentbench.text import count, some
+from pytest_agentbench.text import count
 
 FEW_TASKS = 10
 _METHODS = {"wilson": "Wilson", "bootstrap": "bootstrap", "none": "-"}
@@ -25,7 +25,7 @@ def suite_summary(name: str, metrics: Metrics) -> Iterator[Block]:
     yield from _tables(metrics)
     yield from _spending(metrics)
     yield from (Line(f"{count(flag['attempts'], 'attempt')}: {flag['label']}") for flag in metrics["flags"].values())
-    yield from (Line(f"{name}: {some(values, 3)}") for name, values in metrics["observed"].items() if len(values) == 1)
+    yield from (Line(f"{name}: {values[0]}") for name, values in metrics["observed"].items() if len(values) == 1)
     yield from (Line(f"Note: {note}") for note in metrics["notes"])
     yield from (Line(f"Warning: {warning}", "warning") for warning in metrics["warnings"])
 

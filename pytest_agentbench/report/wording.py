@@ -33,4 +33,4 @@ def span(interval: Sequence[float] | None) -> str:
 
 
 def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.3g}"
+    return "unknown" if amount is None else f"${amount:,.2f}" if amount >= 0.0995 or not amount else f"${amount:.3g}"

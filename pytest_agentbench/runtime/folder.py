@@ -12,7 +12,6 @@ from typing import Any
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import read_json, write_atomic
 from pytest_agentbench.records import FORMAT, Key, Plan, Result, check_format, parse_result, to_json
-from pytest_agentbench.secret import scrub
 from pytest_agentbench.settings import validated
 
 RUNS = Path(".agentbench", "runs")
@@ -61,7 +60,7 @@ class RunFolder:
         return document, plans
 
     def write_manifest(self, document: dict[str, Any], plans: dict[str, Plan]) -> None:
-        write_atomic(self.manifest, scrub(to_json({"format": FORMAT, **document, "suites": plans}, 1)).encode())
+        write_atomic(self.manifest, to_json({"format": FORMAT, **document, "suites": plans}, 1).encode())
 
     def attempt_path(self, key: Key) -> Path:
         return self.path.joinpath("details", safe_name(key.suite), safe_name(key.task), f"attempt-{key.attempt}")

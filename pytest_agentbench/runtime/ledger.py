@@ -16,9 +16,10 @@ from filelock import FileLock, Timeout
 from pytest_agentbench.errors import FatalError, InfraError, RunStopped, SetupError
 from pytest_agentbench.records import Key, Plan, parse_result, to_json
 from pytest_agentbench.runtime.folder import REPORTS, RunFolder, safe_name
+from pytest_agentbench.runtime.opening import check_folder, continued_plans
 from pytest_agentbench.runtime.pool import Pool
 from pytest_agentbench.runtime.state import RunState
-from pytest_agentbench.text import one_line, some
+from pytest_agentbench.text import one_line
 
 RawKey = tuple[str, str, int]
 
@@ -66,13 +67,12 @@ class Ledger:
 
     def _resume(self, folder: RunFolder, plans: list[Plan]) -> None:
         manifest, stored = folder.read_manifest()
-        _check_same_run(folder, stored, plans)
+        continued = continued_plans(folder, stored, plans)
         self._take(folder)
         self.state = RunState.read(folder, stored.values())
         for name in REPORTS:  # they are about to be out of date, and a kill must not leave them looking current
             (folder.path / name).unlink(missing_ok=True)
-        kept = {plan.suite: stored[plan.suite].model_dump(include={"started", "observed"}) for plan in plans}
-        self._start(manifest, {plan.suite: plan.model_copy(update=kept[plan.suite]) for plan in plans})
+        self._start(manifest, continued)
 
     def _take(self, folder: RunFolder) -> None:
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -97,7 +97,7 @@ class Ledger:
         key = Key(*raw)
         if self.max_cost is not None and self.state.cost_usd >= self.max_cost:
             self.stop(
-                f"${self.state.cost_usd:.4f} is spent, and the limit is ${self.max_cost:g}. Raise --bench-max-cost."
+                f"The limit of ${self.max_cost:g} was reached, and attempts under way finished. Raise --bench-max-cost."
             )
         if self.stopped:
             raise RunStopped(self.stopped)
@@ -177,31 +177,3 @@ class Ledger:
             reason = f"Cannot write to {self.folder.path}: {problem.strerror}. Make room there, then resume."
             self.stop(reason)
             raise FatalError(reason) from None
-
-
-def check_folder(out: Path | None, home: Path, *, resume: bool) -> None:
-    """Refuse a folder in which a new run would replace something, or which has no run to resume."""
-    if resume:
-        (RunFolder(out) if out else RunFolder.latest(home)).read_manifest()
-    elif out and RunFolder(out).manifest.exists():
-        raise SetupError(f"{out} already holds a run. Choose another folder, or add --bench-resume.")
-    elif out and (
-        clash := [name for name in (*REPORTS, "report-files", "details", "journal.jsonl") if (out / name).exists()]
-    ):
-        raise SetupError(f"{out} already has {clash[0]}, which a run would replace. Choose another folder.")
-
-
-def _check_same_run(folder: RunFolder, stored: dict[str, Plan], plans: list[Plan]) -> None:
-    changes = []
-    if sorted(stored) != sorted(plan.suite for plan in plans):
-        changes.append(f"the suites were {some(stored)}, now {some(plan.suite for plan in plans)}")
-    for new in plans if not changes else ():
-        old = stored[new.suite]
-        pairs = old.differences(new) | {"runs": (old.runs, new.runs), "shard": (old.shard, new.shard)}
-        changes += [f"{name} was {was!r}, now {now!r}" for name, (was, now) in pairs.items() if was != now]
-        if {task.id for task in old.tasks} != {task.id for task in new.tasks}:
-            changes.append(f"other tasks are selected ({len(old.tasks)} then, {len(new.tasks)} now)")
-    if changes:
-        raise SetupError(
-            f"Cannot resume {folder.path}: {'; '.join(changes)}. Use the run's settings, or start a new run."
-        )

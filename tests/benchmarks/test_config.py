@@ -99,6 +99,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1
         ("", {"base_url": "localhost:8000"}, "must be a URL"),
         ("", {"protocol": "openai"}, "Did you mean 'openai-chat'"),
         ("", {"shard": "0/3"}, "I from 1 to N"),
+        ("fail_under: 0.8", {}, "Write 80, or 0.8%"),
         ("", {"fail_under": "nan"}, "fail_under"),
         ("", {"param": ["osworld.limit=1"]}, "Did you mean 'osworld-g'"),
     ],

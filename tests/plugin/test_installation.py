@@ -39,3 +39,14 @@ def test_installed_package_runs_in_an_empty_folder(project, tmp_path, source):
     run = project.pytest(*names, "--bench-demo", "--collect-only", "-q", env={"PYTHONPATH": str(site)})
     assert run.code == 0, run
     assert len({line.partition("::")[0] for line in run.text.splitlines() if line.startswith("suites/")}) == 3
+
+
+def test_benchmark_runs_in_a_clone_without_the_test_extras(project):
+    for name in ("hypothesis", "openai", "anthropic", "playwright"):
+        project.write(f"{name}.py", "raise ImportError('not installed')")
+    env, out = {"PYTHONPATH": str(project.path)}, f"--bench-out={project.path / 'run'}"
+    project.path = ROOT
+    run = project.pytest(
+        "--bench=osworld-g", "--bench-demo", out, "-pno:hypothesispytest", "-pno:cacheprovider", env=env
+    )
+    assert run.code == 0, run

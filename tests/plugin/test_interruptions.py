@@ -130,3 +130,15 @@ def test_progress_line():
         progress.add(result, 1.5)
     assert progress.line().startswith("agentbench: 4/10 done, running score 66.7%, 1 error, $1.50, ")
     assert progress.line().endswith(" left")
+
+
+def test_resume_notices_an_edited_agent_or_test(project, own):
+    project.write("agent.py", "def locate(screen): return 1, 1")
+    grounding = "--bench=osworld-g", "--bench-demo", "--bench-agent=agent:locate", "--bench-out=grounding"
+    project.pytest(*grounding, "-x")
+    project.write("agent.py", "def locate(screen): return -1, -1")
+    project.pytest(*grounding, "--bench-resume").refused("has been edited", "allow_code_change")
+    project.pytest(*own("assert 1 / (task.id != 'd')"))
+    project.pytest(*own("pass"), "--bench-resume").refused("has been edited")
+    assert project.pytest(*own("pass"), "--bench-resume", "--bench-param=allow_code_change=true").code == 0
+    assert "ran under different code" in project.pytest(*own("pass"), "--bench-resume").text

@@ -7,7 +7,6 @@ from tests.support.project import ROOT
 from tests.support.servers import chat
 
 BODY = """
-    import unittest
     match task.id:
         case "wrong" | "dirty-wrong": assert 1 == 2, "not right"
         case "failed": pytest.fail("no")
@@ -15,7 +14,8 @@ BODY = """
         case "half": attempt.score, attempt.status = 0.5, "PARTLY"
         case "device": raise InfraError("it died", status="DEVICE_DIED")
         case "bug": {}["key"]
-        case "library": exec(compile("assert False", "library.py", "exec"))
+        case "library": exec(compile("assert False", "/site-packages/library.py", "exec"))
+        case "helper": exec(compile("assert False", "helper.py", "exec"))
         case "nan": attempt.score = float("nan")
         case "loop": attempt.details["self"] = attempt.details
         case "slow": time.sleep(60)
@@ -29,6 +29,7 @@ EXPECTED = {
     "../a/b\x00": ("PASSED", None, 1, None),
     "wrong": ("FAILED", "agent", 0, "failure"),
     "dirty-wrong": ("FAILED", "agent", 0, "error"),
+    "helper": ("FAILED", "agent", 0, "failure"),
     "failed": ("FAILED", "agent", 0, "failure"),
     "budget": ("OUT_OF_STEPS", "agent", 0, "failure"),
     "device": ("DEVICE_DIED", "infra", None, "error"),
@@ -64,7 +65,7 @@ def test_blame(project, own, workers):
         if project.path in path.parents
     ] == [("run", "details", "own")]
     metrics = project.metrics()
-    assert [metrics[name] for name in ("planned", "passed", "scored", "errors", "not_run")] == [15, 4, 8, 6, 1]
+    assert [metrics[name] for name in ("planned", "passed", "scored", "errors", "not_run")] == [16, 4, 9, 6, 1]
     assert json.loads(project.agentbench("report", "--json", "own.xml").text)["suites"]["own"] == metrics
 
 
@@ -151,3 +152,11 @@ def test_crashed_attempt_runs_again_within_the_limit(project, own, notes):
     found = {task: (result["blame"], result["reruns"]) for task, result in project.results().items()}
     assert found == {"a": (None, 0), "b": (None, 1), "c": ("infra", 1), "d": (None, 0)}
     assert json.loads(project.agentbench("report", "--json", "own.xml").text)["suites"]["own"] == project.metrics()
+
+
+@pytest.mark.parametrize(("body", "keyword"), [("return False", "def"), ("pass", "async def")])
+def test_a_test_that_asserts_nothing_by_mistake_scores_nothing(project, own, body, keyword):
+    args = own(body)
+    project.write("test_own.py", (project.path / "test_own.py").read_text().replace("def test_", f"{keyword} test_"))
+    project.pytest(*args, "--bench-fail-under=0").refused("gives its verdict with assert", code=[1])
+    assert project.metrics()["scored"] == 0

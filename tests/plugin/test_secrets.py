@@ -50,3 +50,11 @@ def test_short_key_that_a_server_echoes(project, own, scripted):
         *own("model.ask(attempt, 'hi')", fixtures="model"), *server.flags, env={"MODEL_API_KEY": "zq-7x"}
     )
     assert_nowhere(project, run, "zq-7x")
+
+
+def test_echoed_header_is_masked_and_an_ordinary_word_as_key_damages_no_file(project, own, scripted):
+    server = scripted(lambda request: Answer({"error": f"bad: {request.headers['x-tok']}"}, 401))
+    project.write("agentbench.yaml", f"model: {{headers: {{x-tok: {KEY}}}}}")
+    args = own("model.ask(attempt, 'hi')", fixtures="model")
+    assert_nowhere(project, project.pytest(*args, *server.flags, env={"MODEL_API_KEY": "agentbench"}), KEY)
+    assert "1 error" in project.agentbench("report", "run/junit.xml").text

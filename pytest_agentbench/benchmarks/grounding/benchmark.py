@@ -73,10 +73,10 @@ class Grounding(Benchmark[S, GroundingTask], Generic[S]):
         prompt = profile.system or profile.user
         if file := self.settings.prompt_file:
             prompt = read_text(from_folder(self.config.cwd, file)).strip()
-            if not prompt or not (profile.system or "{instruction}" in prompt):
-                raise SetupError(
-                    f"{file} must hold the prompt; for a profile with no system prompt, {{instruction}} too."
-                )
+            if not prompt:
+                raise SetupError(f"{file} is empty. Write the prompt in it.")
+            if not profile.system and "{instruction}" not in prompt:
+                raise SetupError(f"{file} has no {{instruction}}, so this profile would never send the task. Add it.")
         if self.settings.refusal_hint:
             prompt += f"\n\n{prompts.REFUSAL_HINT}"
         return replace(profile, system=prompt) if profile.system else replace(profile, user=prompt)

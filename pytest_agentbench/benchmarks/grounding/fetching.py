@@ -22,6 +22,8 @@ def dataset_folder(
     folder = bench.config.data / bench.name.replace("-", "_")
     if not is_absent(folder):
         return folder
+    if bench.config.data.name == folder.name and not is_absent(bench.config.data):
+        raise SetupError(f"--bench-data must be the folder that holds {folder.name}/. Give {bench.config.data.parent}.")
     if download is None:
         raise SetupError(f"{folder} is missing and downloading is off. Put the dataset there, or set --bench-data.")
     if bench.offline:

@@ -21,8 +21,8 @@ FLAGS = {
     "kept_as_pixels": Flag("values too large for the profile were read as pixels", _WRONG_PROFILE),
     "tiny_pixels": Flag("values from 0 to 1 were read as pixels", _WRONG_PROFILE),
     "several_points": Flag("the reply has several points"),
-    "unparseable": Flag("the reply has no readable point", _WRONG_PROFILE),
     "truncated": Flag("the output limit cut the reply off", "Raise it: --bench-model-param max_tokens=N."),
+    "unparseable": Flag("the reply has no readable point", _WRONG_PROFILE),
 }
 
 

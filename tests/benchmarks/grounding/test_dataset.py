@@ -138,3 +138,8 @@ def test_invalid_classification_is_noted_and_changes_no_target(data, text):
     bench = load(data)
     assert bench.tasks == before
     assert "classification_result.json is not in the expected format" in bench.notes[0]
+
+
+def test_data_folder_one_level_too_deep_starts_no_second_download(data):
+    with pytest.raises(SetupError, match=f"Give {data}"):
+        load(data / "osworld_g", "dataset_zip_url=").load()
