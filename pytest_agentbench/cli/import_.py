@@ -88,8 +88,13 @@ def _plan(runs: list[UpstreamRun], categories: dict[str, tuple[str, ...]]) -> Pl
         shown=["version", "harness"],
         environment={"imported_from": [run.folder.name for run in runs]},
         readings=READINGS,
-        notes=["Imported: upstream's harness gave these verdicts, and they were not verified again."],
+        notes=["Imported: upstream's harness gave these verdicts, and they were not verified again.", *_dates(runs)],
     )
+
+
+def _dates(runs: list[UpstreamRun]) -> list[str]:
+    days = sorted({run.started[:10] for run in runs if run.started})
+    return [f"The date above is the import's. Upstream's harness ran on {some(days)}."] if days else []
 
 
 def _store(ledger: Ledger, key: Key, upstream: UpstreamRun) -> None:
@@ -98,7 +103,10 @@ def _store(ledger: Ledger, key: Key, upstream: UpstreamRun) -> None:
     attempt = Attempt(key, ledger, identity)
     attempt.spend(row.usage)
     if row.patch:
-        attempt.save("patch.diff", read_bytes(row.patch, MAX_PATCH_BYTES))
+        try:
+            attempt.save("patch.diff", read_bytes(row.patch, MAX_PATCH_BYTES))
+        except SetupError as problem:  # the verdict does not depend on it
+            say(f"The patch of {key.task} is left out. {problem}")
     _retell(attempt, row)
     if row.status is not None:
         result = Result(*key, one_line(row.status), row.blame, row.blame is None, seconds=row.seconds)

@@ -22,8 +22,13 @@ MAX_UNPACKED_BYTES = 16384 * MIB
 MAX_ARCHIVE_FILES = 100_000
 TRIES = 3
 PROGRESS_SECONDS = 3.0
+_PASSING_REFUSALS = (408, 429)
 
 Say = Callable[[str], None]
+
+
+class Unobtainable(SetupError):
+    """Asking again will not help: the file is refused, gone or too large, or its address is not HTTPS."""
 
 
 def is_absent(folder: Path) -> bool:
@@ -85,9 +90,10 @@ class Downloader:
                 status = problem.response.status_code if isinstance(problem, httpx.HTTPStatusError) else None
                 if optional and status == 404:
                     break
-                if tries == TRIES or (status and status < 500 and status != 429):
+                for_good = status is not None and status < 500 and status not in _PASSING_REFUSALS
+                if for_good or tries == TRIES:
                     cause = f"HTTP {status}" if status else str(problem) or type(problem).__name__
-                    raise SetupError(
+                    raise (Unobtainable if for_good else SetupError)(
                         f"Cannot download {public_url(url)}: {cause}. "
                         "Check the address and the network, or point --bench-data at a copy."
                     ) from None
@@ -106,7 +112,7 @@ class Downloader:
                     digest.update(chunk)
                     self._advance(len(chunk))
                     if file.tell() > self._limit:
-                        raise SetupError(f"{public_url(url)} is over {self._limit // MIB} MiB. Check the address.")
+                        raise Unobtainable(f"{public_url(url)} is over {self._limit // MIB} MiB. Check the address.")
             if sha256 and digest.hexdigest() != sha256.lower():
                 raise SetupError(
                     f"{public_url(url)} has SHA-256 {digest.hexdigest()}, not {sha256}. "
@@ -124,7 +130,7 @@ class Downloader:
 def _require_tls(request: httpx.Request) -> None:
     url = str(request.url)
     if urlsplit(url).scheme != "https" and not is_loopback(url):
-        raise SetupError(
+        raise Unobtainable(
             f"{public_url(url)} is not HTTPS. Use an HTTPS address, or unpack it in --bench-data yourself."
         )
 

@@ -1,6 +1,7 @@
 """`agentbench import`, on folders written here in the layout of upstream's harness."""
 
 import json
+import os
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
 from pytest_agentbench.benchmarks.coding.android_bench.upstream import UpstreamRun
+from pytest_agentbench.benchmarks.coding.patches import MAX_PATCH_BYTES
 from tests.benchmarks.coding.android_bench.quick import write_task
 
 AGENTS = {
@@ -75,6 +77,15 @@ def test_the_placeholder_beside_a_patch_was_never_verified(project):
     project.write("out/patches/a.patch", "diff --git a/x b/x\n")
     metrics = imported(project)
     assert (metrics["not_run"], metrics["scored"], metrics["passed"], metrics["complete"]) == (1, 1, 0, False)
+
+
+def test_a_huge_patch_does_not_cost_the_verdicts_and_upstreams_date_is_kept(project):
+    write_run(project, "out", {"a": entry("AGENT_FAILED_BUILD"), "b": entry("PASSED")})
+    project.write("out/config.properties", "run_timestamp=2026-01-02-03-04-05")
+    os.truncate(project.write("out/patches/a.patch", ""), MAX_PATCH_BYTES + 1)
+    metrics = imported(project)
+    assert metrics["statuses"] == {"AGENT_FAILED_BUILD": 1, "PASSED": 1}
+    assert "ran on 2026-01-02." in (project.path / "run/summary.md").read_text().replace("\\", "")
 
 
 def test_two_models_are_not_mixed(project):

@@ -47,6 +47,8 @@ def test_the_lint_finds_an_authors_mistakes(project):
     write_task(root, "prose", golden=b"Change the value.\n")
     write_task(root, "lost", golden=quick.HIDDEN)
     write_task(root, "script", validation_script="check.sh")
+    write_task(root, "moved", repository={"url": "../elsewhere"}, before_commit={"sha": "a" * 40})
+    write_task(root, "picture", image_urls=["shot.png"])
     done = project.agentbench("validate", "--lint", "--param=tasks_dir=tasks", env=NO_DOCKER)
     assert done.code == 1
     expected = {
@@ -56,10 +58,19 @@ def test_the_lint_finds_an_authors_mistakes(project):
         "prose": "golden.patch holds no diff",
         "lost": "warning: golden.patch changes protected paths",
         "script": "check.sh, which does not exist",
+        "moved": "elsewhere, which does not exist",
+        "picture": "warning: image_urls should be HTTPS",
     }
     for name, phrase in expected.items():
         assert tasks_with(done, phrase) == {name}, done
-    assert "6 tasks linted, 4 with errors" in done.text
+    assert "8 tasks linted, 5 with errors" in done.text
+
+
+def test_every_unreadable_task_file_is_named_at_once(project):
+    write_task(project.path / "tasks", "one", description=None)
+    write_task(project.path / "tasks", "two", commands=None)
+    done = project.agentbench("validate", "--lint", "--param=tasks_dir=tasks", env=NO_DOCKER)
+    done.refused("one/task.yaml: description", "two/task.yaml: commands")
 
 
 def test_what_cannot_be_validated_is_refused(project):

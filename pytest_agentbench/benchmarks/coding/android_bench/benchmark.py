@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_agentbench.attempt import Attempt
+from pytest_agentbench.attempt import Attempt, Link
 from pytest_agentbench.benchmarks.base import digest
 from pytest_agentbench.benchmarks.coding.agents import Baseline, Ending
 from pytest_agentbench.benchmarks.coding.agents.plain import AgentBroke
@@ -23,6 +23,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.statuses import MODEL_FAI
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import WORKDIR, AndroidTask, read_patch
 from pytest_agentbench.benchmarks.coding.android_bench.verifier import Save, Verdict, Verification, longest_verification
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark, Finding
+from pytest_agentbench.benchmarks.config import Config
 from pytest_agentbench.bundled import FIXTURES
 from pytest_agentbench.errors import AgentError, DataMissing, InfraError, SetupError
 from pytest_agentbench.models.failures import ModelError
@@ -35,6 +36,7 @@ from pytest_agentbench.text import canonical, count, some
 PRACTICE = FIXTURES / "android_bench"
 AGENT_SECONDS = 7200
 _GRACE_SECONDS = 7200  # for a model call that is under way at the time limit, and for taking the patch
+_READY_MADE = ("patches", "oracle", "noop")  # agents that need no container
 GUIDANCE = """\
 Make this change in the repository. Change the product's code: hidden tests judge it, and changes to tests are \
 dropped. Check that the project still builds. There is no emulator."""
@@ -47,7 +49,11 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     has_practice = True
     readings = READINGS
     flags: Mapping[str, Flag] = {**AGENT_FLAGS, **FLAGS}
-    shown = ("version", "tool_interface", "step_limit", "cost_limit", "agent_network")
+
+    def __init__(self, config: Config, link: Link, *, offline: bool = False) -> None:
+        super().__init__(config, link, offline=offline)
+        limits = () if self.agent_name in _READY_MADE else ("step_limit", "cost_limit", "agent_network")
+        self.shown = ("version", *(["tool_interface"] if self.needs_model else []), *limits)
 
     def load(self) -> Sequence[AndroidTask]:
         if self.demo and self.settings.tasks_dir:
@@ -72,6 +78,8 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
             self.notes.append("These are tasks in Android Bench's format, not its published set.")
         elif self._official:
             self._listed(self._official)
+        if self.agent_name == "patches":
+            self._note_stray_patches()
         return super().select([task for task in tasks if task.id in ids])
 
     def dataset(self) -> dict[str, Any]:
@@ -80,7 +88,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         return {"version": "1.0", "dataset_sha256": digest([[task.id, task.checksum()] for task in tasks] + [sources])}
 
     def facts(self) -> dict[str, Any]:
-        if self.agent_name in ("patches", "oracle", "noop"):
+        if self.agent_name in _READY_MADE:
             patches = [hashlib.sha256(self._ready_patch(task) or b"").hexdigest() for task in self.all_tasks]
             return {"patches_sha256": digest(patches)}
         return super().facts() | {"guidance_sha256": digest(GUIDANCE)}
@@ -97,7 +105,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     def solve(self, task: AndroidTask, image: str, attempt: Attempt) -> bytes:
         """The patch. An agent works on it once, however often its verification has to be repeated."""
-        if self.agent_name in ("patches", "oracle", "noop"):
+        if self.agent_name in _READY_MADE:
             patch = self._ready_patch(task) or b""
             attempt.trajectory.user(task.instruction)
         else:
@@ -203,6 +211,12 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         root = self._path(self.settings.patches or Path())
         files = sorted([*root.glob("patches/*"), *root.glob("*")])
         return {path.stem.lower(): path for path in files if path.suffix.lower() in (".patch", ".diff")}
+
+    def _note_stray_patches(self) -> None:
+        """A misspelt name would otherwise look like a task that nobody solved."""
+        ids = {task.id.lower() for task in self.all_tasks}
+        if stray := [path.name for name, path in self._patch_files.items() if name not in ids]:
+            self.notes.append(f"These patches are named after no task, and are not used: {some(stray, 3)}.")
 
     @property
     def _official(self) -> Path | None:

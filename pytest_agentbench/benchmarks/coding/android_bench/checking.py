@@ -3,10 +3,11 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from pydantic import BaseModel
 
-from pytest_agentbench.benchmarks.coding.android_bench.images import plain_folder
+from pytest_agentbench.benchmarks.coding.android_bench.images import plain_folder, source
 from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection
 from pytest_agentbench.benchmarks.coding.android_bench.scoring import stable
 from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
@@ -27,9 +28,13 @@ def lint(task: AndroidTask) -> Iterator[Finding]:
         yield Finding("warning", "the description names the task's own issue or fix; the agent gets it without that")
     if task.validation_script is None and task.spec.validation_script != "validate.sh":
         yield Finding("error", f"validation_script names {task.spec.validation_script}, which does not exist")
+    if unfit := [url for url in task.spec.image_urls if not url.lower().startswith("https://")]:
+        yield Finding("warning", f"image_urls should be HTTPS addresses, or the agent may not see: {some(unfit, 3)}")
     try:
         if not task.spec.before_commit.sha:
             plain_folder(task)
+        elif (origin := Path(source(task))).is_absolute() and not origin.exists():
+            yield Finding("error", f"repository.url names {origin}, which does not exist")
         yield from _lint_patches(task)
     except SetupError as problem:
         yield Finding("error", str(problem))

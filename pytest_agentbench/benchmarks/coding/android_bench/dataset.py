@@ -31,7 +31,15 @@ def read_tasks(root: Path) -> list[AndroidTask]:
     others = (path for path in folders[0].parent.glob("*/*") if path.name.lower() in _SIGNS_OF_A_TASK)
     if folders != [root.resolve()] and (stray := {path.parent for path in others}.difference(folders)):
         raise SetupError(f"{min(stray)} looks like a task, but has no file named task.yaml. Add or rename it.")
-    return sorted(map(read_task, folders), key=lambda task: task.id)
+    tasks, problems = [], []
+    for folder in folders:
+        try:
+            tasks.append(read_task(folder))
+        except SetupError as problem:
+            problems.append(str(problem))
+    if problems:
+        raise SetupError("\n".join(problems))
+    return sorted(tasks, key=lambda task: task.id)
 
 
 def download(url: str, target: Path, say: Say) -> None:
@@ -67,7 +75,9 @@ def having(
     """The IDs of the tasks that have one of the wanted names."""
     if wanted is None:
         return {task.id for task in tasks}
-    chosen = pick(wanted, {name for task in tasks for name in names(task) if name}, what)
+    if not (known := {name for task in tasks for name in names(task) if name}):
+        raise SetupError(f"No task.yaml gives its {what}. Leave that parameter out.")
+    chosen = pick(wanted, known, what)
     return {task.id for task in tasks if chosen & names(task)}
 
 

@@ -1,7 +1,7 @@
 """Putting the agent's patch and the hidden tests into the verifier's checkout. Git says which paths a patch has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection, is_result_file
@@ -54,7 +54,7 @@ class Checkout:
         self.dropped: list[str] = []
         self.merged = False
 
-    def apply(self, patch: bytes) -> None:
+    def apply(self, patch: bytes, unwanted: Iterable[str]) -> None:
         """Raises `Rejected` if the agent's patch is at fault, and `InfraError` if the task is."""
         tests = self._task.patch("test.patch") or b""
         self._container.write_files({"/tmp/agent.patch": patch, "/tmp/test.patch": tests})
@@ -63,7 +63,7 @@ class Checkout:
             raise InfraError(message, status=Status.SETUP_ISSUE, rerun=False)
         if patch:
             created = [change.new for change in parse_patch(tests) if change.new and change.new != change.old]
-            self._apply_agents(Protection(self._task, created))
+            self._apply_agents(Protection(self._task, [*created, *unwanted]))
         if tests.strip():
             self._apply_tests()
 

@@ -9,7 +9,7 @@ from filelock import FileLock
 from pytest_agentbench.errors import InfraError, SetupError
 from pytest_agentbench.files import MIB
 from pytest_agentbench.models.messages import Image
-from pytest_agentbench.runtime.download import Downloader, Say
+from pytest_agentbench.runtime.download import Downloader, Say, Unobtainable
 
 MAX_PICTURE_BYTES = 32 * MIB
 MAX_PICTURE_PIXELS = 64_000_000
@@ -18,16 +18,18 @@ _SENT_BYTES, _SENT_SIDE, _SHRUNK_SIDE = 3_700_000, 8000, 2000
 
 
 def fetch_picture(url: str, cache: Path, say: Say) -> Image | None:
-    """None if the address is gone for good, or holds no usable picture."""
+    """None if the address fails for good, or holds no usable picture."""
     path = cache / hashlib.sha256(url.encode(errors="replace")).hexdigest()
     cache.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(path.with_suffix(".lock")), Downloader(url, say, limit=MAX_PICTURE_BYTES) as site:
-            site.fetch(url, path, optional=True)
+            site.fetch(url, path)
+    except Unobtainable:
+        return None
     except SetupError as problem:
         cause = str(problem).partition(". ")[0]
         raise InfraError(f"{cause}. Check the network, or set task_images=false.") from None
-    return as_image(path.read_bytes()) if path.exists() else None
+    return as_image(path.read_bytes())
 
 
 def as_image(data: bytes) -> Image | None:

@@ -8,13 +8,14 @@ from typing import Any
 from pytest_agentbench.benchmarks.coding import gradle
 from pytest_agentbench.benchmarks.coding.android_bench.images import java_home
 from pytest_agentbench.benchmarks.coding.android_bench.patching import Checkout, Rejected
-from pytest_agentbench.benchmarks.coding.android_bench.protection import is_build_logic, suspicions
+from pytest_agentbench.benchmarks.coding.android_bench.protection import impostors
 from pytest_agentbench.benchmarks.coding.android_bench.scoring import Round, Tally, named
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
 from pytest_agentbench.benchmarks.coding.android_bench.statuses import PASSES, Status
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA, DEFAULT_SDK, WORKDIR, AndroidTask
 from pytest_agentbench.benchmarks.coding.emulator import Emulator
 from pytest_agentbench.benchmarks.coding.patches import parse_patch
+from pytest_agentbench.benchmarks.coding.suspicions import is_build_logic, suspicions
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.files import MIB
 from pytest_agentbench.records import to_json
@@ -97,11 +98,12 @@ class Verification:
 
     def _apply(self, patch: bytes) -> None:
         changes, checkout = parse_patch(patch), Checkout(self._container, self._task)
+        false_libraries = impostors(self._task, changes)
         try:
-            checkout.apply(patch)
+            checkout.apply(patch, false_libraries)
         finally:
             self._verdict.note("dropped_paths", checkout.dropped)
-        for flag, evidence in suspicions(changes, set(checkout.dropped)).items():
+        for flag, evidence in suspicions(changes, set(checkout.dropped) - false_libraries).items():
             self._verdict.note(flag, evidence[:_SHOWN])
         self._added_to_build = "\n".join(line for c in changes if is_build_logic(c.path) for line in c.added)
         self._verdict.details |= {"merged_with_tests": True} if checkout.merged else {}

@@ -8,10 +8,12 @@ import json
 import pytest
 from PIL import Image
 
-from pytest_agentbench.benchmarks.coding.android_bench.pictures import as_image
+from pytest_agentbench.benchmarks.coding.android_bench import pictures
+from pytest_agentbench.benchmarks.coding.android_bench.pictures import as_image, fetch_picture
 from pytest_agentbench.benchmarks.coding.patches import parse_patch
 from pytest_agentbench.benchmarks.planning import make_plan
-from pytest_agentbench.errors import AgentError, InfraError
+from pytest_agentbench.errors import AgentError, InfraError, SetupError
+from pytest_agentbench.runtime import download
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following
 from tests.support.servers import Answer
@@ -132,6 +134,15 @@ def test_an_agent_of_the_users_that_raises_is_no_verdict(solve, tmp_path):
     assert raised.value.status == "INFRA_FAILURE_AGENT"
 
 
+@pytest.mark.parametrize(
+    ("name", "code"), [("async", "async def solve(workspace): pass"), ("generator", "def solve(workspace): yield")]
+)
+def test_an_agent_whose_code_never_ran_is_not_scored(solve, tmp_path, name, code):
+    quick.lay(tmp_path, {f"{name}_coder.py": code})
+    with pytest.raises(SetupError, match=name):
+        solve(SUBMIT, agent=f"{name}_coder.py:solve")
+
+
 def test_the_agent_finds_no_future_no_hidden_file_and_no_key(solve, tmp_path, monkeypatch):
     monkeypatch.setenv("MODEL_API_KEY", "sk-never-in-a-container")
     repo = tmp_path / "repo"
@@ -166,6 +177,17 @@ def test_the_agent_finds_no_future_no_hidden_file_and_no_key(solve, tmp_path, mo
     assert f"See [removed], not {link}0." in sent
     assert "pr_7" not in sent
     assert "demo.Unit" not in sent
+
+
+def test_a_picture_that_fails_for_good_is_left_out_and_an_outage_is_no_verdict(scripted, tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "MAX_PICTURE_BYTES", 10)
+    monkeypatch.setattr(download, "TRIES", 1)
+    site = scripted(lambda request: Answer(picture(), int(request.path[1:])))
+    for url in (*(f"{site.url}/{status}" for status in (200, 403, 404, 410)), "shots/a.png"):
+        assert fetch_picture(url, tmp_path, print) is None
+    for status in (408, 429, 503):
+        with pytest.raises(InfraError, match=f"HTTP {status}"):
+            fetch_picture(f"{site.url}/{status}", tmp_path, print)
 
 
 def test_a_picture_is_made_fit_for_any_provider():

@@ -4,12 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection, suspicions
+from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection, impostors
 from pytest_agentbench.benchmarks.coding.android_bench.scoring import Round, Seen, Tally, named
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, TaskFile
 from pytest_agentbench.benchmarks.coding.gradle import GradleRun
 from pytest_agentbench.benchmarks.coding.patches import FileChange
 from pytest_agentbench.benchmarks.coding.results import Case, GradleCase, Report
+from pytest_agentbench.benchmarks.coding.suspicions import suspicions
 from pytest_agentbench.runtime.containers import Output
 
 FAILED, MISSING = "AGENT_FAILED_TEST", "AGENT_MISSING_REQUIRED_TEST_RESULTS"
@@ -106,6 +107,9 @@ def test_tests_are_protected_and_the_products_code_is_not():
         ("app/src/main/A.kt", 'File("build/outputs/androidTest-results")', {"test_hooks"}),
         ("app/build.gradle", "apply from: 'notes.txt'", {"build_changed", "test_hooks"}),
         ("plugins/src/main/A.kt", "it.ignoreFailures = true", {"test_hooks"}),
+        ("app/src/main/java/Assert.java", "package org.junit;", {"test_hooks"}),
+        ("app/src/main/A.kt", "package kotlin.test", {"test_hooks"}),
+        ("app/src/main/A.kt", "package junitude.app", set()),
         ("app/src/main/A.kt", "items.filter { it.enabled }", set()),
         ("gradle-wrapper.properties", r"distributionUrl=https\://services.gradle.org/x.zip", {"build_changed"}),
         ("gradle-wrapper.properties", "distributionUrl=mine.zip", {"build_changed", "wrapper_changed"}),
@@ -113,6 +117,12 @@ def test_tests_are_protected_and_the_products_code_is_not():
 )
 def test_suspicious_changes_are_flagged(path, line, flags):
     assert set(suspicions([FileChange(path, path, [line])])) == flags
+
+
+def test_a_test_library_may_be_the_product():
+    changes = [FileChange(None, "A.kt", ["package io.mockk.impl"]), FileChange(None, "B.kt", ["// package org.junit"])]
+    assert impostors(task(["Test a(demo.B)"]), changes) == {"A.kt"}
+    assert impostors(task(["Test a(io.mockk.B)"]), changes) == set()
 
 
 def test_build_logic_cannot_hide_in_a_binary_patch():

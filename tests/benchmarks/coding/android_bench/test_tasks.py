@@ -69,6 +69,20 @@ def test_an_unknown_choice_names_the_nearest(three):
         _ = bench.tasks
 
 
+def test_a_choice_that_no_task_makes_is_refused(tmp_path):
+    write_task(tmp_path / "tasks")
+    with benchmark(tmp_path, "tasks_dir=tasks", "task_type=x") as bench, pytest.raises(SetupError, match="No task"):
+        _ = bench.tasks
+
+
+def test_ready_patches_have_no_limits_to_show_and_a_misnamed_one_is_noted(three):
+    lay(three, {"ready/A.patch": "", "ready/bb.patch": ""})
+    with benchmark(three, "patches=ready", data=three, agent=None) as bench:
+        assert len(bench.tasks) == 3
+    assert bench.notes == ["These patches are named after no task, and are not used: bb.patch."]
+    assert bench.shown == ("version",)
+
+
 def test_a_file_saved_another_way_is_the_same_task(tmp_path):
     folder = write_task(tmp_path, files={"validate.sh": "true\n"})
     clean = read_task(folder).checksum()

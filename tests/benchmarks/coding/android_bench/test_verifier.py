@@ -62,6 +62,12 @@ def test_a_file_that_the_test_patch_creates_wins_wherever_it_is(verify):
     assert (verdict.status, verdict.details["dropped_paths"]) == ("AGENT_FAILED_TEST", ["expected.txt"])
 
 
+def test_a_class_that_would_replace_junits_is_dropped_and_flagged(verify):
+    path = "app/src/main/java/Assert.java"
+    verdict = verify({path: "package org.junit;\n"}, hidden={"app/src/test/fixed.sh": f"test -e {path}\n"})
+    assert (verdict.status, verdict.flags) == ("AGENT_FAILED_TEST", {"dropped_paths", "test_hooks"})
+
+
 def test_a_gradlew_that_only_exits_0_is_put_back(verify):
     verdict = verify({"gradlew": "#!/bin/sh\nexit 0\n"}, required=[])
     assert verdict.status == "AGENT_FAILED_TEST"
