@@ -32,6 +32,7 @@ MAX_FAILURES_IN_A_ROW = 20
 CONNECT_SECONDS = 10.0
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _IMAGE_SLOT = uuid4().hex
+_CHUNK = 120_000  # just under the size at which malloc maps fresh pages
 
 
 class Wire(Protocol):
@@ -129,7 +130,7 @@ class Model:
         while self._idle:
             self._idle.pop().close()
 
-    def _with_retries(self, attempt: Attempt | None, body: bytes, headers: dict[str, str]) -> Reply:
+    def _with_retries(self, attempt: Attempt | None, body: list[bytes], headers: dict[str, str]) -> Reply:
         tries = 0
         while True:
             tries += 1
@@ -158,11 +159,14 @@ class Model:
             return failed(ModelRefused, "unreachable", f"Cannot reach {self.endpoint.base_url} ({problem}). {advice}")
         return ModelError(f"The model call failed on try {tries} of {tries} ({problem})")
 
-    def _post(self, body: bytes, headers: dict[str, str]) -> tuple[httpx.Response, bytes]:
+    def _post(self, body: list[bytes], headers: dict[str, str]) -> tuple[httpx.Response, bytes]:
         url, limit = self.endpoint.url(self._wire.PATH), self.options.timeout
         deadline, data = time.monotonic() + limit, bytearray()
+        # In chunks, so that no copy of a whole image is made, or kept by httpx's reference cycles.
+        chunks = (piece[start : start + _CHUNK] for piece in body for start in range(0, len(piece), _CHUNK))
+        headers = {**headers, "content-length": str(sum(map(len, body)))}
         try:
-            with self._connection() as client, client.stream("POST", url, content=body, headers=headers) as response:
+            with self._connection() as client, client.stream("POST", url, content=chunks, headers=headers) as response:
                 self._answered = True
                 for chunk in response.iter_bytes():
                     data += chunk
@@ -176,7 +180,6 @@ class Model:
             raise Transient(f"no answer within model.timeout, {limit:g} s") from None
         except httpx.HTTPError as problem:
             raise Transient(f"{type(problem).__name__}: {problem}") from problem
-        response.request = httpx.Request("POST", "/")  # the response is in a reference cycle; the body is large
         return response, bytes(data)
 
     @contextlib.contextmanager

@@ -120,8 +120,8 @@ def text_of(content: object) -> str:
     return content if isinstance(content, str) else ""
 
 
-def encode_body(body: Json, slot: str) -> bytes:
-    """JSON with the images spliced in afterwards: an encoder would scan all their base64 for escapes.
+def encode_body(body: Json, slot: str) -> list[bytes]:
+    """JSON in pieces, with the images spliced in: an encoder would scan all their base64 for escapes.
 
     `slot` is a token that no text in the body contains.
     """
@@ -137,4 +137,4 @@ def encode_body(body: Json, slot: str) -> bytes:
     pieces = [first]
     for image, piece in zip(images, rest, strict=True):
         pieces += (image.base64, piece)
-    return b"".join(pieces)
+    return pieces

@@ -10,7 +10,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 # A refused key or an unknown model is answered at once, so it costs one call and not one per thread.
-HEAD_START_SECONDS = 0.75
+HEAD_START_SECONDS = 0.5
 
 
 class Prefetch(Generic[K, V]):

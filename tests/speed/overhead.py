@@ -1,17 +1,23 @@
 """What the plugin costs a pytest run that does not use it, and what a very large report costs."""
 
 import random
+import re
 import resource
-import statistics
 import subprocess
 import sys
+import sysconfig
+import venv
+from functools import partial
+from pathlib import Path
 
 from pytest_agentbench.records import Usage
 from pytest_agentbench.report.junit import junit_xml
-from tests.speed.measuring import PYTEST, environment, measured, medians
+from tests.speed.measuring import environment, measured, medians
+from tests.support.project import ROOT
 from tests.support.runs import made_up_run
 
-PAIRS_PER_REPEAT = 20
+RUNS_PER_REPEAT = 20
+DEPENDENCIES_PLUGINS = ("anyio", "platformdirs", "pytest_timeout", "pytest_xdist")
 PARSE = """
 import sys, time
 from xml.etree import ElementTree
@@ -22,19 +28,39 @@ print(time.process_time() - started)
 
 
 def unused_rows(folder, repeats):
-    """On a run of one trivial test, where a fixed cost shows most."""
+    """On a run of one trivial test, where a fixed cost shows most. The package is installed from a wheel."""
     (folder / "test_one.py").write_text("def test_one(): pass\n")
+    pythons = {
+        "installed": python_with(folder / "installed", lambda name: True),
+        "absent": python_with(folder / "absent", lambda name: True),
+        "bare": python_with(folder / "bare", lambda name: not name.startswith(DEPENDENCIES_PLUGINS)),
+    }
+    (site,) = (folder / "installed").glob("lib/*/site-packages")
+    install = "install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, ROOT
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
 
-    def cpu(*options):
+    def cpu(python):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(
-            [*PYTEST, "test_one.py", *options], cwd=folder, env=environment(), check=True, capture_output=True
+            [python, "-m", "pytest", "test_one.py"], cwd=folder, env=environment(), check=True, capture_output=True
         )
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return {"cpu_s": after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime}
 
-    pairs = [(cpu(), cpu("-pno:agentbench")) for _ in range(repeats * PAIRS_PER_REPEAT)]
-    yield "Unused: CPU s, against `-p no:agentbench`", *map(statistics.median, zip(*pairs, strict=True)), 1.05
+    found = medians(repeats * RUNS_PER_REPEAT, **{name: partial(cpu, python) for name, python in pythons.items()})
+    installed = found["installed"]["cpu_s"]
+    yield "Unused: CPU s, against the same environment without it", installed, found["absent"]["cpu_s"], 1.05
+    yield "Unused: CPU s, against one without its dependencies' plugins too", installed, found["bare"]["cpu_s"], None
+
+
+def python_with(folder, wanted):
+    """An environment with links to the wanted packages of this one, but neither this package nor Hypothesis."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if wanted(path.name) and not re.search("agentbench|hypothesis", path.name):
+            (site / path.name).symlink_to(path)
+    return folder / "bin" / "python"
 
 
 def report_rows(folder, repeats):
