@@ -103,8 +103,8 @@ class Images:
 def task_dockerfile(task: AndroidTask, repository: str) -> str:
     commands, java = task.spec.commands, task.spec.before_commit.java_version or DEFAULT_JAVA
     warm_up = " && ".join(commands.before_build + (commands.build if task.base_builds else ()))
-    script = f"{_LINK_JDK % java}\n{warm_up or 'true'}"
-    return f"FROM {repository}\nENV JAVA_HOME={java_home(java)} GRADLE_OPTS=-Xmx6g\n{_run(script)}"
+    steps = _run(_LINK_JDK % java) + _run(warm_up or "true")  # apart, since a failure's message quotes its whole step
+    return f"FROM {repository}\nENV JAVA_HOME={java_home(java)} GRADLE_OPTS=-Xmx6g\n{steps}"
 
 
 def java_home(version: int) -> str:

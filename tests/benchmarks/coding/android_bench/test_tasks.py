@@ -153,7 +153,7 @@ def test_a_command_cannot_add_to_the_dockerfile_and_a_broken_base_is_not_built(t
     commands = {"before_build": "a\nFROM other", "build": "./gradlew build"}
     folder = write_task(tmp_path, commands=commands, testing_type="BUILD", before_commit={"java_version": "21"})
     dockerfile = task_dockerfile(read_task(folder), "parent")
-    assert [line.split()[0] for line in dockerfile.splitlines()] == ["FROM", "ENV", "RUN"]
+    assert [line.split()[0] for line in dockerfile.splitlines()] == ["FROM", "ENV", "RUN", "RUN"]
     assert "java-21-openjdk" in dockerfile
     assert "gradlew" not in dockerfile
 
