@@ -149,6 +149,25 @@ def test_a_separate_verifier_gets_only_the_artifacts(harbor):
     assert harbor.artifact("one", "verifier/test-stdout.txt").split() == [*arrived, "755"]
 
 
+def test_a_separate_verifier_keeps_nothing_that_was_deleted_or_planted(harbor):
+    evidence = '{ source = "/app/calls", service = "api" }, { source = "/app/log", service = "api" }'
+    top = f'artifacts = ["/app", "/old", "/old.txt", {evidence}]'
+    files = {
+        "environment/Dockerfile": f"FROM {harbor.image}\nRUN mkdir /old && touch /old/a /old.txt",
+        "environment/real": "",
+        "environment/docker-compose.yaml": f"""
+            services:
+              main: {{}}
+              api: {{image: "{harbor.image}", command: sleep 900, volumes: ["./real:/app/calls/real"]}}
+        """,
+        "tests/test.sh": "find /app /old /old.txt -type f 2>/dev/null; echo 1 > /logs/verifier/reward.txt",
+    }
+    harbor.task("one", OFFLINE + '[verifier]\nenvironment_mode = "separate"', files, top=top, image=None)
+    work = "rm -r /old /old.txt; mkdir calls; touch calls/planted log"
+    assert statuses(harbor.run(agent={"one": work})) == {"one": "PASSED"}, harbor.outcome
+    assert harbor.artifact("one", "verifier/test-stdout.txt").split() == ["/app/calls/real"]
+
+
 def test_a_separate_verifier_runs_again_without_the_agent(harbor):
     config = '[verifier]\nenvironment_mode = "separate"\nenv = { EMULATOR = "${DEMO_EMULATOR}", K = "${DEMO_TOKEN}" }'
     test = '[ "$EMULATOR" = up ] || echo down > /logs/verifier/infra-error.txt\n'

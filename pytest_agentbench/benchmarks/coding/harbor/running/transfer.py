@@ -60,6 +60,14 @@ def put_back(container: Container, saved: Mapping[str, bytes | None]) -> None:
             container.write_tar(packed)
 
 
+def replace_with(container: Container, path: str, packed: bytes | None) -> None:
+    """What was deleted or absent where it was packed must be gone here too. A folder may be a mount, so it stays."""
+    script = '[ ! -d "$1" ] || find "$1" -mindepth 1 -delete' if packed else 'rm -rf -- "$1"'
+    as_root(container, script, path, purpose="make room for an artifact")
+    if packed:
+        container.write_tar(packed)
+
+
 def pack(container: Container, path: str, exclude: Sequence[str] = (), *, trusted: bool = False) -> bytes | None:
     """A file or folder as a gzipped tar that unpacks at /; None if it is absent.
 

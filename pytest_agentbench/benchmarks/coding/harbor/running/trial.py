@@ -11,7 +11,7 @@ from pytest_agentbench.benchmarks.coding.agents import Ending
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import SourceCheck
 from pytest_agentbench.benchmarks.coding.harbor.running import repository
 from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack
-from pytest_agentbench.benchmarks.coding.harbor.running.transfer import as_root, pack
+from pytest_agentbench.benchmarks.coding.harbor.running.transfer import pack, replace_with
 from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verified, Verifier
 from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import Verdict, by_reward, by_rubric, finding_of
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN
@@ -30,7 +30,7 @@ _SPARE_SECONDS = 4 * 3600  # of a container's life, for starting up and for copy
 
 class Work(TypedDict):
     findings: dict[str, dict[str, Any]]  # of the checks on the source
-    artifacts: dict[str, str]  # where in the attempt's folder each collected path is
+    artifacts: list[tuple[str, str | None]]  # each path, and where in the attempt's folder it is unless absent
     hosts: list[str]  # that the agent's changes name
     verified: NotRequired[Verified]  # by a shared verifier
 
@@ -116,15 +116,16 @@ class Trial:
                 if not done.ok:
                     self._attempt.details.setdefault("failed_collect_hooks", []).append(f"{hook.command}: {done.text}")
 
-    def _collect(self, stack: Stack, needed: bool) -> dict[str, str]:
+    def _collect(self, stack: Stack, needed: bool) -> list[tuple[str, str | None]]:
         self._run_collect_hooks(stack, of_main=False)
-        # The agent's come first, so that none of them can replace another service's evidence.
-        artifacts = sorted(self._task.config.artifacts, key=lambda artifact: artifact.service != MAIN)
+        artifacts = list(self._task.config.artifacts)
         if needed or stack.main.run('test "$(ls -A /logs/artifacts)"', timeout=60, workdir="/").ok:
             artifacts.insert(0, Artifact(source="/logs/artifacts"))
-        saved: dict[str, str] = {}
-        for artifact in artifacts:
-            path = posixpath.normpath(posixpath.join(stack.workdir, artifact.source))
+        located = [(posixpath.normpath(posixpath.join(stack.workdir, item.source)), item) for item in artifacts]
+        # Each replaces what came before it: the agent's come before other services' evidence, and outer ones first.
+        located.sort(key=lambda pair: (pair[1].service != MAIN, pair[0].count("/")))
+        saved: list[tuple[str, str | None]] = []
+        for number, (path, artifact) in enumerate(located, 1):
             try:
                 packed = pack(stack.containers[artifact.service], path, artifact.exclude)
             except TooLarge as problem:
@@ -132,9 +133,8 @@ class Trial:
                     raise InfraError(f"{problem} Add `exclude` to the artifact in task.toml.") from None
                 packed = None
                 self._attempt.details.setdefault("artifacts_not_kept", []).append(str(problem))
-            if packed:
-                name = (artifact.destination or path).strip("/")
-                saved[path] = self._attempt.save(f"collected/{len(saved) + 1}-{name.replace('/', '-')}.tar.gz", packed)
+            name = (artifact.destination or path).strip("/").replace("/", "-")
+            saved.append((path, self._attempt.save(f"collected/{number}-{name}.tar.gz", packed) if packed else None))
         return saved
 
     def _verify_apart(self, work: Work) -> Verified:
@@ -143,11 +143,8 @@ class Trial:
             self._recipe.verifier, self._verifier_images, [self._task.config.verifier.network_mode]
         ) as stack:
             verifier = self._verifier(stack)
-            # What the agent deleted must be gone here too. A folder may be a mount, so its contents go.
-            script = 'for path; do [ ! -d "$path" ] || find "$path" -mindepth 1 -delete; done'
-            as_root(stack.main, script, *work["artifacts"], purpose="make room for the artifacts")
-            for saved in work["artifacts"].values():
-                stack.main.write_tar(self._attempt.load(saved))
+            for path, saved in work["artifacts"]:
+                replace_with(stack.main, path, self._attempt.load(saved) if saved else None)
             return verifier.run(self._rubric, work["hosts"])
 
     def _verifier(self, stack: Stack) -> Verifier:
