@@ -42,7 +42,7 @@ class Endpoint:
             raise SetupError(f"{provider.url_variable}: {problem}") from None
         self.base_url = public_url(self._base)
         trusted = self._base in (_with_version(url, protocol) for url in (provider.base_url, providers_url))
-        self.key_variable, self.key = _find_key(options.api_key_env, provider.key_variables if trusted else ())
+        self.key_variable, self.key = find_key(options.api_key_env, provider.key_variables if trusted else ())
         self.is_providers_own = self._base == _with_version(provider.base_url, protocol)
         if self.key is None and self.is_providers_own:
             raise SetupError(
@@ -79,7 +79,8 @@ def _with_version(url: str, protocol: ProtocolName) -> str:
     return urlunsplit(parts._replace(path=path, fragment=""))
 
 
-def _find_key(named: str | None, providers: tuple[str, ...]) -> tuple[str, Secret | None]:
+def find_key(named: str | None, providers: tuple[str, ...]) -> tuple[str, Secret | None]:
+    """A variable and its key: the one `named`, else the first that is set of our own and the `providers`."""
     for variable in (named,) if named else (DEFAULT_KEY_VARIABLE, *providers):
         if value := os.environ.get(variable, "").strip():
             key = Secret(value)

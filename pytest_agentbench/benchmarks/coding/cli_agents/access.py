@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pytest_agentbench.benchmarks.coding.cli_agents.program import Access, Program
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.models.endpoint import DEFAULT_KEY_VARIABLE, Endpoint
+from pytest_agentbench.models.endpoint import DEFAULT_KEY_VARIABLE, find_key
 from pytest_agentbench.models.options import ModelOptions
 from pytest_agentbench.runtime.http import check_url
 from pytest_agentbench.secret import is_secret_name, public_url, remember
@@ -25,11 +25,13 @@ def vendor_access(program: Program, options: ModelOptions) -> Access:
     vendors_url = os.environ.get(service.url_variable, "").strip() or service.base_url
     base_url = _checked(program.name, options.base_url or vendors_url)
     is_vendors = _same(base_url, vendors_url) or _same(base_url, service.base_url)
-    variable, key = _key(options, base_url, service.key_variables if is_vendors else ())
+    variable, key = find_key(options.api_key_env, service.key_variables if is_vendors else ())
     if key is None and _same(base_url, service.base_url):
         raise SetupError(f"No key for {program.name}. Set {service.key_variables[0]} or {DEFAULT_KEY_VARIABLE}.")
     effort = options.params.get(EFFORT)
-    return Access(options.name, base_url, key or _NO_KEY, variable, None if effort is None else str(effort))
+    return Access(
+        options.name, base_url, key.reveal() if key else _NO_KEY, variable, None if effort is None else str(effort)
+    )
 
 
 def command_env(options: ModelOptions) -> dict[str, str]:
@@ -37,8 +39,8 @@ def command_env(options: ModelOptions) -> dict[str, str]:
     _refuse_unsendable("a command", options, allowed=[])
     if not options.name:
         return {}
-    _, key = _key(options, options.base_url, ())
-    given = {"MODEL_NAME": options.name, "MODEL_BASE_URL": options.base_url, DEFAULT_KEY_VARIABLE: key}
+    _, key = find_key(options.api_key_env, ())
+    given = {"MODEL_NAME": options.name, "MODEL_BASE_URL": options.base_url, DEFAULT_KEY_VARIABLE: key and key.reveal()}
     return {name: value for name, value in given.items() if value}
 
 
@@ -54,14 +56,6 @@ def passed_env(names: Iterable[str]) -> dict[str, str]:
         if is_secret_name(name):
             remember(env[name].strip())
     return env
-
-
-def _key(options: ModelOptions, base_url: str | None, vendors: tuple[str, ...]) -> tuple[str, str | None]:
-    present = [name for name in (DEFAULT_KEY_VARIABLE, *vendors) if os.environ.get(name, "").strip()]
-    if not (variable := options.api_key_env or next(iter(present), None)):
-        return DEFAULT_KEY_VARIABLE, None
-    key = Endpoint(ModelOptions(base_url=base_url, api_key_env=variable), "openai-chat").key
-    return variable, key.reveal() if key else None
 
 
 def _checked(name: str, url: str) -> str:

@@ -112,6 +112,12 @@ class CommandAgent:
             raise SetupError("--bench-agent command needs the command. Give --bench-param agent_command='...'.")
         if settings.agent_folder and not settings.agent_folder.is_dir():
             raise SetupError(f"agent_folder: {settings.agent_folder} is not a folder. Check the path.")
+        unkept = settings.model_dump(include={"step_limit", "cost_limit"}, exclude_defaults=True, exclude_none=True)
+        if unkept and is_unmetered(COMMAND, settings):
+            raise SetupError(
+                f"{some(unkept)} cannot be kept for a command whose calls are not seen. "
+                "Use time_limit, or name the events that it prints with agent_events."
+            )
         options = bench.config.options.model
         self._settings, self._command = settings, settings.agent_command
         self._env = access.command_env(options) | access.passed_env(settings.agent_env)
@@ -120,6 +126,7 @@ class CommandAgent:
     def solve(self, workspace: Workspace) -> Ending:
         _set_up(workspace, self._settings, {})
         workspace.started = time.monotonic()
+        workspace.attempt.trajectory.agent["version"] = "unknown"
         run = Run(workspace, self._env)
         if self._settings.agent_events is None:
             return run.plain(self._command)
@@ -155,6 +162,11 @@ def checks(bench: "Bench") -> dict[str, Callable[[], str]]:
 def facts(agent: str, settings: CodingSettings) -> dict[str, Any]:
     """The default version changes with our releases, and a resume must not."""
     return {"agent_version": _version(PROGRAMS[agent], settings)} if agent in PROGRAMS else {}
+
+
+def is_unmetered(agent: str, settings: CodingSettings) -> bool:
+    """Whether time is the only limit that can be kept."""
+    return agent == COMMAND and settings.agent_events is None
 
 
 def _version(program: Program, settings: CodingSettings) -> str | None:

@@ -34,8 +34,6 @@ class Run:
     def plain(self, command: str) -> Ending:
         """Its output is all that is known of it."""
         attempt = self._workspace.attempt
-        if self._workspace.limits.cost_usd is not None:
-            attempt.flags.add("cost_unknown")
         try:
             return endings.command_ending(self._execute(command, lambda line: None, lambda: None))
         finally:

@@ -132,6 +132,7 @@ def test_any_command_is_an_agent(project, docker):
         "never_starts": (None, False, "infra"),
     }, outcome
     assert trajectory(project, "solves")["steps"][1]["message"] == "[secret], .\n"
+    assert (project.results()["solves"]["flags"], trajectory(project, "solves")["agent"]["version"]) == ([], "unknown")
 
 
 def test_a_command_that_prints_a_vendors_events_is_read_like_that_program(project, docker):

@@ -58,6 +58,7 @@ def test_a_command_gets_a_key_only_with_a_model():
         ("codex", {"param": ["agent_env=ABSENT"]}, "ABSENT is not set"),
         ("codex", {"param": ["agent_env=A=the-key"]}, "only the names"),
         ("command", {}, "needs the command"),
+        ("command", {"param": ["agent_command=mine", "cost_limit=2"]}, "cost_limit cannot be kept"),
         ("model", {"param": ["agent_command=aider"]}, "--bench-agent command"),
     ],
 )
