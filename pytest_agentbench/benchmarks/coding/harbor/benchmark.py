@@ -11,6 +11,7 @@ from pytest_agentbench.attempt import Attempt
 from pytest_agentbench.benchmarks.base import digest
 from pytest_agentbench.benchmarks.coding.agents import Agent
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark, Finding
+from pytest_agentbench.benchmarks.coding.cli_agents.agents import is_unmetered
 from pytest_agentbench.benchmarks.coding.harbor import validation
 from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds, check_kinds
 from pytest_agentbench.benchmarks.coding.harbor.checks.judges import PROMPTS
@@ -57,6 +58,8 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     def select(self, tasks: Sequence[HarborTask]) -> Sequence[HarborTask]:
         excluded = pick(self.settings.exclude_ids, (task.id for task in tasks), "ID in exclude_ids")
         any_scoring = self.settings.scoring != ANDROID_BENCH_2
+        if not (any_scoring or any(task.has_scoring_file for task in tasks)):
+            raise SetupError(f"No task has a tests/{SCORING_FILE}. Add one, or leave out scoring={ANDROID_BENCH_2}.")
         return super().select([t for t in tasks if t.id not in excluded and (any_scoring or t.has_scoring_file)])
 
     def dataset(self) -> dict[str, Any]:
@@ -125,11 +128,14 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         judge = Model(options, max_retries=self.settings.max_retries, judge=True, say=self.say)
         agents = self.config.options.model
         elsewhere = (options.base_url, judge.protocol) != (agents.base_url, agents.protocol or self.protocol)
+        # Without a base URL, any other agent's key may be for any vendor.
+        elsewhere = elsewhere or not (agents.base_url or self.needs_model)
         borrowed = judge.endpoint.key and judge.endpoint.key_variable == DEFAULT_KEY_VARIABLE
         if elsewhere and borrowed and not options.api_key_env:
             raise SetupError(
                 f"The judge at {judge.endpoint.base_url} would be sent the agent's {DEFAULT_KEY_VARIABLE}. "
-                "Name the variable with its own key: --bench-param judge.api_key_env=NAME."
+                "Name the variable with its key, or with any word if it needs none: "
+                "--bench-param judge.api_key_env=NAME."
             )
         return judge
 
@@ -186,6 +192,8 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     def _budget(self) -> str:
         given = self.settings
         seconds = _span([given.agents_seconds(task.config) for task in self.tasks])
+        if is_unmetered(self.agent_name, given):
+            return f"{seconds} s"
         cost = "no cost limit" if given.cost_limit is None else f"${given.cost_limit:g}"
         return f"{count(given.step_limit, 'step')}, {cost}, {seconds} s"
 

@@ -11,6 +11,7 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.cheats import Cheats
 from pytest_agentbench.benchmarks.coding.harbor.running.trial import Trial
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
 from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import Verdict
+from pytest_agentbench.benchmarks.coding.harbor.tasks.config import TaskConfig
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.errors import AgentError, SetupError
 from pytest_agentbench.text import some
@@ -39,6 +40,10 @@ def lint(bench: "Harbor", task: HarborTask) -> list[Finding]:
 
 
 def _misspelt_keys(task: HarborTask) -> Iterator[str]:
+    # Harbor's tasks have other top-level keys too, so only one that resembles ours is pointed out.
+    for key in task.config.model_extra or ():
+        for meant in difflib.get_close_matches(key, TaskConfig.model_fields, n=1, cutoff=0.8):
+            yield f"task.toml: {key} has no effect. Did you mean {meant}?"
     for name, section in task.config.sections().items():
         for key in section.model_extra or ():
             near = difflib.get_close_matches(key.lower(), type(section).model_fields, n=1)

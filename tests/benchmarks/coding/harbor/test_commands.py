@@ -1,10 +1,16 @@
 """Refusals before a run, and `agentbench validate`."""
 
+import contextlib
+import os
 import shutil
 
 import pytest
 
+from pytest_agentbench.benchmarks.coding.harbor import Harbor
+from pytest_agentbench.benchmarks.config import Config
 from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.errors import SetupError
+from pytest_agentbench.runtime.ledger import Ledger
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.project import ROOT
 
@@ -58,15 +64,43 @@ def test_a_judge_is_needed_and_does_not_get_the_agents_key(project):
     project.pytest(*RUN, *judge, env={"MODEL_API_KEY": "the-agents-key"}).refused("judge.api_key_env")
 
 
+@pytest.mark.parametrize(("agent", "is_lent"), [("model", True), ("claude-code", False), ("noop", False)])
+def test_only_the_built_in_agents_key_is_known_to_be_for_the_judges_service(tmp_path, monkeypatch, agent, is_lent):
+    monkeypatch.setattr(os, "environ", {"MODEL_API_KEY": "the-agents-key", "OPENAI_BASE_URL": "http://127.0.0.1:9"})
+    bench = Harbor(Config.load({"agent": agent, "model": "m", "param": ["judge.name=j"]}, tmp_path), Ledger(print))
+    with contextlib.closing(bench), contextlib.nullcontext() if is_lent else pytest.raises(SetupError, match="sent"):
+        assert bench.judge.endpoint.key.reveal() == "the-agents-key"
+
+
+@pytest.mark.parametrize(
+    ("agent", "params", "budget"),
+    [
+        ("noop", [], "250 steps, $10, 60 s"),
+        ("command", ["agent_command=mine"], "60 s"),
+        ("command", ["agent_command=mine", "agent_events=codex"], "250 steps, $10, 60 s"),
+    ],
+)
+def test_the_budget_names_only_the_limits_that_are_kept(tmp_path, agent, params, budget):
+    config = Config.load({"agent": agent, "demo": True, "param": ["time_limit=60", *params]}, tmp_path)
+    assert Harbor(config, Ledger(print)).facts()["budget"] == budget
+
+
+def test_scoring_by_a_file_that_no_task_has(project):
+    write_task(project.path / "tasks/plain")
+    project.pytest(*RUN, "--bench-param=scoring=android-bench-2").refused("has a tests/scoring.toml")
+
+
 def test_the_lint_names_every_faulty_task(project):
     write_task(project.path / "tasks/gpu", "gpus = 1")
-    write_task(project.path / "tasks/typo", "[agent]\ntimeout_secs = 5")
+    write_task(project.path / "tasks/typo", "[agent]\ntimeout_secs = 5\n[verifer]\n[notes]", top='version = "1.0"')
     write_task(project.path / "tasks/blank", files={"instruction.md": "\n", "solution/solve.sh": None})
     write_task(project.path / "tasks/scored", files={"tests/scoring.toml": SCORED.replace("reward", "rewards")})
     outcome = project.agentbench(*VALIDATE, "--lint")
     assert outcome.code == 1, outcome
     for said in ("gpus", "Did you mean timeout_sec?", "is empty", "no solution/solve.sh", "Did you mean 'reward'?"):
         assert said in outcome.text
+    assert "verifer has no effect. Did you mean verifier?" in outcome.text
+    assert outcome.text.count("has no effect") == 2
     assert "4 tasks linted, 3 with errors" in outcome.text
 
 

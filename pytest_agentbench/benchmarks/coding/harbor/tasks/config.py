@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from pytest_agentbench.settings import Settings
 from pytest_agentbench.text import canonical
 
 MAX_SECONDS = 30 * 86400
@@ -37,9 +38,7 @@ NetworkMode = Annotated[Literal["public", "no-network", "allowlist"], BeforeVali
 class Section(BaseModel):
     """Keeps the keys that Harbor ignores, so that the lint can point out a misspelt one."""
 
-    model_config = ConfigDict(
-        extra="allow", frozen=True, defer_build=True, allow_inf_nan=False, coerce_numbers_to_str=True
-    )
+    model_config = Settings.model_config | ConfigDict(extra="allow")
 
     @model_validator(mode="before")
     @classmethod
