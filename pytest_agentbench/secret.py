@@ -4,8 +4,9 @@ import json
 from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
 MASK = "[secret]"
-# Local servers take stand-ins such as "EMPTY"; masking those everywhere would damage ordinary text.
+# Local servers take stand-ins such as "EMPTY" or "placeholder". Masking those everywhere would alter agents' patches.
 SHORTEST_SCRUBBED = 8
+_STAND_INS = frozenset({"anything", "localhost", "password", "placeholder", "required", "undefined", "whatever"})
 _known: tuple[str, ...] = ()
 
 
@@ -26,7 +27,7 @@ class Secret:
 def remember(value: str) -> None:
     """Mask `value` in all later output of this process."""
     global _known
-    if len(value) >= SHORTEST_SCRUBBED:
+    if len(value) >= SHORTEST_SCRUBBED and value.lower() not in _STAND_INS:
         _known = tuple(sorted({*_known, value, json.dumps(value)[1:-1]}, key=len, reverse=True))
 
 

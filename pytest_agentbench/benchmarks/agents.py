@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from pytest_agentbench.errors import SetupError
 
 
-def load_agent(spec: str, method: str, cwd: Path) -> Any:
+def load_agent(spec: str, method: str, cwd: Path) -> Callable[[Any], object]:
     """The callable that `spec` names: a function, or the `method` of an object or of a class's instance.
 
     The module may also be a file, as in `agents/mine.py:Agent`.
@@ -23,7 +23,17 @@ def load_agent(spec: str, method: str, cwd: Path) -> Any:
     act = getattr(agent, method, agent)
     if not callable(act):
         raise SetupError(f"The agent {spec!r} is not callable and has no {method}() method. Add one.")
-    return act
+    return lambda given: _finished(act(given))
+
+
+def _finished(returned: object) -> object:
+    """Calling these runs none of their code, and the untouched task would be scored."""
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise SetupError("The agent is async. Name a plain function that calls asyncio.run(...) on it.")
+    if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+        raise SetupError("The agent is a generator. Make it a plain function that acts in place of yield.")
+    return returned
 
 
 def agent_file(spec: str, cwd: Path) -> Path:

@@ -216,11 +216,11 @@ class Model:
         return replace(reply, usage=usage)
 
     def _failure(self, status: int, response: httpx.Response, text: str) -> Exception:
-        key = self.endpoint.key
-        if key and status in (401, 403):  # servers echo the key, and it may be too short for the general scrub
-            text = text.replace(key.reveal(), MASK)
-        for value in self.options.headers.values():  # any of them may be a credential
-            text = text.replace(value, MASK) if len(value) >= SHORTEST_SCRUBBED else text
+        # Servers echo what they refuse, and the general scrub passes over stand-ins and most headers.
+        key = [self.endpoint.key.reveal()] if self.endpoint.key else []
+        for value in (*key, *self.options.headers.values()):
+            if len(value) >= SHORTEST_SCRUBBED or (value in key and status in (401, 403)):
+                text = text.replace(value, MASK)
         try:
             payload = json.loads(text)
         except (ValueError, RecursionError):

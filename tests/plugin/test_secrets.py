@@ -56,5 +56,11 @@ def test_echoed_header_is_masked_and_an_ordinary_word_as_key_damages_no_file(pro
     server = scripted(lambda request: Answer({"error": f"bad: {request.headers['x-tok']}"}, 401))
     project.write("agentbench.yaml", f"model: {{headers: {{x-tok: {KEY}}}}}")
     args = own("model.ask(attempt, 'hi')", fixtures="model")
-    assert_nowhere(project, project.pytest(*args, *server.flags, env={"MODEL_API_KEY": "agentbench"}), KEY)
+    assert_nowhere(project, project.pytest(*args, *server.flags, env={"MODEL_API_KEY": "agentbench.plan"}), KEY)
     assert "1 error" in project.agentbench("report", "run/junit.xml").text
+
+
+def test_stand_in_key_does_not_alter_stored_work(project, own, scripted):
+    args = own("assert attempt.load(attempt.save('patch', 'a placeholder')) == b'a placeholder'", "a", "model")
+    run = project.pytest(*args, *scripted(lambda _: chat("")).flags, env={"MODEL_API_KEY": "placeholder"})
+    assert run.code == 0, run

@@ -1,13 +1,12 @@
 """The agents that need no model: the practice phone's oracle, one that does nothing, and the user's own."""
 
-import inspect
 import traceback
 from collections.abc import Callable
 
 from pytest_agentbench.benchmarks.androidworld.actions import Action
 from pytest_agentbench.benchmarks.androidworld.episode import Episode, EpisodeOver
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
-from pytest_agentbench.errors import AgentbenchError, InfraError, SetupError
+from pytest_agentbench.errors import AgentbenchError, InfraError
 from pytest_agentbench.models.failures import ContextOverflow
 
 Solve = Callable[[Episode], None]
@@ -30,7 +29,7 @@ def noop(episode: Episode) -> None:
 def guarded(solve: Callable[[Episode], object], episode: Episode) -> None:
     """A crash in the user's agent leaves the attempt unscored. Running it again unasked would be a second chance."""
     try:
-        _require_finished(solve(episode))
+        solve(episode)
     except EpisodeOver:
         pass
     except ContextOverflow:
@@ -42,12 +41,3 @@ def guarded(solve: Callable[[Episode], object], episode: Episode) -> None:
         where = episode.attempt.save("agent-traceback.txt", traceback.format_exc())
         message = f"The agent raised {type(problem).__name__}: {problem}. See the attempt's {where}."
         raise InfraError(message, status="AGENT_CRASHED", rerun=False) from None
-
-
-def _require_finished(returned: object) -> None:
-    """Calling these runs none of their code, and the untouched phone would be scored."""
-    if inspect.iscoroutine(returned):
-        returned.close()
-        raise SetupError("The agent is async. Name a plain function that calls asyncio.run(...) on it.")
-    if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
-        raise SetupError("The agent is a generator. Call episode.act(action) in place of yield.")

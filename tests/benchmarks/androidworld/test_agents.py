@@ -4,11 +4,13 @@ import contextlib
 
 import pytest
 
+from pytest_agentbench.benchmarks.agents import load_agent
 from pytest_agentbench.benchmarks.androidworld import Action
 from pytest_agentbench.benchmarks.androidworld.client import DeviceError
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.models.failures import ContextOverflow
 from tests.benchmarks.androidworld.support import DROP
+from tests.support.project import ROOT
 
 WAIT = Action("wait")
 
@@ -43,10 +45,10 @@ def test_a_device_failure_ends_the_episode_whatever_the_agent_does_with_it(play,
     assert (caught.value.rerun, len(phone.actions), "/task/score" in phone.paths) == (True, 1, False)
 
 
-@pytest.mark.parametrize(("agent", "remedy"), [(coroutine, "asyncio.run"), (generator, "in place of yield")])
+@pytest.mark.parametrize(("agent", "remedy"), [("coroutine", "asyncio.run"), ("generator", "in place of yield")])
 def test_an_agent_whose_code_never_ran_is_not_scored(play, phone, agent, remedy):
     with pytest.raises(SetupError, match=remedy):
-        play(phone, None, agent=agent)
+        play(phone, None, agent=load_agent(f"{__name__}:{agent}", "solve", ROOT))
     assert "/task/score" not in phone.paths
 
 

@@ -1,11 +1,10 @@
 """The agents that need no model of ours: none at all, and the user's own."""
 
-import inspect
 import traceback
 from collections.abc import Callable
 
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Workspace
-from pytest_agentbench.errors import AgentbenchError, AgentError, InfraError, SetupError
+from pytest_agentbench.errors import AgentbenchError, AgentError, InfraError
 from pytest_agentbench.models.failures import ContextOverflow
 
 
@@ -39,14 +38,4 @@ class OwnAgent:
             raise AgentBroke(
                 f"The agent raised {type(problem).__name__}: {problem}. See {path}.", rerun=False
             ) from None
-        _require_finished(ending)
         return ending if isinstance(ending, Ending) else Ending.SUBMITTED
-
-
-def _require_finished(returned: object) -> None:
-    """Calling these runs none of their code, and the untouched files would be scored."""
-    if inspect.iscoroutine(returned):
-        returned.close()
-        raise SetupError("The agent is async. Name a plain function that calls asyncio.run(...) on it.")
-    if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
-        raise SetupError("The agent is a generator. Call workspace.run(command) in place of yield.")

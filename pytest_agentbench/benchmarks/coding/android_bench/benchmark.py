@@ -67,6 +67,9 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
             dataset.download(self.settings.dataset_url, root, self.say)
         return dataset.read_tasks(root)
 
+    def category_names(self) -> set[str]:
+        return {"compose", "non-compose", "library", "app", "emulator", "no-emulator", *super().category_names()}
+
     def select(self, tasks: Sequence[AndroidTask]) -> Sequence[AndroidTask]:
         given = self.settings
         ids = dataset.having(tasks, given.task_type, "task_type", lambda task: {task.spec.task_type.lower()})
