@@ -3,10 +3,11 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
 import platformdirs
 from pydantic import BeforeValidator, Field
@@ -88,7 +89,7 @@ class Source(NamedTuple):
 @dataclass(frozen=True)
 class Config:
     options: Options
-    params: dict[str, Any]  # from --bench-param, by dotted key
+    params: dict[str, str]  # from --bench-param, by dotted key
     file: Path | None
     cwd: Path
 
@@ -101,8 +102,8 @@ class Config:
         model: dict[str, Any] = dict(source.model)
         model |= stored.model.model_dump(exclude_none=True)
         model |= {key: flags[flag] for flag, key in _MODEL_FLAGS.items() if flags.get(flag) is not None}
-        for key, value in parse_pairs(flags.get("model_param"), "--bench-model-param").items():
-            model["params"] = _merged(model["params"], _nested(key.split("."), value), loose=False)
+        for key, text in parse_pairs(flags.get("model_param"), "--bench-model-param").items():
+            model["params"] = _merged(model["params"], _nested(key.split("."), _value(key, text)), loose=False)
         given = {name: flags[name] for name in Options.model_fields if name != "model" and flags.get(name) is not None}
         flagged = _anchored(Options.parse({**given, "model": model}, "Bad option"), cwd)
         options = stored.model_copy(update={name: getattr(flagged, name) for name in (*given, "model")})
@@ -121,8 +122,9 @@ class Config:
         paths = [(key.split("."), value) for key, value in self.params.items()]
         general = [(path, value) for path, value in paths if canonical(path[0]) in kind.model_fields]
         aimed = [(path[1:], value) for path, value in paths if path[1:] and canonical(path[0]) == canonical(suite)]
-        for path, value in general + aimed:
-            values = _merged(values, _nested(path, value))
+        for path, text in general + aimed:
+            field = kind.model_fields.get(canonical(path[0])) if len(path) == 1 else None
+            values = _merged(values, _nested(path, _value(path[-1], text, field.annotation if field else None)))
         return kind.parse(values, f"Bad parameter for {suite}")
 
     def check_names(self, suites: Mapping[str, type[Settings]]) -> None:
@@ -188,15 +190,32 @@ def _as_number(text: str) -> Any:
     return float(text) if re.fullmatch(r"-?(\d{1,15}\.\d{0,14}[1-9]|\de-\d{1,2})", text) else text
 
 
-def parse_pairs(items: Iterable[str] | None, flag: str) -> dict[str, Any]:
+def parse_pairs(items: Iterable[str] | None, flag: str) -> dict[str, str]:
     pairs = {}
     for item in items or ():
         key, equals, text = (part.strip() for part in item.partition("="))
         if not equals or not key:
             raise SetupError(f"{flag} takes KEY=VALUE, such as temperature=0 or limit=10.")
-        value = parse_yaml(text, f"{flag} {key}") if text else ""
-        pairs[key] = _as_number(text) if value == text else value
+        pairs[key] = text
     return pairs
+
+
+def _value(key: str, text: str, annotation: object = None) -> Any:
+    """YAML, except that text stays as it was typed: YAML would cut a command at ` #`, and read the ID 010 as 8."""
+    kinds, quoted = set(_kinds(annotation)), bool(re.fullmatch(r"'[^']*'|\"[^\"]*\"", text))
+    takes_text = kinds & {str, Path} or (list[str] in kinds and not text.startswith("["))
+    if not text or text.startswith("#") or (takes_text and not quoted and text != "null"):
+        return text
+    value = parse_yaml(text, f"The value of {key}")
+    return _as_number(text) if isinstance(value, str) and text[0] not in "'\"" else value
+
+
+def _kinds(annotation: object) -> Iterator[object]:
+    if get_origin(annotation) in (Union, UnionType, Annotated):
+        for part in get_args(annotation)[: 1 if get_origin(annotation) is Annotated else None]:
+            yield from _kinds(part)
+    else:
+        yield annotation
 
 
 def _nested(path: list[str], value: Any) -> dict[str, Any]:

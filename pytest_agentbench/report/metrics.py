@@ -78,7 +78,7 @@ def suite_metrics(run: SuiteRun) -> Metrics:
             "passed": _latency(result for result in results if result.correct),
             "failed": _latency(result for result in results if result.blame == "agent"),
         },
-        "warnings": _warnings(plan, overall, readings, flags),
+        "warnings": _warnings(plan, overall, readings, results),
         "notes": plan.notes,
         "date": plan.started[:10],
         "setup": plan.setup,
@@ -146,7 +146,8 @@ def _readings(plan: Plan, rows: Sequence[Row]) -> Metrics:
     }
 
 
-def _warnings(plan: Plan, overall: Metrics, readings: Metrics, flags: Counter[str]) -> list[str]:
+def _warnings(plan: Plan, overall: Metrics, readings: Metrics, results: Sequence[Result]) -> list[str]:
+    flags = Counter(flag for result in results if result.scored for flag in result.flags)
     warnings = [
         f"{flags[name]} of {overall['scored']} scored attempts: {flag.label}. {flag.advice}"
         for name, flag in plan.flags.items()

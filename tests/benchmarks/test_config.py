@@ -126,3 +126,18 @@ def test_any_text_is_settings_or_a_message(load, text):
             assert load(file, **flags)[0].runs >= 1
         except SetupError as problem:
             assert str(problem)
+
+
+@pytest.mark.parametrize(
+    "text", ["echo 41 #2 > out", "echo key: $KEY; exit 3", "true", "010", "[ -f x ] && y", '"a" "b"']
+)
+def test_text_parameter_is_taken_as_typed(load, text):
+    assert load("", param=[f"dataset_zip_sha256={text}"])[1].dataset_zip_sha256 == text
+
+
+def test_other_values_are_yaml(load):
+    params = ["sample_ids=010", "category=[a, b]", "prompt_file=null", 'dataset_zip_url=""', "refusal_hint=yes"]
+    options, settings = load("", param=params, model_param=["stop=a #b", "user='12'", "seed=12", "tag=#1"])
+    assert (settings.sample_ids, settings.category, settings.prompt_file) == (["010"], ["a", "b"], None)
+    assert (settings.dataset_zip_url, settings.refusal_hint) == ("", True)
+    assert options.model.params == {"stop": "a #b", "user": "12", "seed": 12, "tag": "#1"}

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from pytest_agentbench.records import Reading, Usage
+from pytest_agentbench.records import Flag, Reading, Usage
 from pytest_agentbench.report.document import as_markdown, as_text
 from pytest_agentbench.report.metrics import metrics_document, suite_metrics
 from pytest_agentbench.report.summary import summary
@@ -96,3 +96,10 @@ def test_text_from_tasks_stays_text():
     blocks = summary(metrics_document([run]))
     assert "\x1b" not in as_text(blocks)
     assert r"| a\|b # &lt;img src=x&gt; \[link\](url) \\x1b\[2J \_em\_ snake_case |" in as_markdown(blocks)
+
+
+def test_warning_counts_scored_attempts_alone():
+    run = made_up_run({"a": "EEF"}, flags={"odd": Flag("odd", "Look.")})
+    for number, expected in [(1, []), (2, []), (3, ["1 of 1 scored attempts: odd. Look."])]:
+        run.results["s", "a", number].flags = ("odd",)
+        assert suite_metrics(run)["warnings"] == expected

@@ -19,7 +19,7 @@ READING_SETTINGS = ("agent_profile", "resize_factor", "min_pixels", "max_pixels"
 class Rescorer:
     """Needs no dataset: each result holds its target."""
 
-    def __init__(self, plan: Plan, changes: dict[str, object]) -> None:
+    def __init__(self, plan: Plan, changes: dict[str, str]) -> None:
         if "agent_profile" not in plan.setup or plan.setup["agent"] != "model":
             raise SetupError(f"The run of {plan.suite} has no grounding replies. Only those can be read again.")
         for name in changes:

@@ -130,7 +130,8 @@ def build(api: Any, tag: str, say: Say, timeout: float | None, **request: Any) -
             text, error = scrub(event.get("stream", "")), scrub(_error(event))
             file.write(text + error)
             step = one_line(text, 100) if text.startswith("Step ") else step
-            last.append(text)
+            if text.strip() and not text.lstrip().startswith(("Step ", "--->", "Removing intermediate")):
+                last.append(text)
             if error:
                 printed = one_line(re.sub(r"\x1b\[\d*m", "", "".join(last))[-600:], 600)
                 raise BuildFailed(f"Could not build {tag} (log: {log}): {one_line(error)}. It printed: {printed}", log)
