@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docker import docker as docker
 from tests.support.project import ROOT, Project
 from tests.support.servers import RigServer, Scripted
 

@@ -1,9 +1,6 @@
 import pytest
 
 from pytest_agentbench.runtime.containers import ownership
-from tests.support.docker import docker  # noqa: F401
-
-# ruff: noqa: F811
 
 
 def test_without_an_engine_it_is_one_message(project):

@@ -10,7 +10,6 @@ from pytest_agentbench.benchmarks.coding.base import Finding
 from pytest_agentbench.cli import validate
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.quick import FIXED, OLD, write_task
-from tests.support.docker import docker  # noqa: F401
 
 NO_DOCKER = {"DOCKER_HOST": "unix:///absent/docker.sock"}
 
@@ -80,7 +79,7 @@ def test_what_cannot_be_validated_is_refused(project):
 
 
 @pytest.mark.docker
-def test_both_controls_run_and_their_logs_are_kept(project, docker):  # noqa: F811
+def test_both_controls_run_and_their_logs_are_kept(project, docker):
     root, run = project.path / "tasks", {"app/src/test/fixed.sh": quick.HIDDEN["app/src/test/fixed.sh"]}
     write_task(root, "sound")
     write_task(root, "trivial", required=[OLD])

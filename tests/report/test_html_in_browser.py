@@ -9,7 +9,6 @@ from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following
 from tests.report.chromium import launched
 from tests.report.stored import HOSTILE, agentbench, made_run, shown, write_folder, write_junit
-from tests.support.docker import docker  # noqa: F401
 from tests.support.servers import chat
 
 pytestmark = pytest.mark.browser
@@ -91,7 +90,7 @@ def test_a_phone_episode_plays_step_by_step(project, visit):
 
 
 @pytest.mark.docker
-def test_a_coding_attempt_shows_its_commands_diff_and_tests(project, docker, scripted, visit):  # noqa: F811
+def test_a_coding_attempt_shows_its_commands_diff_and_tests(project, docker, scripted, visit):
     quick.write_task(project.path / "tasks")
     model = scripted(following(bash(f"echo nearly | tee {quick.VALUE}"), SUBMIT))
     project.pytest(*quick.flags(docker.image, test_attempts=1), *model.flags)
@@ -104,7 +103,7 @@ def test_a_coding_attempt_shows_its_commands_diff_and_tests(project, docker, scr
 
 
 @pytest.mark.docker
-def test_a_harbor_attempt_shows_its_components_and_logs(project, docker, visit):  # noqa: F811
+def test_a_harbor_attempt_shows_its_components_and_logs(project, docker, visit):
     project.pytest("--bench=harbor", "--bench-demo", f"--bench-param=base_image={docker.image}", "--bench-out=run")
     page = visit(project.path / "run/report.html")
     expect(page.locator("dt:text-is('components') + dd")).to_contain_text("functional 1")

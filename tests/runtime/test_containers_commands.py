@@ -5,10 +5,8 @@ import pytest
 
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.runtime.containers import ContainerGone, TooLarge, process
-from tests.support.docker import docker  # noqa: F401
 from tests.support.project import wait_for
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.docker
 LONG = 120
 

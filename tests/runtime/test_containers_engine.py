@@ -15,10 +15,8 @@ import pytest
 
 from pytest_agentbench.errors import InfraError, SetupError
 from pytest_agentbench.runtime.containers import BuildFailed, Engine, Spec, archives, images
-from tests.support.docker import docker  # noqa: F401
 from tests.support.project import wait_for
 
-# ruff: noqa: F811
 LONG = 120
 SERVER = ["python3", "-m", "http.server", "5000", "-d", "/etc"]
 

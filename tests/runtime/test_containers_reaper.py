@@ -4,10 +4,8 @@ import pytest
 
 from pytest_agentbench.runtime.containers import Spec, ownership
 from pytest_agentbench.runtime.containers.reaper import Reaper
-from tests.support.docker import docker  # noqa: F401
 from tests.support.project import wait_for
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.docker
 OWNER = """
     import os

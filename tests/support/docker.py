@@ -1,4 +1,4 @@
-"""For tests marked `docker`. Import the fixture: `from tests.support.docker import docker  # noqa: F401`."""
+"""The `docker` fixture, for tests with that marker."""
 
 import contextlib
 import os

@@ -9,7 +9,6 @@ from pytest_agentbench.benchmarks.config import Config
 from pytest_agentbench.benchmarks.planning import make_plan
 from pytest_agentbench.runtime.ledger import Ledger
 from tests.benchmarks.androidworld.support import FakePhone, params
-from tests.support.docker import docker  # noqa: F401
 
 
 @pytest.fixture

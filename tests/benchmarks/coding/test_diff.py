@@ -5,7 +5,6 @@ import pytest
 from pytest_agentbench.benchmarks.coding.agents import Baseline, diff
 from pytest_agentbench.benchmarks.coding.patches import parse_patch
 from pytest_agentbench.errors import AgentError
-from tests.support.docker import docker  # noqa: F401
 
 pytestmark = pytest.mark.docker
 
@@ -31,13 +30,13 @@ rm -rf .git
 """
 
 
-def start(docker, script):  # noqa: F811
+def start(docker, script):
     container = docker.start()
     container.run(script, timeout=60).check("prepare")
     return container, Baseline.record(container, "/repo")
 
 
-def test_the_patch_holds_the_work_and_nothing_else(docker):  # noqa: F811
+def test_the_patch_holds_the_work_and_nothing_else(docker):
     container, base = start(docker, REPOSITORY)
     assert base.diff() == b""
     container.run(WORK, timeout=60).check("work")
@@ -54,7 +53,7 @@ def test_the_patch_holds_the_work_and_nothing_else(docker):  # noqa: F811
     assert container.run("find /repo -name '.agentbench*'", timeout=60).text == ""
 
 
-def test_a_folder_needs_no_repository_and_an_impossible_patch_is_the_agents_fault(docker, monkeypatch):  # noqa: F811
+def test_a_folder_needs_no_repository_and_an_impossible_patch_is_the_agents_fault(docker, monkeypatch):
     container, base = start(docker, "mkdir /repo")
     container.run("seq 1000 >/repo/numbers", timeout=60)
     assert [change.path for change in parse_patch(base.diff())] == ["numbers"]

@@ -1,11 +1,10 @@
 import pytest
 
 from tests.benchmarks.coding.android_bench import quick
-from tests.support.docker import docker  # noqa: F401
 
 
 @pytest.fixture
-def verify(docker, tmp_path):  # noqa: F811
+def verify(docker, tmp_path):
     """`verify(changes, settings={}, **task)` sends a patch through the verifier. `verify.notes` is what it stored."""
 
     def run(changes, settings=None, **task):

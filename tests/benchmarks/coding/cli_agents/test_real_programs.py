@@ -15,9 +15,7 @@ from pytest_agentbench.bundled import FIXTURES
 from tests.benchmarks.coding.cli_agents import model_server
 from tests.benchmarks.coding.cli_agents.support import everything_stored, flags, trajectory
 from tests.benchmarks.coding.harbor.support import write_task
-from tests.support.docker import docker  # noqa: F401
 
-# ruff: noqa: F811
 FOLDER = os.environ.get("AGENTBENCH_TEST_AGENTS")
 MODELS = {"claude-code": "claude-sonnet-4-5", "codex": "gpt-6.2-sol", "gemini-cli": "gemini-2.5-pro"}
 pytestmark = [

@@ -7,10 +7,8 @@ import pytest
 
 from tests.benchmarks.coding.cli_agents.support import everything_stored, flags, trajectory
 from tests.benchmarks.coding.harbor.support import write_files, write_task
-from tests.support.docker import docker  # noqa: F401
 from tests.support.servers import chat
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.docker
 RECORDED = Path(__file__).parent / "recorded"
 KEY = "sk-the-only-key-given"

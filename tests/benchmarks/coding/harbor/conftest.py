@@ -4,7 +4,6 @@ import re
 import pytest
 
 from tests.benchmarks.coding.harbor.support import write_task
-from tests.support.docker import docker  # noqa: F401
 
 AGENT = """
 import json
@@ -46,7 +45,7 @@ class Harbor:
 
 
 @pytest.fixture
-def harbor(project, docker):  # noqa: F811
+def harbor(project, docker):
     yield Harbor(project, docker.image)
     assert (docker.containers(), docker.networks()) == ([], [])
     # A tag holds a hash of its task's path, so those of this project's tasks are this test's alone.
