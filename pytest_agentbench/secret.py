@@ -1,11 +1,13 @@
 """Keys, held so that they cannot be printed, and scrubbed from whatever leaves the process."""
 
 import json
+import os
 from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
 MASK = "[secret]"
 # Local servers take stand-ins such as "EMPTY" or "placeholder". Masking those everywhere would alter agents' patches.
 SHORTEST_SCRUBBED = 8
+SHORTEST_ISSUED_KEY = 20
 _STAND_INS = frozenset({"anything", "localhost", "password", "placeholder", "required", "undefined", "whatever"})
 _known: tuple[str, ...] = ()
 
@@ -29,6 +31,13 @@ def remember(value: str) -> None:
     global _known
     if len(value) >= SHORTEST_SCRUBBED and value.lower() not in _STAND_INS:
         _known = tuple(sorted({*_known, value, json.dumps(value)[1:-1]}, key=len, reverse=True))
+
+
+def remember_keys(*named: str | None) -> None:
+    """Those in the variables `named`, and any provider's: a user's own agent reads its key without us."""
+    for name, value in os.environ.items():
+        if name in named or (name.endswith(("_API_KEY", "_AUTH_TOKEN")) and len(value) >= SHORTEST_ISSUED_KEY):
+            remember(value.strip())
 
 
 def scrub(text: str) -> str:

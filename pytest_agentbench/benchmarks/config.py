@@ -15,9 +15,10 @@ from pydantic import BeforeValidator, Field
 from pytest_agentbench.benchmarks import BUILT_IN
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import MAX_TEXT_BYTES, from_folder, parse_yaml, read_bytes
+from pytest_agentbench.models.endpoint import DEFAULT_KEY_VARIABLE
 from pytest_agentbench.models.options import ModelOptions
 from pytest_agentbench.records import MAX_RUNS
-from pytest_agentbench.secret import is_secret_name, remember
+from pytest_agentbench.secret import is_secret_name, public_url, remember, remember_keys
 from pytest_agentbench.settings import Settings
 from pytest_agentbench.text import canonical, suggest
 
@@ -107,6 +108,9 @@ class Config:
         given = {name: flags[name] for name in Options.model_fields if name != "model" and flags.get(name) is not None}
         flagged = _anchored(Options.parse({**given, "model": model}, "Bad option"), cwd)
         options = stored.model_copy(update={name: getattr(flagged, name) for name in (*given, "model")})
+        # Here, because the xdist controller, and a run of the user's own agent, may never build the model.
+        remember_keys(DEFAULT_KEY_VARIABLE, options.model.api_key_env)
+        public_url(options.model.base_url or "")
         return cls(options, parse_pairs(flags.get("param"), "--bench-param"), file, cwd)
 
     @property

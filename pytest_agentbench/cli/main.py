@@ -20,7 +20,7 @@ COMMANDS = {
     "download": "fetch datasets ahead of time",
     "cleanup": "remove the containers that runs left behind",
 }
-USAGE_ERROR, INTERRUPTED = 2, 130
+USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -46,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     except AgentbenchError as problem:
         message = str(problem)
     except BrokenPipeError:
-        return 0
+        return BROKEN_PIPE  # not 0: a gate may have been about to fail
     except OSError as problem:
         message = f"{problem.filename or 'A file'}: {problem.strerror or problem}. Check the path and the disk."
     except KeyboardInterrupt:

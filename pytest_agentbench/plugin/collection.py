@@ -137,6 +137,8 @@ class Collector:
         if not ready:
             self._refuse_idle_options()
             return
+        if sys.flags.optimize:
+            raise SetupError("Python is ignoring asserts, so a failure could pass. Unset PYTHONOPTIMIZE, or drop -O.")
         for bench in ready:
             bench.planned = [task for task in bench.tasks if task.id in self._selected[bench]]
             if not self._link.call("is_checked", bench.name):

@@ -43,6 +43,13 @@ def failure_of(error: BaseException, test_file: Path, *, in_body: bool) -> Failu
     return Failure("infra", message, rerun=True, traceback=f"{message}\n{_traceback(error)}")
 
 
+def late_failure(report: pytest.TestReport) -> Failure | None:
+    """Plugins for soft assertions, such as pytest-check, fail the report of a test that raised nothing."""
+    if report.passed or report.longreprtext.startswith("[XPASS"):
+        return None
+    return Failure("agent", report.longreprtext or "a plugin failed the test")
+
+
 def _traceback(error: BaseException) -> str:
     """Without pytest's frames, and without the arguments that pytest would print: one might hold a key."""
     summary = traceback.TracebackException.from_exception(error)

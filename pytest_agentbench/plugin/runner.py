@@ -12,7 +12,7 @@ from pytest_agentbench.attempt import Attempt, Link
 from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.config import Options
 from pytest_agentbench.errors import AgentbenchError, RunStopped
-from pytest_agentbench.plugin.outcomes import Failure, failure_of, stops_the_run
+from pytest_agentbench.plugin.outcomes import Failure, failure_of, late_failure, stops_the_run
 from pytest_agentbench.plugin.slots import SLOT, Slot
 from pytest_agentbench.plugin.suites import only_looks
 from pytest_agentbench.runtime.prefetch import Prefetch
@@ -43,6 +43,8 @@ class Runner:
                 break
             cause = next(str(report.longrepr) for report in reports if report.failed).partition("\n")[0]
             slot.bench.say(f"Running {slot.task.id} again after an infra error: {one_line(cause, 200)}")
+        if slot in self._ahead.get(slot.bench, ()):  # a hook skipped it before its turn to wait
+            self._ahead[slot.bench].drop(slot)
         for report in reports if left else ():
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -64,6 +66,20 @@ class Runner:
         except RunStopped:
             pytest.skip("not run: the run has stopped")
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        """The `subtests` fixture swallows errors, and an attempt has one verdict: the first of them."""
+        if (slot := item.stash.get(SLOT, None)) is None:
+            return (yield)
+        errors = slot.subtest_errors = []
+        try:
+            yield
+        finally:
+            slot.subtest_errors = None
+        if errors:
+            raise errors[0]
+        return None
+
     def predict(self, session: pytest.Session, slot: Slot) -> Any:
         """The first call starts the rest of the suite, by when the user's own session fixtures are up."""
         if slot.bench not in self._ahead and not hasattr(self._config, "workerinput"):
@@ -73,8 +89,9 @@ class Runner:
 
     def _start_ahead(self, session: pytest.Session, first: Slot) -> Prefetch[Slot, Any]:
         items = [item for item in session.items if SLOT in item.stash and item.stash[SLOT].bench is first.bench]
-        later = items[[item.stash[SLOT] for item in items].index(first) + 1 :]
-        slots = [first, *(item.stash[SLOT] for item in later if not _may_skip(item))]
+        running, *later = items[[item.stash[SLOT] for item in items].index(first) :]
+        harmless = _skip_marks(running)
+        slots = [first, *(item.stash[SLOT] for item in later if _skip_marks(item) <= harmless)]
         threads = self._options().concurrency
         # Replies are stored as they arrive, so only -x can waste one. Without it a slow call holds up no other.
         window = 4 * threads if self._config.option.maxfail else len(slots)
@@ -96,16 +113,22 @@ class Runner:
         slot, error = item.stash.get(SLOT, None), call.excinfo.value if call.excinfo else None
         if slot is None or isinstance(error, pytest.skip.Exception) or (error is None and call.when != "call"):
             return None
-        failure = failure_of(error, item.path, in_body=call.when == "call") if error else None
-        if error and stops_the_run(error):
+        if slot.subtest_errors is not None:
+            slot.subtest_errors += [error] if error else []
+            return None
+        if slot.attempt and call.when == "call":
+            slot.attempt.seconds += call.duration
+        if error is None:  # stored by the wrapper, once other plugins have had their say
+            slot.may_pass = True
+            return _report(item, call, None, slot.attempt.seconds if slot.attempt else 0)
+        failure = failure_of(error, item.path, in_body=call.when == "call")
+        if stops_the_run(error):
             self._link.call("stop", one_line(str(error)))
         if call.when == "teardown":
             return _report(item, call, failure, call.duration)
-        if slot.attempt and call.when == "call":
-            slot.attempt.seconds += call.duration
-        failure = self._store(slot, failure)
-        slot.wants_rerun = bool(failure and failure.rerun)
-        return _report(item, call, failure, slot.attempt.seconds if slot.attempt else 0)
+        stored = self._store(slot, failure)
+        slot.wants_rerun = bool(stored and stored.rerun)
+        return _report(item, call, stored, slot.attempt.seconds if slot.attempt else 0)
 
     def _store(self, slot: Slot, failure: Failure | None) -> Failure | None:
         try:
@@ -128,8 +151,14 @@ class Runner:
             bench.observe("prices", source)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")
-    def pytest_runtest_makereport_scrubbed(self, item: pytest.Item) -> Generator[None, pytest.TestReport, Any]:
+    def pytest_runtest_makereport_last(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, Any]:
         report = yield
+        if (slot := item.stash.get(SLOT, None)) and slot.may_pass:
+            slot.may_pass = False
+            if failure := self._store(slot, late_failure(report)):
+                report = _report(item, call, failure, report.duration)
         if report.failed and (text := scrub(str(report.longrepr))) != str(report.longrepr):
             report.longrepr = text
         report.sections = [(title, scrub(text)) for title, text in report.sections]
@@ -153,8 +182,8 @@ def _fixtures(item: pytest.Item) -> list[str]:
     return getattr(item, "fixturenames", [])
 
 
-def _may_skip(item: pytest.Item) -> bool:
-    return any(mark.name in ("skip", "skipif", "xfail") for mark in item.iter_markers())
+def _skip_marks(item: pytest.Item) -> set[int]:
+    return {id(mark) for mark in item.iter_markers() if mark.name in ("skip", "skipif", "xfail")}
 
 
 def _bad_figures(attempt: Attempt) -> Failure | None:

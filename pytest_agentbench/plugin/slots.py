@@ -19,6 +19,8 @@ class Slot:
     attempt: Attempt | None = None  # while it runs
     prediction: Future[Any] | None = None  # if it was made ahead
     wants_rerun: bool = False
+    may_pass: bool = False  # its body has ended without an error, and the verdict is not stored yet
+    subtest_errors: list[BaseException] | None = None  # a list while the test's body runs
 
     @property
     def key(self) -> Key:

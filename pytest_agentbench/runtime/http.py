@@ -48,4 +48,7 @@ def http_client(url: str, *, direct: bool = False, **options: Any) -> httpx.Clie
 
 @functools.cache
 def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+    try:
+        return httpx.create_ssl_context()
+    except OSError as problem:
+        raise SetupError(f"Cannot load the TLS certificates: {problem}. Correct or unset SSL_CERT_FILE.") from None

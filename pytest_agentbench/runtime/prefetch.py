@@ -37,6 +37,11 @@ class Prefetch(Generic[K, V]):
         finally:
             self._room.release()
 
+    def drop(self, key: K) -> None:
+        """Nobody will wait for this job, so it must not keep its place in the window."""
+        self._futures.pop(key).cancel()
+        self._room.release()
+
     def cancel(self) -> None:
         self._queue.clear()
 
@@ -49,6 +54,8 @@ class Prefetch(Generic[K, V]):
             except IndexError:
                 self._room.release()
                 return
+            if not future.set_running_or_notify_cancel():
+                continue
             try:
                 future.set_result(self._job(key))
             except BaseException as problem:

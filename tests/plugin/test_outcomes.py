@@ -160,3 +160,58 @@ def test_a_test_that_asserts_nothing_by_mistake_scores_nothing(project, own, bod
     project.write("test_own.py", (project.path / "test_own.py").read_text().replace("def test_", f"{keyword} test_"))
     project.pytest(*args, "--bench-fail-under=0").refused("gives its verdict with assert", code=[1])
     assert project.metrics()["scored"] == 0
+
+
+SOFT_ASSERTIONS = """
+import pytest
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call" and item.name.endswith("[b]"):
+        report.outcome, report.longrepr = "failed", "a soft check failed"
+    return report
+"""
+
+
+def test_failures_that_the_body_does_not_raise_are_failures(project, own):
+    project.write("conftest.py", SOFT_ASSERTIONS)
+    has_subtests = pytest.version_tuple >= (9,)
+    body = """
+        for good in (True, task.id != "c", True):
+            with subtests.test():
+                assert good, "a part failed"
+    """
+    project.pytest(*(own(body, "abc", "subtests") if has_subtests else own("pass", "ab")))
+    expected = {"a": (None, ""), "b": ("agent", "a soft check failed")}
+    expected |= {"c": ("agent", "a part failed")} if has_subtests else {}
+    assert {task: (result["blame"], result["message"]) for task, result in project.results().items()} == expected
+
+
+def test_python_that_ignores_asserts_is_refused(project, own):
+    project.pytest(*own("assert False"), "--assert=plain", env={"PYTHONOPTIMIZE": "1"}).refused("PYTHONOPTIMIZE")
+
+
+SKIPPING = """
+import pytest
+
+def pytest_collection_modifyitems(items):
+    items[0].parent.add_marker(pytest.mark.skipif(False, reason="never"))
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.name.endswith("[b]"):
+        pytest.skip()
+"""
+
+
+def test_skips_neither_hold_up_nor_turn_off_the_predictions_made_ahead(project, own):
+    project.write("conftest.py", SKIPPING)
+    predict = """
+        def predict(self, task, attempt):
+            import threading
+            return threading.current_thread().name
+    """
+    args = own("assert prediction.startswith('prefetch')", fixtures="prediction", methods=predict)
+    project.pytest(*args, "--bench-model=m", "--bench-base-url=http://127.0.0.1:1", "--bench-concurrency=1")
+    assert {task: result["correct"] for task, result in project.results().items()} == dict.fromkeys("acd", True)

@@ -64,3 +64,17 @@ def test_stand_in_key_does_not_alter_stored_work(project, own, scripted):
     args = own("assert attempt.load(attempt.save('patch', 'a placeholder')) == b'a placeholder'", "a", "model")
     run = project.pytest(*args, *scripted(lambda _: chat("")).flags, env={"MODEL_API_KEY": "placeholder"})
     assert run.code == 0, run
+
+
+def test_keys_that_the_harness_itself_never_uses_are_masked(project, own):
+    args = own("raise RuntimeError(os.environ['OTHER_API_KEY'] + os.environ['MODEL_API_KEY'])", "a")
+    run = project.pytest(*args, env={"OTHER_API_KEY": KEY, "MODEL_API_KEY": "short-zq-7x"})
+    assert_nowhere(project, run, KEY)
+    assert project.results()["a"]["message"] == "RuntimeError: [secret][secret]"
+
+
+def test_resume_command_of_the_xdist_controller_holds_no_key(project, own):
+    url = f"--bench-base-url=http://127.0.0.1:1/v1?api_key={KEY}"
+    run = project.pytest(*own("raise InfraError('no')", "a", "model"), "--bench-model=m", url, "-n1")
+    assert "To finish the run" in run.text
+    assert_nowhere(project, run, KEY)

@@ -1,6 +1,7 @@
 """The points that a piece of a reply names, in the model's own coordinates. Nothing is ever evaluated."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -88,6 +89,7 @@ def read_actions(text: str, y_first: frozenset[str] = frozenset(), *, truncated:
 
 def _bracketed(text: str, groups: list[Group], depth: int = 0) -> Iterator[Action]:
     names: dict[int, str] = {}
+    openings = [group.cuts[0] for group in groups]
     for group in groups:
         if not group.name and group.bracket != "{":
             continue
@@ -98,7 +100,10 @@ def _bracketed(text: str, groups: list[Group], depth: int = 0) -> Iterator[Actio
             start = key.end() if key else start
             value = text[start:end].strip() if end - start <= _LONGEST_VALUE else "..."
             if key and not group.name and key[1] in _WRAPPING_KEYS and text[start : start + 20].lstrip()[:1] in "'\"":
-                wrapped.append(text[start:end] if group.closed and depth < 2 and _is_leaf(text, start, end) else "")
+                # Groups in the value have been found already, and reading them again at each level would be cubic.
+                is_leaf = bisect_left(openings, start) == bisect_left(openings, end)
+                if group.closed and depth < 2 and is_leaf and _is_string(text, start, end):
+                    wrapped.append(text[start:end])
             if key:
                 action.keyed.setdefault(key[1].lower(), value)
             elif group.name:
@@ -110,8 +115,7 @@ def _bracketed(text: str, groups: list[Group], depth: int = 0) -> Iterator[Actio
             yield from _bracketed(inner, find_groups(inner), depth + 1)
 
 
-def _is_leaf(text: str, start: int, end: int) -> bool:
-    """Whether the value ends as a string does. Copying one that holds other groups would be quadratic."""
+def _is_string(text: str, start: int, end: int) -> bool:
     return text[max(start, end - 20) : end].rstrip()[-1:] in "'\"" and end - start <= 20 * _LONGEST_VALUE
 
 

@@ -159,3 +159,8 @@ def test_repetition_is_read_to_its_end(piece):
 
 def test_answer_past_the_limit_is_unparseable():
     assert points("click(1, 2)" + " " * MAX_ANSWER_CHARS) == []
+
+
+@pytest.mark.timeout(120)
+def test_strings_nested_in_strings_give_their_point_once():
+    assert points('{"code": "\n' * 500 + "click(1, 2)" + '"}' * 500) == [(1, 2)]
