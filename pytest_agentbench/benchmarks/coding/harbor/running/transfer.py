@@ -84,12 +84,12 @@ def pack(container: Container, path: str, exclude: Sequence[str] = (), *, truste
             tarfile.open(fileobj=zipped, mode="w") as target,
         ):
             for entry in source:
-                if (total := total + entry.size + tarfile.BLOCKSIZE) > MAX_ARTIFACT_BYTES:
-                    raise TooLarge(path, MAX_ARTIFACT_BYTES)
                 excluded = _is_excluded(entry.name, exclude) or (entry.islnk() and entry.linkname in left_out)
-                if excluded or not (trusted or _stays_inside(entry)):
+                is_left_out = excluded or not (trusted or _stays_inside(entry))
+                if (total := total + tarfile.BLOCKSIZE + (0 if is_left_out else entry.size)) > MAX_ARTIFACT_BYTES:
+                    raise TooLarge(path, MAX_ARTIFACT_BYTES)
+                if is_left_out:
                     left_out.add(entry.name)
-                    total -= entry.size
                 else:
                     content = source.extractfile(entry) if entry.isreg() else None
                     data = content.read() if content else b""
