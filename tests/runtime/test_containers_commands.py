@@ -165,10 +165,10 @@ def test_files_go_in_and_come_out(docker, tmp_path):
     (tmp_path / "in/link").symlink_to(tmp_path / "private")
     container.copy_in(tmp_path / "in", "/a/b")
     assert container.capture("cat /a/b/deep/run /a/b/link", timeout=LONG, user="nobody").data == b"\0\xff"
-    assert container.copy_out("/a/b", tmp_path / "out")
-    assert [(p.name, os.access(p, os.X_OK)) for p in (tmp_path / "out").rglob("*") if not p.is_dir()] == [("run", True)]
+    assert container.read_folder("/a/b") == {"deep/run": b"\0\xff"}
 
-    container.write_tar(container.read_tar("/a/b"), "/tmp")
+    with container.archive("/a/b") as stream:
+        container.write_tar(stream.read(), "/tmp")
     assert container.run("test -L /tmp/b/link -a -x /tmp/b/deep/run", timeout=LONG).ok
     with pytest.raises(InfraError, match="absent"):
         container.copy_in(tmp_path / "absent", "/a")
@@ -181,9 +181,8 @@ def test_only_regular_files_come_out_and_only_up_to_the_limit(docker):
     assert container.read_folder("/out") == {"a": b"1\n", "b": b"1\n"}
     assert [container.read(path) for path in ("/out/link", "/out/pipe", "/out", "/absent", "/out/a/b")] == [None] * 5
     assert container.read_folder("/absent") == container.read_folder("/out/dir") == {}
-    for read in (container.read, container.read_tar):
-        with pytest.raises(TooLarge, match="/huge"):
-            read("/huge", limit=1000)
+    with pytest.raises(TooLarge, match="/huge"):
+        container.read("/huge", limit=1000)
     with pytest.raises(TooLarge):
         container.read_folder("/out", limit=3)
 

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from uuid import uuid4
 
 from pytest_agentbench.benchmarks.coding.results import MAX_RESULT_BYTES, GradleCase, Report, read_junit, read_listener
+from pytest_agentbench.errors import InfraError
 from pytest_agentbench.runtime.containers import Container, Output, TooLarge
+from pytest_agentbench.text import some
 
 TEST_WORKERS = 4
 _LISTENER = Path(__file__).with_name("listener.gradle")
@@ -59,6 +61,10 @@ def unreachable_hosts(log: str) -> set[str]:
     """Where Gradle or its wrapper failed to download from. A dependency that does not exist is another message."""
     urls = (found[1] or found[2] for found in _FAILED_DOWNLOAD.finditer(log))
     return {urlsplit(re.sub(r"[^!-Z^-~]", "", url)).netloc for url in urls}
+
+
+def download_failure(hosts: set[str], status: str) -> InfraError:
+    return InfraError(f"Gradle could not download from {some(sorted(hosts))}. Check the network.", status=status)
 
 
 def failed_to_compile(log: str) -> bool:

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
+from pytest_agentbench.files import MIB
 from pytest_agentbench.runtime.containers.failures import TooLarge
 
 MAX_ENTRIES = 200_000
-_BLOCK = 1024 * 1024
+_BLOCK = MIB
 
 
 class File(NamedTuple):
     name: str  # below the folder that was asked for; empty if a file was
     data: bytes
-    executable: bool
 
 
 def pack(files: Mapping[str, bytes], mode: int, modified: float | None = None) -> bytes:
@@ -69,4 +69,4 @@ def unpack(stream: IO[bytes], what: str, limit: int) -> Iterator[File]:
                 raise TooLarge(what, limit)
             content = None if is_copy else archive.extractfile(entry)
             data = seen[entry.name] = content.read() if content else seen[entry.linkname]
-            yield File("/".join(path.parts[1:]), data, bool(entry.mode & 0o100))
+            yield File("/".join(path.parts[1:]), data)

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import IO, Any, Unpack
 
 from pytest_agentbench.errors import InfraError
+from pytest_agentbench.files import MIB
 from pytest_agentbench.runtime.containers import archives, scripts
 from pytest_agentbench.runtime.containers.failures import ContainerGone, asking
 from pytest_agentbench.runtime.containers.output import HeadAndTail, Lines, Output, Whole, scrub_tail
 from pytest_agentbench.runtime.containers.process import TEXT_LIMIT, Background, Command, Options, Process
 from pytest_agentbench.text import one_line
 
-DATA_LIMIT = 256 * 1024 * 1024
-LINE_LIMIT = 16 * 1024 * 1024
+DATA_LIMIT = 256 * MIB
+LINE_LIMIT = 16 * MIB
 _NOT_FOUND = 404
 _SCRIPT_SECONDS = 60
 
@@ -123,29 +124,8 @@ class Container:
         """The regular files at any depth, by their paths from the folder; none if it is absent."""
         return {file.name: file.data for file in self._get(path, limit) if file.name}
 
-    def copy_out(self, path: str, target: Path, *, limit: int = DATA_LIMIT) -> bool:
-        """A file, or a folder's regular files, become `target` on this machine. False if there were none."""
-        files = self._get(path, limit)
-        try:
-            for file in files:
-                copy = target / file.name
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(file.data)
-                copy.chmod(0o755 if file.executable else 0o644)
-        except OSError as problem:
-            raise InfraError(f"Could not copy {path} to {target}: {problem.strerror}.", rerun=False) from None
-        return bool(files)
-
-    def read_tar(self, path: str, *, limit: int = DATA_LIMIT) -> bytes | None:
-        """A file or folder with its modes and links, for `write_tar`. Never unpack it on this machine."""
-        packed = Whole(path, limit)
-        with self.archive(path) as stream:
-            for block in archives.blocks(stream) if stream else ():
-                packed.add(block)
-        return bytes(packed.data) or None
-
     def write_tar(self, packed: bytes | Iterable[bytes], folder: str = "/") -> None:
-        """Unpack into an existing folder. The top entry from `read_tar` has the last part of its path as its name."""
+        """Unpack into an existing folder. The top entry from `archive` has the last part of its path as its name."""
         with asking(f"copy files into {folder} of a container"):
             self.api.put_archive(self.id, self._absolute(folder), packed)
 

@@ -1,9 +1,11 @@
 """The Docker engine, as one process uses it."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -31,6 +33,10 @@ class Engine:
     def api(self) -> Any:
         return self._connect()
 
+    @property
+    def is_local(self) -> bool:
+        return self._sudo or (os.environ.get("DOCKER_HOST") or "unix:").startswith("unix:")
+
     def check(self) -> str:
         """For `Benchmark.checks`."""
         try:
@@ -40,6 +46,10 @@ class Engine:
         if info["OSType"] != "linux":
             raise SetupError(f"The Docker engine runs {info['OSType']} containers. Switch it to Linux containers.")
         return f"Docker {info['ServerVersion']}, {count(info['NCPU'], 'CPU')}, {info['MemTotal'] / 2**30:.0f} GiB"
+
+    def lacks_device(self, device: str) -> bool:
+        """`device` is HOST[:CONTAINER]. An engine on another machine is taken to have it."""
+        return self.is_local and not Path(device.partition(":")[0]).is_char_device()
 
     def has_image(self, image: str) -> bool:
         return bool(self.inspect_image(image))

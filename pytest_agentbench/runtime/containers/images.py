@@ -52,6 +52,11 @@ def exclusive(image: str, say: Say) -> Iterator[None]:
         yield
 
 
+def slug(name: str) -> str:
+    """A task's or repository's name, as part of an image's."""
+    return "-".join(re.findall("[a-z0-9]+", name.lower()[:60])) or "task"
+
+
 def _cache_file(image: str, suffix: str) -> Path:
     folder = user_cache_path("agentbench") / "images"
     try:

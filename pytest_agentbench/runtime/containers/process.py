@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from uuid import uuid4
 
 from pytest_agentbench.errors import InfraError
+from pytest_agentbench.files import MIB
 from pytest_agentbench.runtime.containers import scripts
 from pytest_agentbench.runtime.containers.failures import asking
 from pytest_agentbench.runtime.containers.output import HeadAndTail, Output
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from pytest_agentbench.runtime.containers.container import Container
 
 Command = str | Sequence[str]  # text is run by `sh -c`
-TEXT_LIMIT = 1024 * 1024
+TEXT_LIMIT = MIB
 WATCH_SECONDS = 5.0
 KILLED, CANNOT_RUN = 137, 126
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # Linux's MAX_ARG_STRLEN

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import MIB
 
 IDLE = ("sleep", "infinity")
-_MB = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,6 @@ class Spec:
     pids: int = 8192  # threads count too
     cpus: float | None = None  # more than the engine has means all of them
     shm_mb: int | None = None
-    tmpfs: Mapping[str, str] = field(default_factory=dict)  # folder: mount options
     sysctls: Mapping[str, str] = field(default_factory=dict)  # the engine takes only those of its own namespaces
     network: str = "none"  # "none", "bridge", or a name from `Engine.network`
     aliases: Sequence[str] = ()  # its host names on a named network
@@ -76,12 +75,11 @@ class Spec:
     def _host_config(self, api: Any, engine_cpus: int) -> Any:
         return api.create_host_config(
             init=True,
-            mem_limit=self.memory_mb * _MB,
-            memswap_limit=self.memory_mb * _MB,
+            mem_limit=self.memory_mb * MIB,
+            memswap_limit=self.memory_mb * MIB,
             pids_limit=self.pids,
             nano_cpus=round(min(self.cpus, engine_cpus) * 1e9) if self.cpus else None,
-            shm_size=self.shm_mb * _MB if self.shm_mb else None,
-            tmpfs=dict(self.tmpfs),
+            shm_size=self.shm_mb * MIB if self.shm_mb else None,
             sysctls=dict(self.sysctls),
             network_mode=self.network,
             port_bindings={inner: ("127.0.0.1", outer) for inner, outer in self.ports.items()},

@@ -34,7 +34,7 @@ class OwnAgent:
         except (AgentbenchError, LimitReached):
             raise
         except (Exception, SystemExit) as problem:
-            path = workspace.attempt.save("agent-error.txt", traceback.format_exc())
+            path = workspace.attempt.save("agent-traceback.txt", traceback.format_exc())
             raise AgentBroke(
                 f"The agent raised {type(problem).__name__}: {problem}. See {path}.", rerun=False
             ) from None

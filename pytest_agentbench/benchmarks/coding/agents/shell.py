@@ -40,10 +40,7 @@ class ShellAgent:
     def _brief(self, workspace: Workspace) -> User:
         attempt, now = workspace.attempt, f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
         text = f"{workspace.prompt}\n\nThe working directory is {workspace.workdir}. The time is {now}."
-        paths = [
-            attempt.save(f"image-{number}.{image.media_type.rpartition('/')[2]}", image.data)
-            for number, image in enumerate(workspace.images, 1)
-        ]
+        paths = [attempt.save(name, data) for name, data in workspace.image_files.items()]
         attempt.trajectory.system(self._dialect.system)
         attempt.trajectory.user(text, *paths)
         return User(text, *workspace.images)

@@ -69,6 +69,12 @@ class Workspace:
         return "\n\n".join(part.strip() for part in (self.instruction, self.guidance) if part)
 
     @property
+    def image_files(self) -> dict[str, bytes]:
+        """The images, by the names under which they are stored."""
+        numbered = enumerate(self.images, 1)
+        return {f"image-{number}.{image.media_type.rpartition('/')[2]}": image.data for number, image in numbered}
+
+    @property
     def model(self) -> Model:
         """The one that --bench-model names."""
         return self.get_model()

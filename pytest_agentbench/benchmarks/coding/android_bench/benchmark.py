@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -26,6 +25,7 @@ from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmar
 from pytest_agentbench.benchmarks.config import Config
 from pytest_agentbench.bundled import FIXTURES
 from pytest_agentbench.errors import AgentError, DataMissing, InfraError, SetupError
+from pytest_agentbench.files import from_folder
 from pytest_agentbench.models.failures import ModelError
 from pytest_agentbench.models.messages import Image
 from pytest_agentbench.records import Flag
@@ -234,7 +234,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         return {known[canonical(name)] for name in listed if canonical(name) in known}
 
     def _path(self, path: Path) -> Path:
-        return self.config.cwd / path.expanduser()
+        return from_folder(self.config.cwd, path)
 
     def _check_data(self) -> str:
         tasks = self.tasks
@@ -255,9 +255,9 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         needy, device = [task.id for task in self.tasks if task.needs_emulator], self.settings.kvm_device
         if not needy or not device:
             return "not needed" if not needy else "not used: kvm_device is null"
-        if not os.environ.get("DOCKER_HOST", "unix:").startswith("unix:"):
+        if not self.engine.is_local:
             return "not checked: the engine is on another machine"
-        if not Path(device).is_char_device():
+        if self.engine.lacks_device(device):
             raise SetupError(
                 f"There is no {device}, and an emulator is needed by {count(len(needy), 'task')}: {some(needy, 3)}. "
                 "Use an x86-64 Linux machine with KVM, or run the other tasks with --bench-param category=no-emulator."

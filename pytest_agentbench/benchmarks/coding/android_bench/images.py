@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import shutil
 import time
 from collections.abc import Callable
@@ -18,8 +17,9 @@ from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBe
 from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA, WORKDIR, AndroidTask
 from pytest_agentbench.errors import FatalError, InfraError, SetupError
+from pytest_agentbench.files import from_folder
 from pytest_agentbench.runtime.containers import BuildFailed, Engine
-from pytest_agentbench.runtime.containers.images import reminding
+from pytest_agentbench.runtime.containers.images import reminding, slug
 
 _CHECK_OUT = "git reset -q --hard"
 # A plain folder may have come through a wheel or a zip file, which lose the executable bit.
@@ -75,7 +75,7 @@ class Images:
         tag = _tag(f"{name}-base", dockerfile, self._engine.digest(base), sha or folder_checksum(plain_folder(task)))
         if self._engine.has_image(tag):
             return tag
-        home = user_cache_path("agentbench") / "repositories" / f"{_slug(name)}-{digest(source(task))[:12]}"
+        home = user_cache_path("agentbench") / "repositories" / f"{slug(name)}-{digest(source(task))[:12]}"
         home.mkdir(parents=True, exist_ok=True)
         with (
             reminding(self._say, lambda: f"Preparing the repository {name}, {time.monotonic() - started:.0f} s"),
@@ -114,7 +114,7 @@ def java_home(version: int) -> str:
 def source(task: AndroidTask) -> str:
     """What git fetches from: a URL, or a path, which counts from the task's folder."""
     url = task.spec.repository.url
-    return url if ":" in url.partition("/")[0] else str((task.folder / Path(url).expanduser()).resolve())
+    return url if ":" in url.partition("/")[0] else str(from_folder(task.folder, url).resolve())
 
 
 def plain_folder(task: AndroidTask) -> Path:
@@ -140,9 +140,5 @@ def _run(script: str) -> str:
     return f"RUN {json.dumps(['bash', '-c', script])}\n"
 
 
-def _slug(name: str) -> str:
-    return "-".join(re.findall("[a-z0-9]+", name.lower()[:100])) or "task"
-
-
 def _tag(name: str, *inputs: str) -> str:
-    return f"agentbench-{_slug(name)}:{digest(inputs)[:16]}"
+    return f"agentbench-{slug(name)}:{digest(inputs)[:16]}"

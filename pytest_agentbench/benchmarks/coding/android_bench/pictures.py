@@ -6,6 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from pytest_agentbench.benchmarks.coding.pictures import open_picture
 from pytest_agentbench.errors import InfraError, SetupError
 from pytest_agentbench.files import MIB
 from pytest_agentbench.models.messages import Image
@@ -34,18 +35,11 @@ def fetch_picture(url: str, cache: Path, say: Say) -> Image | None:
 
 def as_image(data: bytes) -> Image | None:
     """The type comes from the bytes: most addresses have no extension. An animation becomes its first frame."""
-    from PIL import Image as Pillow
-
-    try:
-        with Pillow.open(io.BytesIO(data), formats=("PNG", "JPEG", "GIF", "WEBP")) as picture:
-            if picture.width * picture.height > MAX_PICTURE_PIXELS:
-                return None
-            picture.load()
-            if picture.format in ("PNG", "JPEG") and len(data) <= _SENT_BYTES and max(picture.size) <= _SENT_SIDE:
-                return Image(data, f"image/{picture.format.lower()}")
-            smaller, encoded = picture.convert("RGB"), io.BytesIO()
-    except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError):
+    if not (picture := open_picture(data, ("PNG", "JPEG", "GIF", "WEBP"), MAX_PICTURE_PIXELS)):
         return None
+    if picture.format in ("PNG", "JPEG") and len(data) <= _SENT_BYTES and max(picture.size) <= _SENT_SIDE:
+        return Image(data, f"image/{picture.format.lower()}")
+    smaller, encoded = picture.convert("RGB"), io.BytesIO()
     smaller.thumbnail((_SHRUNK_SIDE, _SHRUNK_SIDE))
     smaller.save(encoded, "JPEG", quality=90)
     return Image(encoded.getvalue(), "image/jpeg")

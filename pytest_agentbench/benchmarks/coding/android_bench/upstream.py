@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agentbench.benchmarks.coding.android_bench.statuses import PASSES, Status, usual_blame
+from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import read_json, read_text
 from pytest_agentbench.models.messages import token_count
@@ -47,13 +48,12 @@ class UpstreamRun:
     scores: dict[str, dict[str, Any]] = field(repr=False)
 
     def row(self, task: str) -> Row:
-        entry, trajectory = self.scores[task], _mapping(self._optional_json("trajectories", task))
-        info, patch = _mapping(trajectory.get("info")), self._file("patches", task, ".patch")
-        listed = trajectory.get("messages")
-        messages = [message for message in listed if isinstance(message, dict)] if isinstance(listed, list) else []
+        entry, trajectory = self.scores[task], mapping(self._optional_json("trajectories", task))
+        info, patch = mapping(trajectory.get("info")), self._file("patches", task, ".patch")
+        messages = mappings(trajectory.get("messages"))
         status = _status(entry, has_patch=patch is not None, exit_status=info.get("exit_status"))
-        stats = _mapping(info.get("model_stats"))
-        latency = _amount(_mapping(entry.get("latency_details")).get("total_latency_seconds"))
+        stats = mapping(info.get("model_stats"))
+        latency = _amount(mapping(entry.get("latency_details")).get("total_latency_seconds"))
         return Row(
             status,
             usual_blame(status or ""),
@@ -160,7 +160,3 @@ def _amount(value: object) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) and 0 <= number < 1e12 else None
-
-
-def _mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

@@ -202,7 +202,7 @@ class Verification:
         hosts = set() if gradle.failed_to_compile(log) else gradle.unreachable_hosts(log)
         cut_off = self._settings.verifier_network == "none" and self._added_to_build
         if hosts and not cut_off and not any(host in self._added_to_build for host in hosts):
-            raise InfraError(f"Gradle could not download from {some(sorted(hosts))}. Check the network.", status=status)
+            raise gradle.download_failure(hosts, status)
         if "No space left on device" in log and self._shell("head -c 64M /dev/zero >/tmp/room", CHORE_SECONDS).code:
             raise InfraError("Docker's disk is full. Make room there, then resume.", status=status)
 

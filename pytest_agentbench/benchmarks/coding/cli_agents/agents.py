@@ -134,11 +134,7 @@ class CommandAgent:
 
 
 def _set_up(workspace: Workspace, settings: CodingSettings, files: Mapping[str, str]) -> None:
-    attempt, container = workspace.attempt, workspace.container
-    images = {
-        f"image-{number}.{image.media_type.rpartition('/')[2]}": image.data
-        for number, image in enumerate(workspace.images, 1)
-    }
+    attempt, container, images = workspace.attempt, workspace.container, workspace.image_files
     prompt = _prompt(workspace.prompt, [f"{HOME}/{name}" for name in images])
     contents = images | {name: text.encode() for name, text in files.items()}
     container.write_files({f"{HOME}/{name}": data for name, data in contents.items()})

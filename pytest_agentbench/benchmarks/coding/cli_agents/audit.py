@@ -9,7 +9,7 @@ from itertools import dropwhile, pairwise
 
 from pytest_agentbench.attempt import Attempt
 from pytest_agentbench.benchmarks.coding.agents.dialects import fenced_blocks
-from pytest_agentbench.benchmarks.coding.cli_agents.program import mapping, mappings, text
+from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings, text
 from pytest_agentbench.models.messages import Json
 from pytest_agentbench.records import Flag
 from pytest_agentbench.text import one_line

@@ -1,18 +1,9 @@
 """Claude Code."""
 
 from pytest_agentbench.benchmarks.coding.agents import Ending
-from pytest_agentbench.benchmarks.coding.cli_agents.program import (
-    HOME,
-    Access,
-    Launch,
-    ModelCall,
-    Service,
-    mapping,
-    mappings,
-    number,
-    text,
-)
+from pytest_agentbench.benchmarks.coding.cli_agents.program import HOME, Access, Launch, ModelCall, Service
 from pytest_agentbench.benchmarks.coding.cli_agents.transcript import Transcript
+from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings, number, text
 from pytest_agentbench.models.endpoint import ANTHROPIC
 from pytest_agentbench.models.messages import Json, Tokens
 

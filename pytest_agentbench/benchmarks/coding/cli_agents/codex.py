@@ -5,18 +5,9 @@ import re
 from urllib.parse import urlsplit
 
 from pytest_agentbench.benchmarks.coding.agents import Ending
-from pytest_agentbench.benchmarks.coding.cli_agents.program import (
-    HOME,
-    Access,
-    Launch,
-    ModelCall,
-    Service,
-    mapping,
-    number,
-    parse,
-    text,
-)
+from pytest_agentbench.benchmarks.coding.cli_agents.program import HOME, Access, Launch, ModelCall, Service
 from pytest_agentbench.benchmarks.coding.cli_agents.transcript import Transcript
+from pytest_agentbench.benchmarks.coding.loose_json import mapping, number, parse, text
 from pytest_agentbench.models.endpoint import OPENAI
 from pytest_agentbench.models.messages import Json, Tokens
 

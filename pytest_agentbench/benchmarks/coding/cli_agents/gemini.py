@@ -4,17 +4,9 @@ import json
 import re
 
 from pytest_agentbench.benchmarks.coding.agents import Ending
-from pytest_agentbench.benchmarks.coding.cli_agents.program import (
-    HOME,
-    Access,
-    Launch,
-    ModelCall,
-    Service,
-    mapping,
-    number,
-    text,
-)
+from pytest_agentbench.benchmarks.coding.cli_agents.program import HOME, Access, Launch, ModelCall, Service
 from pytest_agentbench.benchmarks.coding.cli_agents.transcript import Transcript
+from pytest_agentbench.benchmarks.coding.loose_json import mapping, number, text
 from pytest_agentbench.models.messages import Json, Tokens
 
 # With a base URL it does not work out by itself that it has a key.

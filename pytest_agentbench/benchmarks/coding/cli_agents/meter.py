@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from pytest_agentbench.attempt import Attempt
-from pytest_agentbench.benchmarks.coding.cli_agents.program import HOME, Program, parse
+from pytest_agentbench.benchmarks.coding.cli_agents.program import HOME, Program
+from pytest_agentbench.benchmarks.coding.loose_json import parse
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.models.messages import Tokens
 from pytest_agentbench.models.options import ModelOptions

@@ -1,9 +1,8 @@
-"""What the harness must know of a vendor's program, and ways to read JSON whose shape may have changed."""
+"""What the harness must know of a vendor's program."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pytest_agentbench.models.messages import Json, Tokens
 
@@ -64,29 +63,3 @@ class Program(Protocol):
 
     def read_call(self, record: Json) -> ModelCall | None:
         """One line of a session file. A later line with the same ID replaces it."""
-
-
-def parse(line: str | bytes) -> Json:
-    try:
-        return mapping(json.loads(line, parse_constant=str))
-    except (ValueError, RecursionError):
-        return {}
-
-
-def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def mappings(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def text(value: Any) -> str:
-    """A string, or the text in a list of content blocks."""
-    if isinstance(value, str):
-        return value
-    return "\n".join(block["text"] for block in mappings(value) if isinstance(block.get("text"), str))
-
-
-def number(value: Any) -> int:
-    return value if isinstance(value, int) and 0 <= value < 10**12 else 0

@@ -9,16 +9,18 @@ from pytest_agentbench.benchmarks.coding.agents.shell import shortened
 from pytest_agentbench.benchmarks.coding.agents.workspace import LOGIN_SHELL
 from pytest_agentbench.benchmarks.coding.cli_agents import endings
 from pytest_agentbench.benchmarks.coding.cli_agents.meter import Meter, Prices
-from pytest_agentbench.benchmarks.coding.cli_agents.program import FOLDER, HOME, Program, parse
+from pytest_agentbench.benchmarks.coding.cli_agents.program import FOLDER, HOME, Program
 from pytest_agentbench.benchmarks.coding.cli_agents.transcript import MAX_OBSERVATION, Transcript
+from pytest_agentbench.benchmarks.coding.loose_json import parse
+from pytest_agentbench.files import MIB
 from pytest_agentbench.runtime.containers import ContainerGone, Output
 from pytest_agentbench.runtime.containers.output import HeadAndTail
 from pytest_agentbench.runtime.containers.process import Options
 from pytest_agentbench.secret import scrub
 
 PROMPT_FILE = f"{HOME}/prompt.md"
-MAX_LOG = 32 * 1024 * 1024
-MAX_EVENT_CHARACTERS = 256 * 1024 * 1024
+MAX_LOG = 32 * MIB
+MAX_EVENT_CHARACTERS = 256 * MIB
 
 
 class Run:

@@ -24,6 +24,7 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout, Reci
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
 from pytest_agentbench.bundled import FIXTURES
 from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import from_folder
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.endpoint import DEFAULT_KEY_VARIABLE
 from pytest_agentbench.models.messages import User
@@ -159,7 +160,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     def _root(self) -> Path:
         if self.demo:
             return FIXTURES / "harbor"
-        return self.config.cwd / (self.settings.tasks_dir or self.config.data / "harbor").expanduser()
+        return from_folder(self.config.cwd, self.settings.tasks_dir or self.config.data / "harbor")
 
     @cached_property
     def _kinds(self) -> Kinds:
@@ -234,8 +235,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         recipes = self._readable(self.recipe, self.planned)
         if not (users := [name for name, recipe in recipes.items() if recipe.needs_kvm]):
             return "not needed"
-        device, is_local = self.settings.kvm_device.partition(":")[0], self.engine.api.base_url.endswith("//localhost")
-        if is_local and not Path(device).exists():
+        if self.engine.lacks_device(device := self.settings.kvm_device):
             raise SetupError(f"{users[0]} needs {device}, which this machine lacks. Use one that has KVM.")
         return device
 

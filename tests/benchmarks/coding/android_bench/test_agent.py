@@ -16,18 +16,13 @@ from pytest_agentbench.errors import AgentError, InfraError, SetupError
 from pytest_agentbench.runtime import download
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following
+from tests.support.pictures import picture
 from tests.support.servers import Answer
 from tests.support.wire import check_body
 
 pytestmark = pytest.mark.docker
 
 FIX = f"echo right >{quick.VALUE}"
-
-
-def picture(kind="PNG", size=(8, 8)):
-    encoded = io.BytesIO()
-    Image.new("RGB", size, "red").save(encoded, kind)
-    return encoded.getvalue()
 
 
 @pytest.fixture

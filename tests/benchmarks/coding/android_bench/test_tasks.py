@@ -13,6 +13,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import TaskFile, re
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.settings import validated
 from tests.benchmarks.coding.android_bench.quick import FIX, ON_DEVICE, benchmark, diff, lay, write_task
+from tests.support.benches import make_bench
 from tests.support.servers import Answer
 
 NO_DOCKER = {"DOCKER_HOST": "unix:///absent/docker.sock"}
@@ -185,3 +186,16 @@ def test_what_a_run_lacks_is_said_before_it_starts(tmp_path, monkeypatch, check,
     write_task(tmp_path / "tasks", required=[ON_DEVICE], golden=None)
     with benchmark(tmp_path, "tasks_dir=tasks", *params, **options) as bench, pytest.raises(SetupError, match=message):
         bench.checks()[check]()
+
+
+def test_kvm_may_come_from_another_device(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", "")
+    write_task(tmp_path / "tasks", required=[ON_DEVICE])
+    with benchmark(tmp_path, "tasks_dir=tasks", "kvm_device=/dev/null:/dev/kvm") as bench:
+        assert bench.checks()["KVM"]() == "/dev/null:/dev/kvm, for 1 task"
+
+
+@pytest.mark.parametrize("name", ["android-bench", "harbor"])
+def test_the_home_of_an_unknown_user_is_a_folder_that_does_not_exist(name):
+    with pytest.raises(SetupError, match="~no-such-user/tasks"):
+        make_bench(name, "tasks_dir=~no-such-user/tasks", agent="oracle").load()

@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from pytest_agentbench.benchmarks.coding.android_bench import patching, verifier
 from pytest_agentbench.errors import InfraError
 from tests.benchmarks.coding.android_bench.quick import BUILD, FILES, FIX, FIXED, HIDDEN, OLD, ON_DEVICE, VALUE, diff
 
@@ -167,3 +168,15 @@ def test_a_lost_emulator_is_no_verdict(verify, fault, test, settings, status):
         verify(FIX, settings, required=[ON_DEVICE], hidden={"app/src/androidTest/shown.sh": test}, files=launch(fault))
     assert (raised.value.status, raised.value.rerun) == (f"INFRA_FAILURE_EMULATOR_{status}", status != "STARTUP")
     assert "started with" in verify.notes.files["emulator.log"]
+
+
+def test_a_patch_of_too_many_files_fails(verify, monkeypatch):
+    monkeypatch.setattr(patching, "MAX_PATCH_FILES", 1)
+    verdict = verify(FIX | {"README": "one more"})
+    assert (verdict.status, "the limit" in verdict.reason) == ("AGENT_FAILED_TO_APPLY_PATCH", True)
+
+
+def test_outputs_past_the_limit_are_not_kept_and_change_no_verdict(verify, monkeypatch):
+    monkeypatch.setattr(verifier, "MAX_OUTPUTS_BYTES", 10)
+    verdict = verify(FIX, files=launch("mkdir -p app/build/outputs && echo text >app/build/outputs/file"))
+    assert (verdict.status, "outputs.tar.gz" in verify.notes.files) == ("PASSED", False)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pytest_agentbench.benchmarks.coding.agents import Ending
 from pytest_agentbench.benchmarks.coding.cli_agents import endings
 from pytest_agentbench.benchmarks.coding.cli_agents.agents import PROGRAMS
-from pytest_agentbench.benchmarks.coding.cli_agents.program import parse
 from pytest_agentbench.benchmarks.coding.cli_agents.transcript import Transcript
+from pytest_agentbench.benchmarks.coding.loose_json import parse
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.models.failures import ModelError, ModelRefused
 from pytest_agentbench.models.messages import Tokens

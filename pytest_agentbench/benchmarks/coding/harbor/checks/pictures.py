@@ -1,10 +1,10 @@
 """Opening images that came from a container, and telling whether two show the same screen."""
 
-import io
 import statistics
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pytest_agentbench.benchmarks.coding.pictures import open_picture
 from pytest_agentbench.files import MIB
 from pytest_agentbench.models.messages import Image
 
@@ -19,16 +19,7 @@ _SAME_SCREEN = 0.97  # correlation of the two grids; rescaling and JPEG compress
 
 
 def _opened(data: bytes) -> "PIL.Image.Image | None":
-    import PIL.Image
-
-    try:
-        picture = PIL.Image.open(io.BytesIO(data), formats=_FORMATS)
-        if len(data) > MAX_IMAGE_BYTES or picture.width * picture.height > MAX_PIXELS:
-            return None
-        picture.load()
-    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):
-        return None
-    return picture
+    return open_picture(data, _FORMATS, MAX_PIXELS) if len(data) <= MAX_IMAGE_BYTES else None
 
 
 def as_image(data: bytes) -> Image | None:

@@ -1,6 +1,5 @@
 """The images of a task's services: pulled, or built once for each process."""
 
-import re
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.base import digest
@@ -8,6 +7,7 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import Build
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
 from pytest_agentbench.files import read_text
 from pytest_agentbench.runtime.containers import BuildFailed, Engine
+from pytest_agentbench.runtime.containers.images import slug
 
 
 class Images:
@@ -31,8 +31,7 @@ class Images:
         args = {name: value or "" for name, value in build.args.items()}
         parents = [self._base_image] if self._base_image and "BASE_IMAGE" in dockerfile else []
         args |= {"BASE_IMAGE": parents[0]} if parents else {}
-        label = "-".join(re.findall(r"[a-z0-9]+", task.lower()[:60])) or "task"
-        tag = f"agentbench-harbor-{label}:{digest([build.context, build.dockerfile, build.target, args])[:12]}"
+        tag = f"agentbench-harbor-{slug(task)}:{digest([build.context, build.dockerfile, build.target, args])[:12]}"
         if tag not in self._built:
             try:
                 context = Path(build.context)

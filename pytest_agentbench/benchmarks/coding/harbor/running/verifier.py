@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from pytest_agentbench.attempt import Attempt
-from pytest_agentbench.benchmarks.coding.gradle import unreachable_hosts
+from pytest_agentbench.benchmarks.coding.gradle import download_failure, unreachable_hosts
 from pytest_agentbench.benchmarks.coding.harbor.rewards import STDOUT_FILE
 from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import (
@@ -21,7 +21,7 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Recipe
 from pytest_agentbench.errors import AgentError, InfraError
 from pytest_agentbench.files import MIB
 from pytest_agentbench.runtime.containers import Output, TooLarge
-from pytest_agentbench.text import one_line, some
+from pytest_agentbench.text import one_line
 
 VERIFIER_TIMEOUT, VERIFIER_ERROR = "VERIFIER_TIMEOUT", "VERIFIER_ERROR"
 LOGS, TESTS = "/logs/verifier", "/tests"
@@ -65,8 +65,7 @@ class Verifier:
     def _excuse(self, log: str, agents_hosts: list[str]) -> None:
         """A download that failed is no verdict, unless the task is offline or the agent chose the host."""
         if self.stack.online and (hosts := unreachable_hosts(log) - set(agents_hosts)):
-            problem = f"Gradle could not download from {some(sorted(hosts))}. Check the network."
-            raise InfraError(problem, status=VERIFIER_ERROR)
+            raise download_failure(hosts, VERIFIER_ERROR)
 
     def _prepare(self) -> None:
         main = self.stack.main
