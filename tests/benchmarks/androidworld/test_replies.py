@@ -231,3 +231,13 @@ def test_a_model_that_repeats_itself_gives_no_action(unit, count):
     for start in ("", "<action>click(x=", 'Action: <tool_call>{"a":'):
         for name in ("base", "qwen3vl", "glm", "scalecua"):
             assert bodies(name, start + unit * count) == []
+
+
+def test_only_so_many_places_are_tried_for_an_action():
+    assert bodies("base", "<action>?</action>" * 19 + "<action>back()</action>") == [BACK]
+    assert bodies("base", "<action>?</action>" * 20 + "<action>back()</action>") == []
+
+
+def test_an_action_past_the_limit_is_not_read():
+    reply = Reply(f"<action>{'back()':32001}</action>")
+    assert "limit of 32,000 characters" in style("base").read(reply, SCREEN).problem

@@ -1,10 +1,14 @@
 """Selection, step budgets and settings."""
 
+import contextlib
 import json
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings, device_id, published_ports
 from pytest_agentbench.errors import DataMissing, SetupError
 from tests.benchmarks.androidworld.support import CRASH
 from tests.support.servers import Answer
@@ -165,3 +169,24 @@ def test_collection_is_offline_and_imports_nothing_heavy(project):
     assert "232 tests collected" in outcome.text
     assert "suites/test_androidworld.py::test_androidworld[CameraTakePhoto_0]" in outcome.text
     assert "heavy: []" in outcome.text
+
+
+ADDRESS_PIECES = st.sampled_from(
+    ["http://", "127.0.0.1", "localhost", ":", "5000", "99999", "/tcp", "[", "]", "@", ","]
+)
+
+
+@given(
+    st.sampled_from(["server_urls", "ports", "command"]), st.lists(ADDRESS_PIECES | st.text(max_size=2)).map("".join)
+)
+def test_any_text_gives_devices_or_a_message(name, text):
+    with contextlib.suppress(SetupError):
+        settings = AndroidWorldSettings.parse({name: text}, "given")
+        assert all(device_id(url).startswith("http") for url in settings.server_urls)
+        assert 5000 in published_ports(settings.ports)
+
+
+@pytest.mark.parametrize("name", ["max_steps", "suite_combination_count"])
+def test_counts_have_a_limit(name):
+    with pytest.raises(SetupError, match="less than or equal to 1000"):
+        AndroidWorldSettings.parse({name: 1001}, "given")
