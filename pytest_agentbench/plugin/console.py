@@ -120,8 +120,10 @@ def resume_command(config: pytest.Config, folder: Path) -> str:
     for word in map(str, given):
         if word == "--bench-out":
             next(given, None)
-        elif word != "--bench-resume" and not word.startswith("--bench-out="):
+        elif word not in ("--bench-resume", "--sw", "--stepwise") and not word.startswith("--bench-out="):
             words.append(_without_credentials(word))
+    if config.option.maxfail:  # the failures that a resume replays would end it at once
+        words.append("--maxfail=0")
     return shlex.join(["pytest", *words, f"--bench-out={shown_path(config, folder)}", "--bench-resume"])
 
 

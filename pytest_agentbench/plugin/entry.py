@@ -1,7 +1,8 @@
 """Loaded by every pytest run: adds the options, and wakes the rest only when a benchmark is asked for or met."""
 
+import sys
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 _ACTIVATION: "pytest.StashKey[Activation]" = pytest.StashKey()
 LINK = "agentbench_link"
+# pytester's in-process runs forget what they imported, but compiled modules and their users load only once.
+_LOADED_ONCE = ("pytest_agentbench", "numpy", "PIL", "pydantic", "pydantic_core", "yaml")
+_loaded: dict[str, ModuleType] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    sys.modules.update(_loaded | sys.modules if _loaded else {})
     config.args = [_bundled_or_same(arg, config) for arg in config.args]
     option = config.option
     asked = option.bench or option.bench_demo or option.bench_resume
@@ -62,7 +67,13 @@ def pytest_configure_node(node: Any) -> None:
 def _activate(config: pytest.Config) -> "Activation":
     from pytest_agentbench.plugin.activation import activate
 
+    if _ACTIVATION not in config.stash:
+        config.add_cleanup(_keep_modules)
     return activate(config, _ACTIVATION)
+
+
+def _keep_modules() -> None:
+    _loaded.update(item for item in sys.modules.copy().items() if item[0].partition(".")[0] in _LOADED_ONCE)
 
 
 def _bundled_or_same(arg: str, config: pytest.Config) -> str:

@@ -142,3 +142,9 @@ def test_resume_notices_an_edited_agent_or_test(project, own):
     project.pytest(*own("pass"), "--bench-resume").refused("has been edited")
     assert project.pytest(*own("pass"), "--bench-resume", "--bench-param=allow_code_change=true").code == 0
     assert "ran under different code" in project.pytest(*own("pass"), "--bench-resume").text
+
+
+def test_the_printed_command_finishes_a_run_that_x_ended(project, own):
+    run = project.pytest(*own("assert task.id != 'a'"), "-xq")
+    project.pytest(*shlex.split(run.text.partition("To finish the run: pytest")[2].splitlines()[0]))
+    assert (project.metrics()["scored"], project.metrics()["passed"]) == (4, 3)

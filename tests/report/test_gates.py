@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_agentbench.cli.main import main
 from tests.report.stored import QUIZ, agentbench, made_run, write_junit
 
 ORACLE, NOOP = ({"agent": agent, "model": None} for agent in ("oracle", "noop"))
@@ -81,3 +82,12 @@ def test_suites_share_the_five_percent(gate):
     before, after = made_run("P" * 6), made_run("F" * 6)
     assert gate(before, after).code == 1
     assert gate([before, made_run("PF", suite="other")], after, made_run("PF", suite="other")).code == 0
+
+
+def test_a_reader_that_leaves_early_does_not_pass_the_gate(monkeypatch):
+    def leave(_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("pytest_agentbench.cli.report.run", leave)
+    assert main(["report", "--fail-under=100"]) == 141
