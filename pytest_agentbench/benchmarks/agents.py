@@ -18,7 +18,7 @@ def load_agent(spec: str, method: str, cwd: Path) -> Callable[[Any], object]:
     The module may also be a file, as in `agents/mine.py:Agent`.
     """
     with _loading(spec):
-        found = getattr(_module(spec, cwd), spec.rpartition(":")[2])
+        found = getattr(users_module(spec.rpartition(":")[0], cwd), spec.rpartition(":")[2])
         agent = found() if isinstance(found, type) else found
     act = getattr(agent, method, agent)
     if not callable(act):
@@ -38,11 +38,11 @@ def _finished(returned: object) -> object:
 
 def agent_file(spec: str, cwd: Path) -> Path:
     with _loading(spec):
-        return Path(inspect.getfile(_module(spec, cwd)))
+        return Path(inspect.getfile(users_module(spec.rpartition(":")[0], cwd)))
 
 
-def _module(spec: str, cwd: Path) -> ModuleType:
-    where = spec.rpartition(":")[0]
+def users_module(where: str, cwd: Path) -> ModuleType:
+    """By its name, or by its file."""
     file = cwd / where
     folder, module = (file.parent, file.stem) if where.endswith(".py") else (cwd, where)
     if str(folder) not in sys.path:  # the pytest command, unlike `python -m pytest`, leaves it out

@@ -47,7 +47,13 @@ def test_it_lists_tasks_costs_and_every_setting_that_differs(compare):
     }
     assert [run["usage"]["cost_per_solved_usd"] for run in suite["runs"].values()] == pytest.approx([0.1, 0.5])
     text = compare(before, after).text
-    for phrase in ("Broken (3): t012 (1/1 to 0/2), t013", "Fixed (12): t000", "$0.10\n", "$0.50\n", "about 11.1 points"):
+    for phrase in (
+        "Broken (3): t012 (1/1 to 0/2), t013",
+        "Fixed (12): t000",
+        "$0.10\n",
+        "$0.50\n",
+        "about 11.1 points",
+    ):
         assert phrase in text
 
 

@@ -1,12 +1,12 @@
 """The pluggy hook through which kinds of check are added. The built-in kinds come through it too."""
 
-import importlib
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pluggy
 
+from pytest_agentbench.benchmarks.agents import users_module
 from pytest_agentbench.benchmarks.coding.harbor.checks import boundaries, requirements, results
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, OutputCheck, SourceCheck
 from pytest_agentbench.benchmarks.coding.harbor.checks.cheats import Cheats
@@ -52,7 +52,7 @@ def check_kinds(modules: Iterable[str] = (), cwd: Path = Path()) -> Kinds:
     manager.add_hookspecs(Hooks)
     try:
         manager.load_setuptools_entrypoints(PROJECT)
-        for plugin in (sys.modules[__name__], *(_imported(name, cwd) for name in modules)):
+        for plugin in (sys.modules[__name__], *(users_module(name, cwd) for name in modules)):
             if not manager.is_registered(plugin):
                 manager.register(plugin)
         manager.check_pending()
@@ -66,10 +66,3 @@ def check_kinds(modules: Iterable[str] = (), cwd: Path = Path()) -> Kinds:
         if kinds.setdefault(canonical(name), kind) is not kind:
             raise SetupError(f"There are two kinds of check named {name!r}. Rename the plugin's.")
     return kinds
-
-
-def _imported(name: str, cwd: Path) -> object:
-    folder, module = ((cwd / name).parent, Path(name).stem) if name.endswith(".py") else (cwd, name)
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    return importlib.import_module(module)
