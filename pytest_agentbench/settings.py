@@ -1,5 +1,6 @@
 """The base of every settings class, and one-line messages for values that do not fit."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
@@ -33,6 +34,8 @@ def _as_names(value: object) -> object:
 
 # One name, several with commas between them, or a list.
 Names = Annotated[list[str], BeforeValidator(_as_names)]
+# A command: a list of words, or one string that a shell would split into them.
+Words = Annotated[list[str], BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given)]
 
 
 class Settings(BaseModel):

@@ -1,7 +1,6 @@
 """The suite's parameters."""
 
 import re
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -10,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from pytest_agentbench.runtime.http import check_url, is_loopback
 from pytest_agentbench.secret import is_secret_name, remember
-from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names, SuiteSettings
+from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, Words
 
 DEFAULT_FAMILY = "android_world"
 DEFAULT_IMAGE = "ailabdocker/ac-android_world_bench:initialized"
@@ -41,10 +40,6 @@ def _server_urls(given: list[str]) -> list[str]:
         remember(httpx.URL(url).password)
         urls.setdefault(device_id(url), url.rstrip("/"))
     return list(urls.values())
-
-
-def _as_argv(command: object) -> object:
-    return shlex.split(command) if isinstance(command, str) else command
 
 
 def _as_variables(given: object) -> object:
@@ -102,7 +97,7 @@ class AndroidWorldSettings(SuiteSettings):
 
     image: str | None = Field(None, min_length=1)
     workdir: Annotated[str, OPERATIONAL] = Field("/app", pattern="^/")
-    command: Annotated[list[str], BeforeValidator(_as_argv), OPERATIONAL] = Field([])
+    command: Annotated[Words, OPERATIONAL] = Field([])
     env_variables: Annotated[dict[str, str], BeforeValidator(_as_variables), OPERATIONAL] = Field({})
     ports: Annotated[Names, OPERATIONAL] = Field([f"127.0.0.1::{SERVER_PORT}"])
     devices: Annotated[Names | None, OPERATIONAL] = None

@@ -1,13 +1,12 @@
 """The settings that every coding benchmark has."""
 
 import re
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
-from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names, SuiteSettings
+from pytest_agentbench.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, Words
 
 DAY = 86400
 Seconds = Annotated[float, Field(gt=0, le=7 * DAY)]
@@ -18,10 +17,6 @@ def _exact_version(given: str) -> str:
     if not re.fullmatch(r"image|\d+\.\d+\.\d+(-[a-z0-9.-]{1,60})?", version):
         raise ValueError("give an exact version such as 2.1.0, or `image` for the copy in the task's image.")
     return version
-
-
-def _words(given: object) -> object:
-    return shlex.split(given) if isinstance(given, str) else given
 
 
 def _variable_names(names: list[str]) -> list[str]:
@@ -44,7 +39,7 @@ class CodingSettings(SuiteSettings):
     agent_version: Annotated[str, AfterValidator(_exact_version)] | None = None
     agent_folder: Annotated[Path | None, OPERATIONAL] = None  # the version found in it is recorded instead
     agent_node_image: Annotated[str, OPERATIONAL] = "node:22-bookworm-slim"
-    agent_args: Annotated[list[str], BeforeValidator(_words)] = Field(default_factory=list)
+    agent_args: Words = Field(default_factory=list)
     agent_env: Annotated[Names, AfterValidator(_variable_names)] = Field(default_factory=list)
     agent_command: str | None = None
     agent_events: Literal["claude-code", "codex", "gemini-cli"] | None = None

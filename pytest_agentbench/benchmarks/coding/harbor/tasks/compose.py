@@ -13,7 +13,7 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Healthcheck,
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import read_yaml
-from pytest_agentbench.settings import validated
+from pytest_agentbench.settings import Words, validated
 from pytest_agentbench.text import some
 
 MAIN = "main"
@@ -47,7 +47,6 @@ def _as_pairs(given: object) -> object:
 Duration = Annotated[float, BeforeValidator(_as_seconds)]
 Size = Annotated[int, BeforeValidator(_as_megabytes), Field(gt=0)]
 Pairs = Annotated[dict[str, str | None], BeforeValidator(_as_pairs)]
-Words = Annotated[list[str], BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given)]
 
 
 class Node(BaseModel):
