@@ -46,7 +46,7 @@ class WorkerLink:
             reply = None
         finally:
             del self._waiting[number]
-        if reply is None and method in ("say", "stop"):
+        if reply is None and method in ("say", "stop", "running"):
             return None
         if reply is None:
             raise RunStopped("the controller has gone")
@@ -72,6 +72,15 @@ class WorkerLink:
             self._interruptible = False
             raise KeyboardInterrupt
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        """The controller waits only for workers that got this far: earlier, an interrupt skips `sessionfinish`."""
+        try:
+            self.call("running")
+            return (yield)
+        finally:
+            self._interruptible = False
+
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self) -> Generator[None]:
         self._interruptible = False  # clean-up has begun
@@ -91,21 +100,25 @@ class Workers:
         self._controller = controller
         self._say = say
         self._holders: dict[Any, str] = {}
+        self._running: set[Any] = set()
 
     def serve(self, channel: Any, message: Any) -> None:
         if message is None:
+            self._running.discard(channel)
             if holder := self._holders.pop(channel, None):
                 self._controller.call("pool.leave", holder)
             return
         number, method, args = message
         if method == "hello":
             self._holders[channel] = args[0]
+        elif method == "running":
+            self._running.add(channel)
         with contextlib.suppress(OSError):
             channel.send((number, *self._answer(method, args)))
 
     def _answer(self, method: str, args: tuple[Any, ...]) -> tuple[Any, Any]:
         try:
-            return None if method == "hello" else self._controller.call(method, *args), None
+            return None if method in ("hello", "running") else self._controller.call(method, *args), None
         except AgentbenchError as problem:
             kind = next(kind for kind in type(problem).__mro__ if kind.__module__ == errors.__name__)
             return str(problem), (kind.__name__, vars(problem))
@@ -119,7 +132,7 @@ class Workers:
                 channel.send(INTERRUPT)
         started, reminded = time.monotonic(), False
         with contextlib.suppress(KeyboardInterrupt):
-            while self._holders and (waited := time.monotonic() - started) < CLEAN_UP_SECONDS:
+            while self._running and (waited := time.monotonic() - started) < CLEAN_UP_SECONDS:
                 if waited > REMINDER_SECONDS and not reminded:
                     self._say("Waiting for the workers to clean up. Press Ctrl-C again to skip that.")
                     reminded = True

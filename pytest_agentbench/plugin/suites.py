@@ -1,6 +1,7 @@
 """Which benchmarks this run has, and one instance of each."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -73,7 +74,8 @@ class Suites:
 
     def pytest_sessionstart(self) -> None:
         """Refuse a run that cannot work before any worker starts. Remote workers check their own machines."""
-        remote = any("popen" not in spec for spec in self._config.getoption("tx", None) or ())
+        specs = self._config.getoption("tx", None) or ()
+        remote = any("popen" not in re.split(r"//|\*", spec) or "via=" in spec for spec in specs)
         if hasattr(self._config, "workerinput") or only_looks(self._config) or not self.named:
             return
         with as_usage_error():

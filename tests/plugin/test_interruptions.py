@@ -148,3 +148,20 @@ def test_the_printed_command_finishes_a_run_that_x_ended(project, own):
     run = project.pytest(*own("assert task.id != 'a'"), "-xq")
     project.pytest(*shlex.split(run.text.partition("To finish the run: pytest")[2].splitlines()[0]))
     assert (project.metrics()["scored"], project.metrics()["passed"]) == (4, 3)
+
+
+def test_a_refusal_does_not_wait_for_a_worker_that_is_still_starting(project, own):
+    project.write(
+        "conftest.py",
+        """
+        import os, pathlib, time
+
+        def pytest_sessionstart():
+            if os.getenv("PYTEST_XDIST_WORKER") == "gw1":
+                pathlib.Path("starting").touch()
+                time.sleep(200)
+            while os.getenv("PYTEST_XDIST_WORKER") and not os.path.exists("starting"):
+                time.sleep(0.05)
+    """,
+    )
+    project.pytest(*own("pass", "aa"), "-n2", timeout=120).refused("task IDs are repeated")

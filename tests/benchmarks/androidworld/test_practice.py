@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_agentbench import SuiteSettings
 from pytest_agentbench.benchmarks.androidworld.practice import drawing, ui
 from pytest_agentbench.benchmarks.androidworld.practice.apps import APPS
 from pytest_agentbench.benchmarks.androidworld.practice.gestures import perform
@@ -88,7 +89,7 @@ def test_the_manuals_agent(project):
 
 
 def test_the_manual_names_every_parameter():
-    names = AndroidWorldSettings.model_fields.keys() - {"aggregation_mode", "category_hierarchy"}
+    names = AndroidWorldSettings.model_fields.keys() - SuiteSettings.model_fields.keys()
     assert [name for name in names if f"`{name}`" not in MANUAL] == []
 
 
