@@ -133,9 +133,14 @@ class Ledger:
         """A score is final: a crash during clean-up cannot replace it."""
         result = self.state.with_totals(parse_result(text))
         if not self.state.is_scored(result.key):
-            with self._writing():
-                self.folder.write(result.key, "result.json", to_json(result).encode())
-            self.state.keep(result)
+            try:
+                with self._writing():
+                    self.folder.write(result.key, "result.json", to_json(result).encode())
+                self.state.keep(result)
+            except KeyboardInterrupt:  # the partial report must count whatever reached the disk
+                if stored := self.folder.read_result(result.key):
+                    self.state.keep(stored)
+                raise
         return result.suite, result.task, result.attempt
 
     def observe(self, suite: str, name: str, value: str) -> None:

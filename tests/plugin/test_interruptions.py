@@ -165,3 +165,20 @@ def test_a_refusal_does_not_wait_for_a_worker_that_is_still_starting(project, ow
     """,
     )
     project.pytest(*own("pass", "aa"), "-n2", timeout=120).refused("task IDs are repeated")
+
+
+def test_interrupt_just_after_a_result_is_written_does_not_hide_it(project, own):
+    project.write(
+        "conftest.py",
+        """
+        from pytest_agentbench.runtime.folder import RunFolder
+
+        def write_then_interrupt(*args, write=RunFolder.write):
+            write(*args)
+            raise KeyboardInterrupt
+
+        RunFolder.write = write_then_interrupt
+        """,
+    )
+    assert project.pytest(*own("pass")).code == 2
+    assert (list(project.results()), project.metrics()["passed"]) == (["a"], 1)
