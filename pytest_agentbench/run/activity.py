@@ -113,6 +113,7 @@ class Activity:
         with self._lock:
             if method == "start":
                 self._drop(args[0])
+                self._uncount(args[0])
                 self._works[threading.get_ident()] = Work(args[0])
             elif method == "end":
                 self._end(args[0].key)
@@ -135,11 +136,15 @@ class Activity:
     def _drop(self, key: Key) -> None:
         self._works = {thread: work for thread, work in self._works.items() if work.key != key}
 
+    def _uncount(self, key: Key) -> None:
+        """An attempt that runs again is no longer done."""
+        if key in self._blames:
+            self._counts[self._blames.pop(key)] -= 1
+
     def _end(self, key: Key) -> None:
         self._drop(key)
         result = self._state.result(key)
-        if key in self._blames:
-            self._counts[self._blames[key]] -= 1
+        self._uncount(key)
         self._blames[key] = result.blame
         self._counts[result.blame] += 1
         self.ended.append(result)

@@ -214,6 +214,8 @@ def test_the_time_left_stands_still_in_an_outage_and_does_not_count_it(opened):
     calls.log.say("Waiting for the Docker engine: 0 s of at most 1800 s")
     progress.advance(1800)
     assert finish(attempt, "infra").endswith("1 infra error, $1.50, 1:33:00 elapsed, about 0:07:00 left")
+    Attempt(attempt.key, calls, {})  # its rerun
+    assert progress.line().startswith("agentbench: 2/10 done, running score 50.0%, $1.50, ")
 
 
 def test_the_bar_has_a_row_for_each_run_and_shows_names_as_text(opened):
