@@ -19,6 +19,7 @@ PULL_SECONDS = 3600.0
 CROWDED_SECONDS = 600.0  # after a pod has waited for room, for which none is started ahead of need
 _SCALING_UP = {"TriggeredScaleUp", "Nominated"}  # the events of Cluster Autoscaler and Karpenter
 _SIZE_ADVICE = "Lower the suite's parameters for CPUs and memory, or check the keys under sandbox that choose nodes."
+_EVENTS_ADVICE = "Check the namespace's events."
 _PULL_ADVICE = "Check the image's name, that the nodes reach its registry, and sandbox.pull_secrets."
 
 
@@ -93,18 +94,13 @@ class Starter:
             if gone.confirmed:
                 raise gone
             return _Trouble(f"it could not start. {gone}", 0, "Check the image's platform, and sandbox.tools_image.")
-        status, patience = found["status"], self.kubectl.patience.seconds
-        if status["phase"] == "Running" and status.get("podIP"):
+        if found["status"]["phase"] == "Running" and found["status"].get("podIP"):
             return None
-        for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-            waiting = container["state"].get("waiting", {})
-            if said := waiting.get("message"):
-                is_final = ABSENT.search(said) or REFUSED.search(said) or waiting["reason"] == "InvalidImageName"
-                # Each layer has put its own words in front.
-                root = one_line(": ".join(re.sub(r' ?("[^"]*"|\[[^]]*\])', "", said).split(": ")[-2:]))
-                cause = f"{waiting['reason']} for {container['image'].partition('@')[0]}: {root}"
-                return _Trouble(cause, 0 if is_final else doubt, _PULL_ADVICE)
-        for condition in status.get("conditions", ()):
+        starting = _Trouble("it is starting, or its image is being pulled", PULL_SECONDS, _EVENTS_ADVICE)
+        return _image_trouble(found["status"], doubt) or self._placing_trouble(name, found, doubt) or starting
+
+    def _placing_trouble(self, name: str, found: Object, doubt: float) -> _Trouble | None:
+        for condition in found["status"].get("conditions", ()):
             if condition.get("reason") == "Unschedulable":
                 said = condition.get("message", "")
                 cause = one_line(said.partition(" preemption: ")[0].partition(" no new claims")[0], 500)
@@ -112,9 +108,9 @@ class Starter:
                 # The scheduler has this to say of a node that would not do even if it were empty.
                 fits = re.findall(r"\d+ (?!Preemption is not helpful)[A-Z]", said.partition(" preemption: ")[2])
                 if fits or "not eligible" in said or _SCALING_UP & self.events(name).keys():
-                    return _Trouble(cause, patience, "Make room in the cluster.", is_for_room=True)
+                    return _Trouble(cause, self.kubectl.patience.seconds, "Make room in the cluster.", is_for_room=True)
                 return _Trouble(f"no node can hold {size}, and no autoscaler offers one. {cause}", doubt, _SIZE_ADVICE)
-        return _Trouble("it is starting, or its image is being pulled", PULL_SECONDS, "Check the namespace's events.")
+        return None
 
     def events(self, pod: str) -> dict[str, str]:
         """What the cluster has said of a pod, by reason."""
@@ -135,6 +131,18 @@ class Starter:
         return (
             InfraError(message, rerun=False) if self._has_run_any and not trouble.is_for_room else FatalError(message)
         )
+
+
+def _image_trouble(status: Object, doubt: float) -> _Trouble | None:
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        waiting = container["state"].get("waiting", {})
+        if said := waiting.get("message"):
+            is_final = ABSENT.search(said) or REFUSED.search(said) or waiting["reason"] == "InvalidImageName"
+            # Each layer has put its own words in front.
+            root = one_line(": ".join(re.sub(r' ?("[^"]*"|\[[^]]*\])', "", said).split(": ")[-2:]))
+            cause = f"{waiting['reason']} for {container['image'].partition('@')[0]}: {root}"
+            return _Trouble(cause, 0 if is_final else doubt, _PULL_ADVICE)
+    return None
 
 
 def _refusal(refusal: Refused, patience: float) -> _Trouble:
