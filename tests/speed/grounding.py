@@ -11,6 +11,13 @@ from tests.support.servers import RIG, RigServer, make_grounding_data
 
 CONCURRENCY, IDEAL_SECONDS = 32, 18
 NO_CACHE = {"PYTHONDONTWRITEBYTECODE": "1"}
+IDLE_TESTS = """
+import pytest
+
+@pytest.mark.parametrize("number", range(564))
+def test_nothing(number):
+    pass
+"""
 PEER_OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "HF_HUB_OFFLINE": "1",
@@ -23,6 +30,7 @@ def rows(folder, repeats):
     small, large = folder / "564", folder / "5640"
     make_grounding_data(small)
     make_grounding_data(large, "--records=5640")
+    (idle := folder / "test_idle.py").write_text(IDLE_TESTS)
     python, cached = python_with_us(folder / "installed"), python_with_us(folder / "cached")
     uncompiled = python_with_us(folder / "uncompiled", "--no-compile")
     with serving(small) as server, serving(small, "--latency=1") as slow, serving(large) as large_server:
@@ -31,6 +39,7 @@ def rows(folder, repeats):
             repeats,
             floor=lambda: measured(python, RIG / "floor.py", small / "osworld_g", f"{server.url}/v1", env=NO_CACHE),
             small=lambda: ours(python, small, server, "423/564"),
+            idle=lambda: measured(python, "-m", "pytest", idle, says="564 passed", env=NO_CACHE),
             cached=lambda: ours(cached, small, server, "423/564", env={}),
             uncompiled=lambda: ours(uncompiled, small, server, "423/564"),
             slow=lambda: ours(python, small, slow, "423/564"),
@@ -40,6 +49,7 @@ def rows(folder, repeats):
         yield "564 records: CPU s, against the floor", cpu, floor, 2.0
         yield "The same, where pytest may cache bytecode", found["cached"]["cpu_s"], floor, None
         yield "The same, with no bytecode for this package", found["uncompiled"]["cpu_s"], floor, None
+        yield "564 tests that do nothing: CPU s, against the floor", found["idle"]["cpu_s"], floor, None
         yield "564 records: peak MiB", found["small"]["peak_rss_mib"], None, 300
         yield "564 records, 1 s latency: wall s, against the ideal", found["slow"]["wall_s"], IDEAL_SECONDS, 1.2
         yield "5,640 records: CPU s, against 564", found["large"]["cpu_s"], cpu, 11
