@@ -86,7 +86,7 @@ class Benchmark(Generic[S, T]):
         self.variant = config.variant  # empty outside an experiment
         self.eldest: AnyBenchmark = self  # the first variant's instance, which is closed last; the plugin sets it
         self.worker_count = 1  # processes that run attempts; the plugin sets it
-        self.runs_next: AnyBenchmark | None = None  # whose attempt this process runs next, if any; the plugin sets it
+        self.upcoming: list[AnyBenchmark] = []  # whose attempts this process should run next; the plugin sets it
         self.offline = offline  # if set, `load` raises `DataMissing` where it would download
         self.demo = config.options.demo
         self.settings = cast(S, config.settings(self.name, self.settings_class))

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Generator
+from itertools import takewhile
 from typing import Any
 
 import pytest
@@ -12,7 +13,7 @@ from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.errors import AgentbenchError, RunStopped, WrongFixture
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.plugin.fixtures import SLOT, slots_of
-from pytest_agentbench.plugin.internals import run_once, workers_channel
+from pytest_agentbench.plugin.internals import run_once, worker_count, workers_channel
 from pytest_agentbench.plugin.link import Coordinator
 from pytest_agentbench.plugin.outcomes import Failure, failure_of, late_failure, stops_the_run
 from pytest_agentbench.plugin.overrides import per_test_fixtures, use_overrides
@@ -23,12 +24,15 @@ from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.secret import scrub
 from pytest_agentbench.text import one_line, some, without_ci_commands
 
+MOST_UPCOMING = 3  # and so the most spare phones that a worker has
+
 
 class Runner:
     def __init__(self, config: pytest.Config, coordinator: Coordinator) -> None:
         self._config = config
         self._coordinator = coordinator
         self._prefetches: dict[str, Prefetch[Slot, Any]] = {}  # by suite, so that its variants keep level
+        self._positions: dict[pytest.Item, int] = {}  # in the session's order
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -38,7 +42,7 @@ class Runner:
         """
         if (slot := item.stash.get(SLOT, None)) is None:
             return None
-        slot.predict, slot.bench.runs_next = self._prediction, _following(item, nextitem)
+        slot.predict, slot.bench.upcoming = self._prediction, self._upcoming(item, nextitem)
         if not slot.reruns:
             item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         may_rerun, slot.wants_rerun = slot.reruns < slot.bench.settings.max_reruns, False
@@ -57,6 +61,16 @@ class Runner:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
+
+    def _upcoming(self, item: pytest.Item, nextitem: pytest.Item | None) -> list[AnyBenchmark]:
+        """The benchmarks of this process's next attempts on a device. After the first, it expects its even share."""
+        if not (nextitem and _will_ask_for_device(nextitem, item)):
+            return []
+        items, workers = item.session.items, worker_count(self._config)
+        self._positions = self._positions or {one: index for index, one in enumerate(items)}
+        first = self._positions.get(nextitem, len(items))
+        later = [nextitem, *items[first + workers : first + workers * MOST_UPCOMING : workers]]
+        return [one.stash[SLOT].bench for one in takewhile(lambda one: _will_ask_for_device(one, item), later)]
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Start the attempt, after pytest has looked at skip marks and before it sets up any fixture."""
@@ -221,11 +235,9 @@ def _skip_marks(item: pytest.Item) -> set[int]:
     return {id(mark) for mark in item.iter_markers() if mark.name in ("skip", "skipif", "xfail")}
 
 
-def _following(item: pytest.Item, nextitem: pytest.Item | None) -> AnyBenchmark | None:
-    """The benchmark of the next item, if that is an attempt which will run, and will ask for a device."""
-    slot = nextitem.stash.get(SLOT, None) if nextitem else None
-    is_sure = slot and "device" in slot.item.fixturenames and _skip_marks(slot.item) <= _skip_marks(item)
-    return slot.bench if slot and is_sure else None
+def _will_ask_for_device(item: pytest.Item, current: pytest.Item) -> bool:
+    slot = item.stash.get(SLOT, None)
+    return bool(slot and "device" in slot.item.fixturenames and _skip_marks(item) <= _skip_marks(current))
 
 
 def _bad_figures(attempt: Attempt) -> Failure | None:

@@ -1,7 +1,7 @@
 """AndroidWorld, as the harness sees it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,7 +9,14 @@ from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.benchmarks.androidworld.episode import Episode, TaskPhone
 from pytest_agentbench.benchmarks.androidworld.fleet import Fleet, PracticePhones, Servers
 from pytest_agentbench.benchmarks.androidworld.settings import DEFAULT_FAMILY, AndroidWorldSettings
-from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask, TaskType, embedded_types, narrow, step_budgets
+from pytest_agentbench.benchmarks.androidworld.tasks import (
+    PhoneTask,
+    TaskType,
+    embedded_types,
+    expected_steps,
+    narrow,
+    step_budgets,
+)
 from pytest_agentbench.benchmarks.base import Benchmark, Checks
 from pytest_agentbench.config.model import ProtocolName
 from pytest_agentbench.config.options import Config
@@ -98,7 +105,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         return task.type, *task.categories
 
     def expected_length(self, task: PhoneTask) -> float:
-        return task.max_steps
+        return expected_steps(task)
 
     def dataset(self) -> dict[str, Any]:
         return super().dataset() | {"step_budget_map": self._budget_map}
@@ -193,7 +200,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         except InfraError as problem:
             raise SetupError(f"Cannot list the tasks of {self.settings.task_family}. {problem}") from None
 
-    def _name_budgets(self, budgets: dict[str, int], types: list[TaskType]) -> str:
+    def _name_budgets(self, budgets: Mapping[str, int], types: list[TaskType]) -> str:
         """Name the step budgets for reports, as in `builtin` or `custom-1a2b3c4d, else 50`."""
         settings, mapped = self.settings, [kind.name in budgets for kind in types]
         if settings.step_budget_map == "none":

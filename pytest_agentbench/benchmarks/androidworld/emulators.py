@@ -3,14 +3,15 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.androidworld import practice
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.benchmarks.androidworld.fleet import Fleet
 from pytest_agentbench.benchmarks.androidworld.settings import DEFAULT_IMAGE, KVM, SERVER_PORT, published_ports
-from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spare
+from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Checks
 from pytest_agentbench.bundled import FIXTURES
 from pytest_agentbench.devices import extension
@@ -36,7 +37,7 @@ class Emulators(Fleet):
         self._source = self.settings.image or (PRACTICE_BASE_IMAGE if bench.demo else DEFAULT_IMAGE)
         default_devices = [] if bench.demo else [KVM]
         self._devices = default_devices if self.settings.devices is None else self.settings.devices
-        self._spare = bench.shared(("spare phone", self._engine), Spare)
+        self._spares = bench.shared(("spare phones", self._engine), Spares)
         self._setup = _setup_of(bench)
         self._failed_boots = 0
 
@@ -47,7 +48,7 @@ class Emulators(Fleet):
     def lend(self, attempt: Attempt | None) -> Iterator[Device]:
         """Lend a container's phone. Without an attempt, the container is only for a look, and is never kept."""
         emulator, device = self._take_booted(attempt)
-        reuse = False
+        reuse, lent = False, time.monotonic()
         try:
             yield device
         finally:
@@ -55,9 +56,11 @@ class Emulators(Fleet):
                 reuse = self._clean_up(emulator, device, attempt) and self.settings.reuse_container
             finally:
                 if attempt and reuse:
-                    self._spare.keep(emulator, self._setup)
+                    self._spares.keep(emulator, self._setup)
                 else:
                     emulator.cleanup.close()
+                if attempt:
+                    self._spares.note_task(time.monotonic() - lent)
 
     def checks(self) -> Checks:
         return {self._engine.title: self._check_engine, "KVM": self._check_devices}
@@ -123,19 +126,24 @@ class Emulators(Fleet):
         return once_per_run(self.bench.link, name, self._room) - self.bench.worker_count
 
     def _preboot(self, places: int) -> None:
-        """Start the next task's container, if that task will use it and it takes no other worker's room."""
-        after = self.bench.runs_next
-        is_alike = after and after.suite == self.bench.suite and _setup_of(after) == self._setup
-        if not (after and is_alike) or after.link.log.is_stopped():
-            return
-        # Without one of the run's places, there must be room for every worker to start a phone at this moment.
-        needed = 1 if self.bench.link.pool.claim_one_of(HOLDER, "spare phone", places) else self.bench.worker_count
+        """Start the next tasks' containers, if those tasks will use them and they take no other worker's room."""
+        usable = len(list(takewhile(self._could_use_spare, self.bench.upcoming[: self._spares.wanted])))
+        workers = self.bench.worker_count
+        for rank in range(len(self._spares), usable):
+            # The run's places go to every worker's first spare, then to their second ones, and so on.
+            has_place = self.bench.link.pool.claim_one_of(HOLDER, f"spare phone {rank}", places - rank * workers)
+            if rank and not has_place:
+                return
+            # Without a place, there must be room for every worker to start a phone at this moment.
+            needed = 0 if self.settings.preboot and not rank else 1 if has_place else workers
+            self._spares.start(partial(self._start_spare, needed), self._setup)
 
-        def start() -> PhoneContainer | None:
-            has_room = self.settings.preboot or self._room() >= needed
-            return self._start(f"{self.bench.suite}, booted ahead", keep=False) if has_room else None
+    def _could_use_spare(self, later: AnyBenchmark) -> bool:
+        return later.suite == self.bench.suite and _setup_of(later) == self._setup and not later.link.log.is_stopped()
 
-        self._spare.start(start, self._setup)
+    def _start_spare(self, room_needed: int) -> PhoneContainer | None:
+        has_room = not room_needed or self._room() >= room_needed
+        return self._start(f"{self.bench.suite}, booted ahead", keep=False) if has_room else None
 
     def _take_booted(self, attempt: Attempt | None) -> tuple[PhoneContainer, Device]:
         boots_ahead = attempt and self.settings.may_preboot
@@ -143,7 +151,7 @@ class Emulators(Fleet):
         purpose = f"{self.bench.suite} {attempt.task if attempt else 'check'}"
         try:
             keep = bool(attempt) and self.settings.keep_environment
-            emulator = self._spare.take(self._setup) or self._start(purpose, keep=keep)
+            emulator = self._spares.take(self._setup) or self._start(purpose, keep=keep)
             if boots_ahead:  # once this one has its room, but before it is up: after a short task, both boot together
                 self._preboot(places)
             self.bench.observe("image", self._engine.digest(self._image))
@@ -169,6 +177,7 @@ class Emulators(Fleet):
         container = emulator.container
         device = emulator.cleanup.enter_context(self.connect(f"http://127.0.0.1:{container.port(SERVER_PORT)}"))
         self._wait_until_healthy(device, container)
+        self._spares.note_boot(emulator)
         device.container = container
         device.load_suite()
         device.prove_alive()
@@ -206,6 +215,8 @@ class Emulators(Fleet):
         try:
             engine = self._engine.check()
         except SetupError as problem:
+            if "name" in self._engine.options.model_fields_set:  # the user has asked for containers
+                raise
             raise SetupError(f"{problem} To use servers that are already running, set server_urls.") from None
         self._engine.check_ports()
         return f"{engine}; {self._source} {'is here' if self._engine.has_image(self._source) else 'will be pulled'}"

@@ -1,10 +1,13 @@
-"""A worker's container for its next task: one that it reuses, or one that boots while the current task runs."""
+"""A worker's containers for its next tasks: one that it reuses, or those that boot while the current task runs."""
 
 import contextlib
+import math
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.errors import AgentbenchError
@@ -18,14 +21,31 @@ class PhoneContainer:
     container: Sandbox
     cleanup: contextlib.ExitStack  # closing it removes the container
     device: Device | None = None  # once it has booted
+    started: float = field(default_factory=time.monotonic)
 
 
-class Spare:
-    """Holds one container at most. Variants share it, so that they need no more memory or ports."""
+class Spares:
+    """Holds containers in the order of their starts. Variants share it, so that they need no more memory or ports."""
 
     def __init__(self) -> None:
-        self._held: Future[PhoneContainer | None] | None = None
-        self._setup: object = None  # the settings that it and its device were made with
+        self._held: deque[Future[PhoneContainer | None]] = deque()
+        self._setup: object = None  # the settings that they and their devices were made with
+        self._boot_seconds = self._task_seconds = math.inf
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    @property
+    def wanted(self) -> int:
+        """How many must be booting for the next to be up in time, if tasks go on as long as the last one was."""
+        return 1 if self._task_seconds >= self._boot_seconds else math.ceil(self._boot_seconds / self._task_seconds)
+
+    def note_boot(self, emulator: PhoneContainer) -> None:
+        """A spare may have been up for long when it is first asked, so the shortest time is the true one."""
+        self._boot_seconds = min(self._boot_seconds, time.monotonic() - emulator.started)
+
+    def note_task(self, seconds: float) -> None:
+        self._task_seconds = seconds
 
     def keep(self, emulator: PhoneContainer, setup: object) -> None:
         self._hold(setup).set_result(emulator)
@@ -45,24 +65,28 @@ class Spare:
         threading.Thread(target=work, daemon=True, name="next phone").start()
 
     def take(self, setup: object) -> PhoneContainer | None:
-        """The container, if it was made with these settings and has not ended since."""
-        emulator = self._held.result() if self._held and self._setup == setup else None
-        if emulator and emulator.container.alive:
-            self._held = None
-            return emulator
-        self.close()
+        """The oldest container that was made with these settings and has not ended since."""
+        if setup != self._setup:
+            self.close()
+        while self._held:
+            emulator = self._held[0].result()
+            if emulator and emulator.container.alive:
+                self._held.popleft()
+                return emulator
+            _remove(self._held.popleft())
         return None
 
     def close(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            wait([held], CLOSING_SECONDS)
-            held.add_done_callback(_remove)
+        wait(self._held, CLOSING_SECONDS)
+        while self._held:
+            self._held.popleft().add_done_callback(_remove)
 
     def _hold(self, setup: object) -> Future[PhoneContainer | None]:
-        self.close()
-        self._held, self._setup = Future(), setup
-        return self._held
+        if setup != self._setup:
+            self.close()
+        self._setup = setup
+        self._held.append(held := Future[PhoneContainer | None]())
+        return held
 
 
 def _remove(held: Future[PhoneContainer | None]) -> None:

@@ -1,7 +1,8 @@
 """The task types, their step budgets, and choosing among their instances."""
 
+import functools
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,12 +49,21 @@ def embedded_types() -> dict[str, TaskType]:
     }
 
 
-def step_budgets(settings: AndroidWorldSettings, types: Iterable[TaskType], cwd: Path) -> dict[str, int]:
+def step_budgets(settings: AndroidWorldSettings, types: Iterable[TaskType], cwd: Path) -> Mapping[str, int]:
     if file := settings.task_max_steps_path:
         return _read_budgets(from_folder(cwd, file), [*embedded_types(), *(kind.name for kind in types)])
     if settings.step_budget_map == "none":
         return dict.fromkeys((kind.name for kind in types), MAX_BUDGET)
-    column = "upstream_max_steps" if settings.step_budget_map == "upstream" else "max_steps"
+    return _bundled_budgets("upstream_max_steps" if settings.step_budget_map == "upstream" else "max_steps")
+
+
+def expected_steps(task: PhoneTask) -> float:
+    """The task's budget. Most tasks share theirs with dozens, so AndroidWorld's own finer one decides between those."""
+    return task.max_steps + _bundled_budgets("upstream_max_steps").get(task.type, 0) / MAX_BUDGET
+
+
+@functools.cache
+def _bundled_budgets(column: str) -> Mapping[str, int]:
     return {row["name"]: int(row[column] or row["max_steps"]) for row in bundled_table("tasks.csv")}
 
 

@@ -179,6 +179,9 @@ def test_a_missing_engine_is_one_message_before_anything_starts(project):
         *run_flags("--bench-agent=noop", "-n2"), env={"DOCKER_HOST": f"unix://{project.path}/none"}
     )
     outcome.refused("Docker", "set server_urls")
+    chosen = project.pytest(*run_flags("--bench-agent=noop", "--bench-sandbox=kubernetes"), env={"PATH": ""})
+    chosen.refused("needs the kubectl command")
+    assert "server_urls" not in chosen.text
     assert not (project.path / "run").exists()
 
 

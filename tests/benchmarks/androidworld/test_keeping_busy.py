@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import accumulate
 
 import pytest
 
@@ -106,6 +107,27 @@ def test_spares_follow_the_room_that_others_leave(start, scripted, tmp_path):
         model = scripted(answer)
         outcome = start(cluster, *model.flags, tasks=3).wait()
     assert (outcome.code, len(spares(cluster)), cluster.events("pending")) == (0, 1, []), outcome
+
+
+@pytest.mark.parametrize(("places", "most"), [(2, 2), (3, 3), (9, 4)])
+def test_tasks_shorter_than_a_boot_get_more_spares_within_the_room(start, tmp_path, places, most):
+    cluster = Cluster(tmp_path / "cluster", places=places, boot_seconds=1)
+    outcome = start(cluster, "--bench-agent=noop").wait()
+    held = accumulate({"started": 1, "removed": -1}.get(event["kind"], 0) for event in cluster.events())
+    assert (max(held), cluster.events("pending")) == (most, []), outcome
+    assert names(cluster, "started") == names(cluster, "used") == names(cluster, "removed")
+
+
+def test_between_equal_budgets_the_task_to_which_androidworld_gives_more_steps_is_first(project, tmp_path):
+    project.write("agent.py", NOTES_ITS_WORKER)
+    cluster = Cluster(tmp_path / "cluster", places=2)
+    ids = "AudioRecorderRecordAudio_0,BrowserMultiply_0,ExpenseAddMultiple_0,OsmAndTrack_0"  # 60 steps each
+    flags = "-n2", "--bench-agent=agent.py:solve", f"--bench-param=sample_ids={ids}"
+    outcome = project.start(*cluster.flags, *flags, env=cluster.env).wait()
+    assert first_two_of_each_worker(project) == [
+        ["ExpenseAddMultiple", "BrowserMultiply"],
+        ["OsmAndTrack", "AudioRecorderRecordAudio"],
+    ], outcome
 
 
 def test_the_report_says_where_the_time_went(project, start, scripted, tmp_path):
