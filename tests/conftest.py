@@ -22,7 +22,10 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    """Tests with containers take longest, so none may be left to start last."""
+    """Tests with containers take longest, so none may be left to start last. A module's fixture is made only once."""
+    for item in items:
+        if any(found[-1].scope == "module" for found in item._fixtureinfo.name2fixturedefs.values()):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: not (item.get_closest_marker("docker") or item.get_closest_marker("cluster")))
 
 

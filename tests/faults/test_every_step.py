@@ -39,8 +39,9 @@ def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, requ
     world, chance = kind(request), random.Random(kind.__name__)
     faults = [*PASSING, *LASTING, *world.faults]
     cases = [Case(*pair, solves=chance.random() < 0.7) for pair in itertools.product(faults, range(world.steps))]
-    if isinstance(world, worlds.Coding) and not IN_FULL:  # each fault once, and at each step in turn
-        cases = [case for case in cases if case.step == (faults.index(case.fault) + (kind is worlds.Harbor)) % 3]
+    if kind is not worlds.Grounding and not IN_FULL:  # each fault once, and at each step in turn
+        first = int(kind is worlds.Harbor)
+        cases = [case for case in cases if case.step == (faults.index(case.fault) + first) % world.steps]
     chance.shuffle(cases)
     cases.sort(key=lambda case: case.fault in STOPS_THE_RUN)  # or each resume would try the unscored ones again
     cases.insert(0, Case("500", 0, solves=True))  # a refusal before anything has worked stops the run

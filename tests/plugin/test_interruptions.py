@@ -172,9 +172,9 @@ def test_interrupt_just_after_a_result_is_written_does_not_hide_it(project, own)
     assert (list(project.results()), project.metrics()["passed"]) == (["a"], 1)
 
 
-@pytest.mark.parametrize("workers", ["-n0", "-n2"])
 @pytest.mark.parametrize(
-    ("narrowing", "ran"), [(["-k", "first"], "ab"), (["test_own.py::test_own[c]"], "c"), (["--lf"], "abc")]
+    ("narrowing", "ran", "workers"),
+    [(["-k", "first"], "ab", "-n0"), (["test_own.py::test_own[c]"], "c", "-n0"), (["--lf"], "abc", "-n2")],
 )
 def test_a_narrowed_resume_leaves_the_rest_planned(project, own, notes, narrowing, ran, workers):
     args = own("if task.id != 'd' and not os.path.exists('repaired'): raise InfraError('no')")

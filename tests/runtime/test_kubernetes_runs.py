@@ -14,7 +14,7 @@ from tests.benchmarks.coding.cli_agents.support import everything_stored
 from tests.benchmarks.coding.harbor import samples
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.cluster import thing
-from tests.support.project import IN_FULL, wait_for
+from tests.support.project import SLOW, wait_for
 from tests.support.servers import chat, in_turn
 from tests.support.vendors import KEY
 
@@ -65,7 +65,6 @@ def survive(project, cluster, args, tries, go_on=lambda: None):
 
 
 # Gradle's image takes minutes to reach the node.
-SLOW = [pytest.mark.opt_in, pytest.mark.skipif(not IN_FULL, reason="set AGENTBENCH_TEST_SLOW to run it")]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import json
 import random
 import statistics
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from pytest_agentbench.devices.apps import bundled_table
@@ -35,6 +36,7 @@ def rows(folder, _):
     flag = "--bench-param=task_max_steps_path=budgets.json"
     with ThreadPoolExecutor() as side_by_side:  # they mostly sleep
         skewed = side_by_side.submit(timed_run, folder / "real", "first", steps, ROOMY)
+        time.sleep(BOOT_SECONDS)  # or each would slow down the start of the other's workers
         for name, places in (("roomy", ROOMY), ("tight", TIGHT)):
             figures = timed_run(folder / name, "first", budgets, places, flag)
             yield f"Lengths of 5 to 33, as their budgets, room for {places}: s, against the ideal", *figures, 1.15

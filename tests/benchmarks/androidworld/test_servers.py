@@ -51,14 +51,14 @@ def assert_true_score(project, outcome):
 
 
 def test_four_workers_share_two_devices(project, rig):
-    devices = rig("device"), rig("device")
+    devices = rig("device", "--taps", 1), rig("device", "--taps", 1)
     same_again = devices[0].url.replace("127.0.0.1", "localhost") + "/"
     flags = run_flags("-n4", *rig("model").flags, category=RIG_TYPES, server_urls=f"{urls(*devices)},{same_again}")
     assert_true_score(project, project.pytest(*flags))
     stats = [device.stats() for device in devices]
     assert [one["violation_count"] for one in stats] == [0, 0]
     assert sum(len(one["tasks"]) for one in stats) == 8
-    assert all(one["calls"]["/screenshot"] == 1 + 4 * len(one["tasks"]) > 1 for one in stats)
+    assert all(one["calls"]["/screenshot"] == 1 + 2 * len(one["tasks"]) > 1 for one in stats)
 
 
 def test_a_device_that_dies_mid_task_changes_no_score(project, rig):

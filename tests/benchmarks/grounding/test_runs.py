@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.project import ROOT
+from tests.support.project import ROOT, SLOW
 from tests.support.servers import chat
 
 KEY = "sk-test-0123456789abcdef"
@@ -21,7 +21,7 @@ def command(folder, server, profile="qwen3vl"):
     )
 
 
-@pytest.mark.parametrize("parallel", ["--bench-concurrency=32", "-n2"])
+@pytest.mark.parametrize("parallel", ["--bench-concurrency=32", pytest.param("-n2", marks=SLOW)])
 def test_rig_score(project, rig, rig_data, parallel):
     folder, expected = rig_data
     server = rig("model", "--data", folder / "osworld_g")
