@@ -101,9 +101,9 @@ class Emulators(Fleet):
         )
 
     def _start(self, purpose: str, *, keep: bool) -> PhoneContainer:
-        cleanup = contextlib.ExitStack()
+        cleanup, asked_for = contextlib.ExitStack(), time.monotonic()
         spec = self._spec(self._image, purpose, keep=keep, env=self._extending_variables)
-        return PhoneContainer(cleanup.enter_context(self._engine.start(spec, _add_extension)), cleanup)
+        return PhoneContainer(cleanup.enter_context(self._engine.start(spec, _add_extension)), cleanup, asked_for)
 
     @cached_property
     def _extending_variables(self) -> dict[str, str]:

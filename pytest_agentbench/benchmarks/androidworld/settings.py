@@ -146,8 +146,8 @@ class AndroidWorldSettings(SuiteSettings, StyleSettings):
     reuse_container: bool = False
     """Keep one container for each worker, which saves a boot per task but lets leftovers reach the next task."""
     preboot: Annotated[bool | None, OPERATIONAL] = None
-    """Boot each worker's next container while its current task runs: `true` always, `false` never, and by default
-    when there is room."""
+    """Boot each worker's next containers while its current task runs: by default when there is room, with `true` one
+    in any case, and with `false` none."""
     screenshot_route: Annotated[Literal["auto", "http"], OPERATIONAL] = "auto"
     """`auto` uses the server extension, and adds it to containers; `http` keeps to AndroidWorld's own routes."""
 

@@ -4,10 +4,9 @@ import contextlib
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.errors import AgentbenchError
@@ -20,15 +19,15 @@ CLOSING_SECONDS = 10.0  # for a start that is under way; after that the back end
 class PhoneContainer:
     container: Sandbox
     cleanup: contextlib.ExitStack  # closing it removes the container
+    asked_for: float  # by the monotonic clock
     device: Device | None = None  # once it has booted
-    started: float = field(default_factory=time.monotonic)
 
 
 class Spares:
     """Holds containers in the order of their starts. Variants share it, so that they need no more memory or ports."""
 
     def __init__(self) -> None:
-        self._held: deque[Future[PhoneContainer | None]] = deque()
+        self._held: list[Future[PhoneContainer | None]] = []
         self._setup: object = None  # the settings that they and their devices were made with
         self._boot_seconds = self._task_seconds = math.inf
 
@@ -42,7 +41,7 @@ class Spares:
 
     def note_boot(self, emulator: PhoneContainer) -> None:
         """A spare may have been up for long when it is first asked, so the shortest time is the true one."""
-        self._boot_seconds = min(self._boot_seconds, time.monotonic() - emulator.started)
+        self._boot_seconds = min(self._boot_seconds, time.monotonic() - emulator.asked_for)
 
     def note_task(self, seconds: float) -> None:
         self._task_seconds = seconds
@@ -65,21 +64,23 @@ class Spares:
         threading.Thread(target=work, daemon=True, name="next phone").start()
 
     def take(self, setup: object) -> PhoneContainer | None:
-        """The oldest container that was made with these settings and has not ended since."""
+        """The oldest started container that was made with these settings and has not ended since."""
         if setup != self._setup:
             self.close()
         while self._held:
-            emulator = self._held[0].result()
-            if emulator and emulator.container.alive:
-                self._held.popleft()
-                return emulator
-            _remove(self._held.popleft())
+            wait(self._held, return_when=FIRST_COMPLETED)  # an older one may be waiting for the room that this has
+            held = next(one for one in self._held if one.done())
+            usable = emulator if (emulator := held.result()) and emulator.container.alive else None
+            self._held.remove(held)
+            if usable:
+                return usable
+            _remove(held)
         return None
 
     def close(self) -> None:
         wait(self._held, CLOSING_SECONDS)
         while self._held:
-            self._held.popleft().add_done_callback(_remove)
+            self._held.pop().add_done_callback(_remove)
 
     def _hold(self, setup: object) -> Future[PhoneContainer | None]:
         if setup != self._setup:

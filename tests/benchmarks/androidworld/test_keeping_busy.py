@@ -1,11 +1,15 @@
 """Long tasks first, the next phone booted ahead, and where the time went: whole runs on stand-in phones."""
 
+import contextlib
 import json
+import threading
 from collections import Counter
 from itertools import accumulate
+from types import SimpleNamespace
 
 import pytest
 
+from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
 from tests.benchmarks.androidworld.support import FINISH
 from tests.support.project import wait_for
 from tests.support.servers import error, in_turn
@@ -19,6 +23,14 @@ import os, pathlib
 def solve(episode):
     with pathlib.Path(os.environ["PYTEST_XDIST_WORKER"]).open("a") as tasks:
         print(episode.attempt.task.removesuffix("_0"), file=tasks)
+"""
+SLOW_BOOTS = """
+from pytest_agentbench.benchmarks.androidworld import emulators
+
+def an_hour_ago(container, cleanup, asked_for, make=emulators.PhoneContainer):
+    return make(container, cleanup, asked_for - 3600)
+
+emulators.PhoneContainer = an_hour_ago
 """
 
 
@@ -110,12 +122,30 @@ def test_spares_follow_the_room_that_others_leave(start, scripted, tmp_path):
 
 
 @pytest.mark.parametrize(("places", "most"), [(2, 2), (3, 3), (9, 4)])
-def test_tasks_shorter_than_a_boot_get_more_spares_within_the_room(start, tmp_path, places, most):
-    cluster = Cluster(tmp_path / "cluster", places=places, boot_seconds=1)
-    outcome = start(cluster, "--bench-agent=noop").wait()
+def test_tasks_shorter_than_a_boot_get_more_spares_within_the_room(project, start, scripted, tmp_path, places, most):
+    project.write("conftest.py", SLOW_BOOTS)
+    cluster = Cluster(tmp_path / "cluster", places=places)
+
+    def answer(_):
+        task = len(cluster.events("used"))
+        wait_for(lambda: len(cluster.events("started")) == (2 if task == 1 else min(task - 1 + most, 6)))
+        return FINISH
+
+    outcome = start(cluster, *scripted(answer).flags).wait()
+    assert outcome.code == 0, outcome
     held = accumulate({"started": 1, "removed": -1}.get(event["kind"], 0) for event in cluster.events())
     assert (max(held), cluster.events("pending")) == (most, []), outcome
     assert names(cluster, "started") == names(cluster, "used") == names(cluster, "removed")
+
+
+def test_a_spare_that_waits_for_room_does_not_hold_up_a_later_one_that_has_it():
+    older, later = (PhoneContainer(SimpleNamespace(alive=True), contextlib.ExitStack(), 0) for _ in range(2))
+    held, has_room = Spares(), threading.Event()
+    held.start(lambda: has_room.wait(60) and older, "setup")
+    held.start(lambda: later, "setup")
+    assert held.take("setup") is later
+    has_room.set()
+    assert (held.take("setup") is older, held.take("setup")) == (True, None)
 
 
 def test_between_equal_budgets_the_task_to_which_androidworld_gives_more_steps_is_first(project, tmp_path):
