@@ -23,6 +23,11 @@ class Stopwatch:
         self._rest: Part | None = None
         self._since, self._lock = time.perf_counter(), threading.Lock()
 
+    @property
+    def part(self) -> Part | None:
+        """The part that this moment is charged to."""
+        return min(self._open.copy(), key=_PRECEDENCE.index, default=self._rest)
+
     def follow(self) -> None:
         """Have `timed` charge this stopwatch from now on, in the calling thread."""
         _followed.set(self)
@@ -55,7 +60,7 @@ class Stopwatch:
 
     def _charge(self) -> None:
         since, self._since = self._since, time.perf_counter()
-        if part := min(self._open, key=_PRECEDENCE.index, default=self._rest):
+        if part := self.part:
             self._seconds[part] = self._seconds.get(part, 0) + self._since - since
 
 

@@ -146,8 +146,8 @@ class AndroidWorldSettings(SuiteSettings, StyleSettings):
     reuse_container: bool = False
     """Keep one container for each worker, which saves a boot per task but lets leftovers reach the next task."""
     preboot: Annotated[bool | None, OPERATIONAL] = None
-    """Boot each worker's next containers while its current task runs: by default when there is room, with `true` one
-    in any case, and with `false` none."""
+    """Boot up to three containers ahead for each worker, when there is room. `true` boots the first whatever the room,
+    and `false` none."""
     screenshot_route: Annotated[Literal["auto", "http"], OPERATIONAL] = "auto"
     """`auto` uses the server extension, and adds it to containers; `http` keeps to AndroidWorld's own routes."""
 

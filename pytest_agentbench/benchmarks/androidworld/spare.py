@@ -5,11 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.errors import AgentbenchError
+from pytest_agentbench.run.stopwatch import Stopwatch, timed
 from pytest_agentbench.runtime.containers import Sandbox
 
 CLOSING_SECONDS = 10.0  # for a start that is under way; after that the back end's own clean-up removes it
@@ -30,6 +31,7 @@ class Spares:
         self._held: list[Future[PhoneContainer | None]] = []
         self._setup: object = None  # the settings that they and their devices were made with
         self._boot_seconds = self._task_seconds = math.inf
+        self._starting = Stopwatch()  # tells whether the start that is under way is waiting for room
 
     def __len__(self) -> int:
         return len(self._held)
@@ -50,11 +52,19 @@ class Spares:
         self._hold(setup).set_result(emulator)
 
     def start(self, start: Callable[[], PhoneContainer | None], setup: object) -> None:
-        """Call `start` in a thread, since a cluster may take long. If it fails, the next task starts its own."""
+        """Call `start` in a thread, since a cluster may take long. If it fails, the next task starts its own.
+
+        Starts take turns. Otherwise they would count the same room, and a later one could take an earlier one's.
+        """
         held = self._hold(setup)
+        earlier = self._held[-2:-1]
 
         def work() -> None:
+            wait(earlier)
+            if not held.set_running_or_notify_cancel():
+                return
             emulator = None
+            self._starting.follow()
             try:
                 with contextlib.suppress(AgentbenchError):
                     emulator = start()
@@ -64,23 +74,23 @@ class Spares:
         threading.Thread(target=work, daemon=True, name="next phone").start()
 
     def take(self, setup: object) -> PhoneContainer | None:
-        """The oldest started container that was made with these settings and has not ended since."""
+        """The oldest container that was made with these settings and has not ended since."""
         if setup != self._setup:
             self.close()
         while self._held:
-            wait(self._held, return_when=FIRST_COMPLETED)  # an older one may be waiting for the room that this has
-            held = next(one for one in self._held if one.done())
-            usable = emulator if (emulator := held.result()) and emulator.container.alive else None
-            self._held.remove(held)
-            if usable:
-                return usable
-            _remove(held)
+            while not self._held[0].done():
+                with timed(self._starting.part or "boot"):
+                    wait(self._held[:1], 0.1)
+            if (emulator := self._held[0].result()) and emulator.container.alive:
+                return self._held.pop(0).result()
+            _remove(self._held.pop(0))
         return None
 
     def close(self) -> None:
-        wait(self._held, CLOSING_SECONDS)
-        while self._held:
-            self._held.pop().add_done_callback(_remove)
+        begun, self._held = [held for held in reversed(self._held) if not held.cancel()], []
+        wait(begun, CLOSING_SECONDS)
+        for held in begun:
+            held.add_done_callback(_remove)
 
     def _hold(self, setup: object) -> Future[PhoneContainer | None]:
         if setup != self._setup:

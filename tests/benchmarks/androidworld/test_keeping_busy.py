@@ -1,15 +1,17 @@
 """Long tasks first, the next phone booted ahead, and where the time went: whole runs on stand-in phones."""
 
 import contextlib
+import contextvars
 import json
-import threading
 from collections import Counter
+from functools import partial
 from itertools import accumulate
 from types import SimpleNamespace
 
 import pytest
 
 from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
+from pytest_agentbench.run.stopwatch import Stopwatch, timed
 from tests.benchmarks.androidworld.support import FINISH
 from tests.support.project import wait_for
 from tests.support.servers import error, in_turn
@@ -138,14 +140,25 @@ def test_tasks_shorter_than_a_boot_get_more_spares_within_the_room(project, star
     assert names(cluster, "started") == names(cluster, "used") == names(cluster, "removed")
 
 
-def test_a_spare_that_waits_for_room_does_not_hold_up_a_later_one_that_has_it():
-    older, later = (PhoneContainer(SimpleNamespace(alive=True), contextlib.ExitStack(), 0) for _ in range(2))
-    held, has_room = Spares(), threading.Event()
-    held.start(lambda: has_room.wait(60) and older, "setup")
-    held.start(lambda: later, "setup")
-    assert held.take("setup") is later
-    has_room.set()
-    assert (held.take("setup") is older, held.take("setup")) == (True, None)
+def test_spares_start_in_turn_and_a_wait_for_room_is_no_boot():
+    phones = [PhoneContainer(SimpleNamespace(alive=True), contextlib.ExitStack(), 0) for _ in range(2)]
+    held, attempts, started = Spares(), Stopwatch(), []
+
+    def start(phone):
+        if phone is phones[0]:
+            with timed("waiting"):
+                wait_for(lambda: attempts.part == "waiting", 60)
+        started.append(phone)
+        return phone
+
+    def take_all():
+        attempts.follow()
+        return [held.take("setup") for _ in range(3)]
+
+    for phone in phones:
+        held.start(partial(start, phone), "setup")
+    assert contextvars.Context().run(take_all) == [*phones, None]
+    assert started == phones
 
 
 def test_between_equal_budgets_the_task_to_which_androidworld_gives_more_steps_is_first(project, tmp_path):
