@@ -91,7 +91,9 @@ def _handler(scripted):
                 super().handle()
 
         def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            body = self.rfile.read(length := int(self.headers.get("content-length", 0)))
+            if len(body) < length:
+                raise ConnectionError("The client was killed as it sent this.")
             request = Request(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body)
             scripted.requests.append(request)
             answer = scripted.script(request)
