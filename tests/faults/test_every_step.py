@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults import worlds
 from tests.faults.service import LASTING, PASSING, Case, Service
-from tests.support.project import IN_FULL
+from tests.support.slow import IN_FULL
 
 STOPS_THE_RUN = {"key refused", "no credit", "phone refuses actions"}  # the last leaves no device
 LOSES_THE_EPISODE = {"phone restarts"}  # which a control confirms

@@ -14,8 +14,9 @@ from tests.benchmarks.coding.cli_agents.support import everything_stored
 from tests.benchmarks.coding.harbor import samples
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.cluster import thing
-from tests.support.project import SLOW, wait_for
+from tests.support.project import wait_for
 from tests.support.servers import chat, in_turn
+from tests.support.slow import SLOW
 from tests.support.vendors import KEY
 
 pytestmark = pytest.mark.cluster

@@ -12,11 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).resolve().parents[2]
-IN_FULL = bool(os.environ.get("AGENTBENCH_TEST_SLOW"))  # if not, the slowest tests take a sample
-SLOW = [pytest.mark.opt_in, pytest.mark.skipif(not IN_FULL, reason="set AGENTBENCH_TEST_SLOW to run it")]
 _NOT_INHERITED = ("MODEL_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "CODEX_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
 _NOT_INHERITED += ("TOX_",)  # under tox, every project would share one pytest cache
 

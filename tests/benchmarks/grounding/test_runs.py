@@ -4,8 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.project import ROOT, SLOW
+from tests.support.project import ROOT
 from tests.support.servers import chat
+from tests.support.slow import SLOW
 
 KEY = "sk-test-0123456789abcdef"
 DEMO = ("--bench=osworld-g", "--bench-demo", "--bench-out=run")

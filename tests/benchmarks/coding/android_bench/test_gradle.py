@@ -7,7 +7,7 @@ import pytest
 from pytest_agentbench.bundled import FIXTURES
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following
-from tests.support.project import IN_FULL
+from tests.support.slow import IN_FULL
 
 pytestmark = pytest.mark.docker
 
