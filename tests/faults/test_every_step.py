@@ -40,8 +40,9 @@ def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, requ
     faults = [*PASSING, *LASTING, *world.faults]
     cases = [Case(*pair, solves=chance.random() < 0.7) for pair in itertools.product(faults, range(world.steps))]
     if kind is not worlds.Grounding and not IN_FULL:  # each fault once, and at each step in turn
-        first = int(kind is worlds.Harbor)
-        cases = [case for case in cases if case.step == (faults.index(case.fault) + first) % world.steps]
+        cases = [case for case in cases if case.step == faults.index(case.fault) % world.steps]
+        if isinstance(world, worlds.Coding):  # the two formats share a pipeline, and take half of the faults each
+            cases = cases[kind is worlds.Harbor :: 2]
     chance.shuffle(cases)
     cases.sort(key=lambda case: case.fault in STOPS_THE_RUN)  # or each resume would try the unscored ones again
     cases.insert(0, Case("500", 0, solves=True))  # a refusal before anything has worked stops the run
