@@ -135,8 +135,9 @@ class Emulators(Fleet):
             if rank and not has_place:
                 return
             # Without a place, there must be room for every worker to start a phone at this moment.
-            needed = 0 if self.settings.preboot and not rank else 1 if has_place else workers
-            self._spares.start(partial(self._start_spare, needed), self._setup)
+            needed = 1 if has_place else workers
+            is_forced = self.settings.preboot and rank == 0
+            self._spares.start(partial(self._start_spare, 0 if is_forced else needed), self._setup)
 
     def _could_use_spare(self, later: AnyBenchmark) -> bool:
         return later.suite == self.bench.suite and _setup_of(later) == self._setup and not later.link.log.is_stopped()

@@ -75,8 +75,7 @@ class Spares:
 
     def take(self, setup: object) -> PhoneContainer | None:
         """The oldest container that was made with these settings and has not ended since."""
-        if setup != self._setup:
-            self.close()
+        self._change_to(setup)
         while self._held:
             while not self._held[0].done():
                 with timed(self._starting.part or "boot"):
@@ -93,11 +92,15 @@ class Spares:
             held.add_done_callback(_remove)
 
     def _hold(self, setup: object) -> Future[PhoneContainer | None]:
+        self._change_to(setup)
+        self._held.append(held := Future[PhoneContainer | None]())
+        return held
+
+    def _change_to(self, setup: object) -> None:
+        """Remove those that were made with other settings."""
         if setup != self._setup:
             self.close()
         self._setup = setup
-        self._held.append(held := Future[PhoneContainer | None]())
-        return held
 
 
 def _remove(held: Future[PhoneContainer | None]) -> None:
