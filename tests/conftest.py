@@ -9,6 +9,7 @@ from tests.support.docker import docker as docker
 from tests.support.project import ROOT, Project
 from tests.support.relay import Relay
 from tests.support.servers import RigServer, Scripted
+from tests.support.slow import IN_FULL
 
 
 def pytest_configure():
@@ -24,6 +25,9 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """Tests with containers take longest, so none may be left to start last. A module's fixture is made only once."""
     for item in items:
+        if item.get_closest_marker("slow") and not IN_FULL:
+            item.add_marker(pytest.mark.opt_in)
+            item.add_marker(pytest.mark.skip(reason="set AGENTBENCH_TEST_SLOW to run it"))
         if any(found[-1].scope == "module" for found in item._fixtureinfo.name2fixturedefs.values()):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: not (item.get_closest_marker("docker") or item.get_closest_marker("cluster")))

@@ -39,7 +39,7 @@ def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, requ
     world, chance = kind(request), random.Random(kind.__name__)
     faults = [*PASSING, *LASTING, *world.faults]
     cases = [Case(*pair, solves=chance.random() < 0.7) for pair in itertools.product(faults, range(world.steps))]
-    if kind is not worlds.Grounding and not IN_FULL:  # each fault once, and at each step in turn
+    if not IN_FULL:  # each fault once, and at each step in turn
         cases = [case for case in cases if case.step == faults.index(case.fault) % world.steps]
         if isinstance(world, worlds.Coding):  # the two formats share a pipeline, and take half of the faults each
             cases = cases[kind is worlds.Harbor :: 2]

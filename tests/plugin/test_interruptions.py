@@ -174,7 +174,14 @@ def test_interrupt_just_after_a_result_is_written_does_not_hide_it(project, own)
 
 @pytest.mark.parametrize(
     ("narrowing", "ran", "workers"),
-    [(["-k", "first"], "ab", "-n0"), (["test_own.py::test_own[c]"], "c", "-n0"), (["--lf"], "abc", "-n2")],
+    [
+        (["-k", "first"], "ab", "-n0"),
+        pytest.param(["-k", "first"], "ab", "-n2", marks=pytest.mark.slow),
+        (["test_own.py::test_own[c]"], "c", "-n0"),
+        pytest.param(["test_own.py::test_own[c]"], "c", "-n2", marks=pytest.mark.slow),
+        pytest.param(["--lf"], "abc", "-n0", marks=pytest.mark.slow),
+        (["--lf"], "abc", "-n2"),
+    ],
 )
 def test_a_narrowed_resume_leaves_the_rest_planned(project, own, notes, narrowing, ran, workers):
     args = own("if task.id != 'd' and not os.path.exists('repaired'): raise InfraError('no')")

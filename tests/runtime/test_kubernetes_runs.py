@@ -16,7 +16,6 @@ from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.cluster import thing
 from tests.support.project import wait_for
 from tests.support.servers import chat, in_turn
-from tests.support.slow import SLOW
 from tests.support.vendors import KEY
 
 pytestmark = pytest.mark.cluster
@@ -65,11 +64,12 @@ def survive(project, cluster, args, tries, go_on=lambda: None):
     return result
 
 
-# Gradle's image takes minutes to reach the node.
-
-
 @pytest.mark.parametrize(
-    ("suite", "verdict"), [pytest.param("android-bench", ("PASSED", 1), marks=SLOW), ("harbor", ("TESTS_FAILED", 0.9))]
+    ("suite", "verdict"),
+    [
+        pytest.param("android-bench", ("PASSED", 1), marks=pytest.mark.slow),  # its image takes long to reach the node
+        ("harbor", ("TESTS_FAILED", 0.9)),
+    ],
 )
 def test_a_coding_task_outlives_a_deleted_pod_and_sigkill(cluster, project, docker, suite, verdict):
     project.write("twice_busy.py", AGENT)

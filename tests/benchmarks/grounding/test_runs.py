@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.project import ROOT
 from tests.support.servers import chat
-from tests.support.slow import SLOW
 
 KEY = "sk-test-0123456789abcdef"
 DEMO = ("--bench=osworld-g", "--bench-demo", "--bench-out=run")
@@ -22,7 +21,7 @@ def command(folder, server, profile="qwen3vl"):
     )
 
 
-@pytest.mark.parametrize("parallel", ["--bench-concurrency=32", pytest.param("-n2", marks=SLOW)])
+@pytest.mark.parametrize("parallel", ["--bench-concurrency=32", pytest.param("-n2", marks=pytest.mark.slow)])
 def test_rig_score(project, rig, rig_data, parallel):
     folder, expected = rig_data
     server = rig("model", "--data", folder / "osworld_g")

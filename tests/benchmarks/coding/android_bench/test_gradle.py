@@ -7,7 +7,7 @@ import pytest
 from pytest_agentbench.bundled import FIXTURES
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following
-from tests.support.slow import IN_FULL, slow
+from tests.support.slow import IN_FULL
 
 pytestmark = pytest.mark.docker
 
@@ -66,7 +66,7 @@ def test_every_oracle_passes_with_nothing_to_review(project, docker):
     assert found == [("android-bench-practice", "PASSED", [])] * (3 if IN_FULL else 1), done  # the others are below
 
 
-@slow
+@pytest.mark.slow
 def test_a_scripted_model_solves_a_task_through_the_shell(project, docker, scripted):
     edit = "sed -i 's/Vector/ArrayList/; s/episodes.remove(episode);/%s &/' app/src/main/java/player/Queue.java"
     fix = edit % "if (episodes.subList(0, playing).contains(episode)) playing--;"

@@ -1,6 +1,5 @@
 """A history of Java commits with real Gradle, which takes many minutes. `-s` shows what the commands print."""
 
-import os
 import shutil
 
 import pytest
@@ -11,9 +10,8 @@ from tests.benchmarks.coding.authoring.support import add_submodule, commit, mad
 
 pytestmark = [
     pytest.mark.docker,
-    pytest.mark.opt_in,
     pytest.mark.timeout(7200),
-    pytest.mark.skipif(not os.environ.get("AGENTBENCH_TEST_SLOW"), reason="set AGENTBENCH_TEST_SLOW to run it"),
+    pytest.mark.slow,
 ]
 
 TASKS, MAIN, TESTS = FIXTURES / "android_bench/tasks", "app/src/main/java/player", "app/src/test/java/player"
