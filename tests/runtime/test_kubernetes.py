@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pytest_agentbench.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.run.clock import Clock
 from pytest_agentbench.runtime.containers import ContainerGone, Spec
-from pytest_agentbench.runtime.containers.backends.kubernetes import isolation, lease
+from pytest_agentbench.runtime.containers.backends.kubernetes import isolation, lease, scripts
 from pytest_agentbench.runtime.containers.backends.kubernetes.call import UpToStatus
 from pytest_agentbench.runtime.containers.backends.kubernetes.cluster import RIGHTS
 from tests.support.cluster import API_PORT, NODE, thing
@@ -102,6 +102,15 @@ def test_a_pod_is_unprivileged_isolated_and_moved_by_tools_that_it_cannot_change
         pod.write("/go", "")
         done = running.wait(LONG)
         assert (done.code, done.cut, pod.read("/file")) == (3, True, b"xonce\n")
+
+        # A command's shell may be killed between making its note and filling it, and may be reaped late.
+        unreaped = pod.spawn("sh -c 'sleep 0.2 & echo $!; exec sleep 100'")
+        wait_for(lambda: unreaped.text)
+        note = f"{scripts.NOTES}/killed"
+        wait_for(lambda: pod.chore(f"echo {unreaped.text.strip()} >{note}; {scripts.status(note)}") == b"137\n")
+        assert pod.chore(f": >{note}.code; {scripts.status(note)}") == b"137\n"
+        assert pod.chore(f"echo 1 >>{note}; {scripts.status(note)}") == b""
+        unreaped.kill()
 
         # What a command leaves in the background is not held up by its output.
         assert pod.run("(sleep 1; seq 200000; touch /printed) &", timeout=LONG).ok

@@ -175,6 +175,7 @@ class Process:
             self._container.require_alive()
             return KILLED
         if code is None:
+            self._container.require_alive()
             raise InfraError("The engine does not say how a command ended. Check its log.")
         if code == NOT_STARTED:
             raise self._container.gone(f"cannot start a command ({self.printed.text})")

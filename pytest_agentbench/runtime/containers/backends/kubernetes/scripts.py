@@ -64,9 +64,10 @@ def command(note: str, becoming: str, *, stdin: bool) -> str:
 
 
 def status(note: str) -> str:
-    """Prints how the command ended, unless it runs. One whose shell has gone without a note was killed."""
+    """Prints how the command ended, unless it runs. One whose shell has ended and left no status was killed."""
     return f"""note={note}; {_FREE}
-for pid in $(cat $note); do [ -e /proc/$pid ] && [ ! -e $note.code ] && return; done; cat $note.code || echo 137"""
+for pid in $(cat $note); do grep -q '^State:.[^ZX]' /proc/$pid/status && [ ! -s $note.code ] && return; done
+grep . $note.code || echo 137"""
 
 
 def restart(becoming: str) -> str:
