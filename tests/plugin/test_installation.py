@@ -53,6 +53,7 @@ def test_benchmark_runs_in_a_clone_without_the_test_extras(project):
 
 
 def test_a_grounding_run_rewrites_only_its_suite_and_imports_no_container_code(project):
+    project.starts_cold = True
     conftest = """
         import sys
 

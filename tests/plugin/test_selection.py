@@ -13,6 +13,7 @@ def listed(run):
 
 
 def test_inert_unless_used(project):
+    project.starts_cold = True
     project.write("agentbench.yaml", "this: [is not read")
     project.write(
         "test_plain.py",

@@ -12,6 +12,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import warm
+from tests.support.slow import IN_FULL
+
 ROOT = Path(__file__).resolve().parents[2]
 _NOT_INHERITED = ("MODEL_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "CODEX_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
 _NOT_INHERITED += ("TOX_",)  # under tox, every project would share one pytest cache
@@ -64,10 +67,11 @@ class Project:
     def __init__(self, path, logs):
         self.path, self._logs = path, logs
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-        self.env |= {"XDG_CACHE_HOME": str(logs / "cache"), "COLUMNS": "120", "PYTHONUNBUFFERED": "1"}
+        self.env |= {"XDG_CACHE_HOME": str(logs / "cache"), "COLUMNS": "120", **warm.AT_START}
         # Neither has a part in a run, and together they take a quarter of its start.
-        self.env |= {"PYTEST_ADDOPTS": "-pno:hypothesispytest -pno:anyio", "OPENBLAS_NUM_THREADS": "1"}
+        self.env |= {"PYTEST_ADDOPTS": "-pno:hypothesispytest -pno:anyio"}
         self.memory_cap = None  # bytes of address space for each command
+        self.starts_cold = bool(IN_FULL)  # each command in a new interpreter
         self._started = []
 
     def write(self, name, text):
@@ -77,20 +81,24 @@ class Project:
         return path
 
     def start(self, *args, module="pytest", env=None):
-        log = self._logs / f"{len(self._started)}.log"
+        log, args, env = self._logs / f"{len(self._started)}.log", list(map(str, args)), self.env | (env or {})
+        is_cold = self.starts_cold or self.memory_cap or not warm.can_fork_for(env)
+        process = (self._start_cold if is_cold else warm.Forked)(module, args, self.path, env, log)
+        self._started.append(process)
+        return Running(process, log)
+
+    def _start_cold(self, module, args, cwd, env, log):
         with log.open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", module, *map(str, args)],
-                cwd=self.path,
-                env=self.env | (env or {}),
+            return subprocess.Popen(
+                [sys.executable, "-m", module, *args],
+                cwd=cwd,
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
                 preexec_fn=self._prepare_child,
             )
-        self._started.append(process)
-        return Running(process, log)
 
     def _prepare_child(self):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a run in the background of a script inherits "ignore"

@@ -169,6 +169,7 @@ def test_failed_discovery(make_bench, phone, answer, phrase):
 
 
 def test_collection_is_offline_and_imports_nothing_heavy(project):
+    project.starts_cold = True
     project.write(
         "conftest.py",
         """
