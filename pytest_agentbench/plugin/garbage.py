@@ -1,5 +1,6 @@
 """Keeping Python's cycle collector from going over the same long-lived objects again and again."""
 
+import atexit
 import gc
 
 import pytest
@@ -8,14 +9,20 @@ YOUNG_OBJECTS = 10_000  # between collections. Python's own 700 cost a grounding
 
 
 class Thrift:
-    """Sets aside the modules and the collected items, which live as long as the session does."""
+    """Collects nothing until the tests start, and then sets aside the modules and items, which outlive them."""
 
     def __init__(self, config: pytest.Config) -> None:
-        young, *older = before = gc.get_threshold()
+        self._thresholds, self._has_begun = gc.get_threshold(), False
         gc.unfreeze()  # what an earlier session in this process has left
-        gc.set_threshold(young and max(young, YOUNG_OBJECTS), *older)
-        config.add_cleanup(lambda: gc.set_threshold(*before))
+        gc.set_threshold(0)
+        config.add_cleanup(lambda: gc.set_threshold(*self._thresholds))
+        atexit.register(gc.unfreeze)  # or a file that an agent has left open would never be flushed
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_finish(self) -> None:
-        gc.freeze()
+    def pytest_runtest_logstart(self) -> None:
+        if not self._has_begun:
+            self._has_begun, young = True, self._thresholds[0]
+            gc.freeze()
+            gc.set_threshold(young and max(young, YOUNG_OBJECTS))
+
+    def pytest_unconfigure(self) -> None:
+        gc.freeze()  # pytest is about to collect several times, and so is Python

@@ -92,6 +92,23 @@ def test_only_infra_errors_run_again_and_paid_work_is_kept(project, own, notes):
     assert "1 passed, 1 error, 1 unsolved" in run.text
 
 
+def test_a_file_that_an_agent_leaves_open_is_flushed_and_garbage_is_collected_meanwhile(project):
+    agent = """
+        import gc
+
+        class Noting:
+            def __init__(self):
+                self.log = open("log", "w")
+
+            def locate(self, screen):
+                self.log.write(f"{gc.get_threshold()[0] > 0}\\n")
+    """
+    project.write("mine.py", agent)
+    project.starts_cold = True
+    run = project.pytest("--bench=osworld-g", "--bench-demo", "--bench-agent=mine.py:Noting")
+    assert (project.path / "log").read_text() == "True\n" * 25, run
+
+
 def test_crashed_worker_keeps_its_attempts_identity(project, own):
     args = own("if task.id == 'b' and not os.getenv('FIXED'): os.kill(os.getpid(), signal.SIGKILL)")
     assert project.pytest(*args, "-n2", "--junitxml=own.xml").code == 1
