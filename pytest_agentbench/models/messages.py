@@ -1,7 +1,8 @@
 """A conversation, in terms that all three protocols share."""
 
-import base64
+import contextlib
 import hashlib
+import io
 import json
 import re
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from uuid import uuid4
+
+import pybase64
 
 from pytest_agentbench.models.thinking import split_thinking
 from pytest_agentbench.run.records import Usage
@@ -32,7 +35,15 @@ class Image:
 
     @cached_property
     def base64(self) -> bytes:
-        return base64.b64encode(self.data)
+        return pybase64.b64encode(self.data)  # the standard library's takes longer than sending it does
+
+    @cached_property
+    def size(self) -> tuple[int, int] | None:
+        import PIL.Image
+
+        with contextlib.suppress(Exception):  # a record must not lose a paid reply, whatever Pillow makes of the bytes
+            return PIL.Image.open(io.BytesIO(self.data)).size
+        return None
 
 
 Part = str | Image

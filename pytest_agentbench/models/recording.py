@@ -50,7 +50,7 @@ def _with_pictures(message: Json, attempt: Attempt) -> Json:
 def _picture(image: Image, attempt: Attempt) -> Json:
     known = attempt.trajectory.pictures_sent
     if image.sha256 not in known:
-        known[image.sha256] = {"sha256": image.sha256, "size": _size(image), **_kept(image, attempt)}
+        known[image.sha256] = {"sha256": image.sha256, "size": image.size, **_kept(image, attempt)}
     return {"type": "image", **known[image.sha256]} | ({"detail": image.detail} if image.detail else {})
 
 
@@ -71,14 +71,6 @@ def _is_file(image: Image, path: Path) -> bool:
     with contextlib.suppress(OSError):
         return path.is_absolute() and path.stat().st_size == len(image.data) and path.read_bytes() == image.data
     return False
-
-
-def _size(image: Image) -> tuple[int, int] | None:
-    import PIL.Image
-
-    with contextlib.suppress(Exception):  # a record must not lose a paid reply, whatever Pillow makes of the bytes
-        return PIL.Image.open(io.BytesIO(image.data)).size
-    return None
 
 
 def _preview(image: Image) -> bytes | None:
