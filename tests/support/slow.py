@@ -1,4 +1,4 @@
-"""Unless AGENTBENCH_TEST_SLOW is set, tests marked `slow` are skipped, and some others take a sample."""
+"""Unless AGENTBENCH_TEST_SLOW is set, tests marked `slow` are skipped, and others take short cuts."""
 
 import os
 
