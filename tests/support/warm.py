@@ -5,6 +5,7 @@ imports, or of anything that Python decides as it starts, needs a new interprete
 """
 
 import atexit
+import functools
 import multiprocessing.forkserver
 import os
 import runpy
@@ -12,17 +13,27 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from unittest import mock
 
 AT_START = {"PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1"}
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "OPENBLAS_")
 _FORKING = multiprocessing.get_context("forkserver")
 _FORKING.set_forkserver_preload(["tests.support.preloaded"])
-_starting = threading.Lock()
 
 
 def can_fork_for(env):
-    return _read_at_start(env) == _read_at_start(_servers_variables())
+    """The server has one network, and multiprocessing loses exit statuses if several threads use it."""
+    is_same_place = threading.current_thread() is threading.main_thread() and _network() == _OUR_NETWORK
+    return is_same_place and _read_at_start(env) == _read_at_start(_servers_variables())
+
+
+def _network():
+    namespace = Path("/proc/thread-self/ns/net")
+    return namespace.exists() and namespace.readlink()
+
+
+_OUR_NETWORK = _network()
 
 
 def _read_at_start(env):
@@ -33,12 +44,17 @@ def _servers_variables():
     return {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | AT_START
 
 
+@functools.cache
+def _start_server():
+    with mock.patch.dict(os.environ, _servers_variables(), clear=True):
+        multiprocessing.forkserver.ensure_running()
+
+
 class Forked:
     """`python -m module args`, with as much of `subprocess.Popen` as the tests use."""
 
     def __init__(self, module, args, cwd, env, log):
-        with _starting, mock.patch.dict(os.environ, _servers_variables(), clear=True):
-            multiprocessing.forkserver.ensure_running()
+        _start_server()
         ours, theirs = _FORKING.Pipe()
         self._process = _FORKING.Process(target=_become, args=(module, args, cwd, env, log, theirs))
         with ours:
