@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from pytest_agentbench.benchmarks.androidworld.device import Device
-from pytest_agentbench.errors import AgentbenchError
+from pytest_agentbench.errors import AgentbenchError, FatalError, InfraError
 from pytest_agentbench.run.stopwatch import Stopwatch, timed
 from pytest_agentbench.runtime.containers import Sandbox
 
@@ -80,7 +80,7 @@ class Spares:
             while not self._held[0].done():
                 with timed(self._starting.part or "boot"):
                     wait(self._held[:1], 0.1)
-            if (emulator := self._held[0].result()) and emulator.container.alive:
+            if (emulator := self._held[0].result()) and _answers(emulator.container):
                 return self._held.pop(0).result()
             _remove(self._held.pop(0))
         return None
@@ -101,6 +101,15 @@ class Spares:
         if setup != self._setup:
             self.close()
         self._setup = setup
+
+
+def _answers(container: Sandbox) -> bool:
+    try:
+        return container.alive
+    except FatalError:
+        raise
+    except InfraError:
+        return False
 
 
 def _remove(held: Future[PhoneContainer | None]) -> None:

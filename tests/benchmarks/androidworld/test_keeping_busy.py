@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
+from pytest_agentbench.errors import InfraError
 from pytest_agentbench.run.stopwatch import Stopwatch, timed
 from tests.benchmarks.androidworld.support import FINISH
 from tests.support.project import wait_for
@@ -159,6 +160,20 @@ def test_spares_start_in_turn_and_a_wait_for_room_is_no_boot():
         held.start(partial(start, phone), "setup")
     assert contextvars.Context().run(take_all) == [*phones, None]
     assert started == phones
+
+
+def test_a_spare_that_cannot_be_asked_is_removed_and_the_next_is_taken():
+    class Broken:
+        @property
+        def alive(self):
+            raise InfraError("Commands keep failing.")
+
+    held, removed = Spares(), []
+    phones = [PhoneContainer(one, contextlib.ExitStack(), 0) for one in (Broken(), SimpleNamespace(alive=True))]
+    for phone in phones:
+        phone.cleanup.callback(removed.append, phone)
+        held.keep(phone, "settings")
+    assert (held.take("settings"), removed) == (phones[1], phones[:1])
 
 
 def test_between_equal_budgets_the_task_to_which_androidworld_gives_more_steps_is_first(project, tmp_path):
