@@ -5,6 +5,7 @@ import itertools
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -13,10 +14,11 @@ from hypothesis import strategies as st
 
 from pytest_agentbench.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.run.clock import Clock
-from pytest_agentbench.runtime.containers import ContainerGone, Spec
+from pytest_agentbench.runtime.containers import ContainerGone, Spec, process
 from pytest_agentbench.runtime.containers.backends.kubernetes import isolation, lease, scripts
 from pytest_agentbench.runtime.containers.backends.kubernetes.call import UpToStatus
 from pytest_agentbench.runtime.containers.backends.kubernetes.cluster import RIGHTS
+from pytest_agentbench.runtime.containers.primitives import STDOUT
 from tests.support.cluster import API_PORT, NODE, thing
 from tests.support.project import ROOT, wait_for
 
@@ -51,6 +53,20 @@ def test_output_and_status_are_parted_wherever_they_are_split(pieces, cuts, is_t
 
     cut_short = UpToStatus(mark, is_two_way)
     assert (cut_short.take(output) + cut_short.take(b""), cut_short.status) == (output, None)
+
+
+def test_a_command_that_has_ended_is_not_held_past_its_time_by_an_open_stream(monkeypatch):
+    def execute(words, env, **_):
+        def frames():
+            yield STDOUT, f"done\x01{env['AGENTBENCH_COMMAND']}".encode()
+            assert hung_up.wait(LONG)
+
+        return SimpleNamespace(frames=frames, exit_code=lambda: 3, hang_up=hung_up.set)
+
+    monkeypatch.setattr(process, "_PATIENCE_SECONDS", 0.01)
+    hung_up, pod = threading.Event(), SimpleNamespace(exec=execute, workdir="/", cuts=0)
+    done = process.Process(pod, "true", 100, merged=False).follow(0.01)
+    assert (done.code, done.text, done.timed_out) == (3, "done", False)
 
 
 @pytest.mark.cluster
@@ -89,7 +105,9 @@ def test_a_pod_is_unprivileged_isolated_and_moved_by_tools_that_it_cannot_change
         with contextlib.suppress(ContainerGone):
             pod.run("mkdir /.agentbench-notes/ended; kill -KILL 1 -1", timeout=LONG)
         pod.revive()
-        assert pod.run("cat /file; grep -l '^State:.Z' /proc/[0-9]*/status", timeout=LONG).text == "x"
+        wait_for(lambda: pod.run("cat /file; grep -l '^State:.Z' /proc/[0-9]*/status", timeout=LONG).text == "x")
+        pod.chore(f": >{scripts.ENDED}")  # as when its writer is killed
+        assert (pod.alive, pod.run("true", timeout=LONG).ok) == (True, True)
 
         # A command outlives a cut, and is not run twice.
         running = pod.spawn("echo once | tee -a /file; until [ -e /go ]; do sleep 0.1; done; seq 200000; exit 3")

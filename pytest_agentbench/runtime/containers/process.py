@@ -145,6 +145,8 @@ class Process:
     def _time_out(self) -> None:
         with contextlib.suppress(InfraError):  # it may have ended in time, while the engine was away
             if self._stream.exit_code() is not None:
+                if not self._ended.wait(_PATIENCE_SECONDS):  # what it left running holds the output open
+                    self._stream.hang_up()
                 return
         self._timed_out = True
         self.kill()

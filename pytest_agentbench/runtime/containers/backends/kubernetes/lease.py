@@ -16,8 +16,9 @@ from pytest_agentbench.runtime.containers.backends.kubernetes import manifests
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object, owned_by
 
 RENEWAL_SECONDS = 30
-# Its input ends when this process does.
-_REAPER = 'read -r _; for _ in 1 2 3 4 5 6 7 8 9 10 11 12; do "$@" && break; sleep 10; done'
+# Its input ends when this process does. After a kill, a renewal that was under way may yet bring the Job back.
+_REAPER = """delete() { for _ in 1 2 3 4 5 6 7 8 9 10 11 12; do "$@" && break; sleep 10; done; }
+read -r closed; delete "$@"; [ "$closed" ] || { sleep 15; delete "$@"; }"""
 _CLOSING_SECONDS = 10
 
 
@@ -52,7 +53,7 @@ class Lease:
         if self._renewing.acquire(timeout=_CLOSING_SECONDS):  # or a renewal under way would bring it back
             self._renewing.release()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._reaper.communicate(timeout=_CLOSING_SECONDS)
+            self._reaper.communicate(b"closed\n", _CLOSING_SECONDS)
 
     def _renew_once(self) -> Object:
         with self._renewing:

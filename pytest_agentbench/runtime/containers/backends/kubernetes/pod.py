@@ -116,7 +116,7 @@ class Pod(Sandbox):
 
     def why_gone(self) -> ContainerGone | None:
         try:
-            ended = self.chore(f"[ -f {scripts.ENDED} ] && head -c 9 {scripts.ENDED}").strip()
+            ended = self.chore(scripts.HOW_IT_ENDED).strip()
         except ContainerGone as gone:
             return gone
         if not ended:

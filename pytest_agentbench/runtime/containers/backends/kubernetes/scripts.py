@@ -7,12 +7,15 @@ from shlex import quote
 TOOLS, NOTES, VOLUME = "/.agentbench", "/.agentbench-notes", "/.agentbench-volume"
 BUSYBOX, PATH = f"{TOOLS}/busybox", f"{TOOLS}/bin"
 ENDED = f"{NOTES}/ended"  # holds the exit status of the sandbox's own command
+_HAS_ENDED = f"[ -f {ENDED} ] && [ -s {ENDED} ]"
+HOW_IT_ENDED = f"{_HAS_ENDED} && head -c 9 {ENDED}"
 
 INSTALL = f"/bin/busybox cp /bin/busybox {BUSYBOX} && {BUSYBOX} mkdir -p {PATH} && {BUSYBOX} --install -s {PATH}"
 
-# No signal from inside reaches the first process. It never forks, so it outlives a fork bomb, and it reaps orphans.
+# No signal from inside reaches the first process. It never forks, so it outlives a fork bomb, and it reaps orphans:
+# at the next second, if their signal came just before `read`.
 INIT = f"""PATH={PATH}; mkfifo {NOTES}/never; exec 3<>{NOTES}/never; rm {NOTES}/never
-trap : CHLD; while :; do read -r _ <&3; wait; done"""
+trap : CHLD; while :; do read -t 1 -r _ <&3; wait; done"""
 
 # Each path after the time at which its inode last changed, which no program can set. No path holds two slashes.
 LIST_FILES = "find / -xdev -print0 | xargs -0 stat -c '%z|%n//' 2>/dev/null | gzip -1"
@@ -54,7 +57,8 @@ exec env -i "HOME=${{home:-/}}" {variables} {PATH}/setsid "$@" "$program" ${{nam
 def command(note: str, becoming: str, *, stdin: bool) -> str:
     """Run a command once, however often this is sent. Its status is noted, in case the connection does not last."""
     hanging_up = "" if stdin else f"exec 6<&0 </dev/null; {{ cat; {_FREE}; }} <&6 >/dev/null 2>&1 & exec 6<&-"
-    return f"""note={note}; [ -f {ENDED} ] && exit; [ -e $note ] && ready && exit; echo $$ 2>/dev/null >$note; ready
+    return f"""{_HAS_ENDED} && exit
+note={note}; [ -e $note ] && ready && exit; echo $$ 2>/dev/null >$note; ready
 {hanging_up}
 {{ {{ {{
     read -r pid _ </proc/self/stat; echo "$pid" >>$note
@@ -71,6 +75,9 @@ grep . $note.code || echo 137"""
 
 
 def restart(becoming: str) -> str:
-    """End every process, and start the sandbox's own command. When that ends, so does all else."""
+    """End every process, and start the sandbox's own command. When that ends, so does all else.
+
+    This shell is given time to end first, or it would be sent again, and a short command would run twice.
+    """
     return f"""kill -KILL -1; rm -rf {ENDED}; chmod a+rw /dev/kvm 2>/dev/null
-( ( {becoming} ); echo $? >{ENDED}; kill -KILL -1 ) </dev/null >/proc/1/fd/1 2>&1 &"""
+( ( {becoming} ); echo $? >{ENDED}; [ -e /proc/$$ ] && sleep 1; kill -KILL -1 ) </dev/null >/proc/1/fd/1 2>&1 &"""
