@@ -195,6 +195,7 @@ class Benchmark(Generic[S, T]):
 
     def close(self) -> None:
         self._closing.close()
+        vars(self).pop("agent", None)  # pytest holds us past Python's own end, when the agent's files are flushed
 
     def is_replaced(self, fixture: str) -> bool:
         return fixture in self.overrides and self.overrides[fixture].replaces
