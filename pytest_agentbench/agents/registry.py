@@ -2,13 +2,11 @@
 
 import functools
 import inspect
-import sys
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from pytest_agentbench.agents.base import Agent, Host
+from pytest_agentbench.agents.modules import users_module
 from pytest_agentbench.agents.turn import entry_point, finished
 from pytest_agentbench.bundled import modules_of
 from pytest_agentbench.errors import SetupError
@@ -73,14 +71,3 @@ class UsersAgent(Agent):
         return finished(self._act(work))
 
     __call__ = solve
-
-
-def users_module(where: str, cwd: Path) -> ModuleType:
-    """Import a module of the user's, given by its name or its file."""
-    file = cwd / where
-    folder, module = (file.parent, file.stem) if where.endswith(".py") else (cwd, where)
-    if where.endswith(".py") and not file.is_file():
-        raise FileNotFoundError(f"there is no file {file}")
-    if str(folder) not in sys.path:  # the pytest command, unlike `python -m pytest`, leaves it out
-        sys.path.insert(0, str(folder))
-    return import_module(module)

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.agents.registry import users_module
+from pytest_agentbench.agents.modules import users_module
 from pytest_agentbench.config.options import Config, Source
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import parse_yaml

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pluggy
 
-from pytest_agentbench.agents.registry import users_module
+from pytest_agentbench.agents.modules import users_module
 from pytest_agentbench.benchmarks.coding.harbor.checks import boundaries, requirements, results
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, OutputCheck, SourceCheck
 from pytest_agentbench.benchmarks.coding.harbor.checks.cheats import Cheats
