@@ -1,22 +1,18 @@
 """An agent's turn at a task, and the one rule for how it ends."""
 
 import contextlib
-import functools
 import inspect
-import threading
 import traceback
 from collections.abc import Callable
 from typing import Any
 
+from pytest_agentbench.agents import loop
 from pytest_agentbench.agents.base import Agent, Solver
 from pytest_agentbench.errors import AgentbenchError, AgentError, InfraError, SetupError, TurnOver
 from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.clock import OutOfTime
 
 AGENT_CRASHED, OUT_OF_TIME = "AGENT_CRASHED", "OUT_OF_TIME"
-_STUCK_SECONDS = 2.0  # a loop that takes longer to answer is blocked
-_starting_loop = threading.Lock()
-_pings: list[threading.Event] = []  # sent to the loop as a coroutine was interrupted, and set once it is free
 
 
 def out_of_time(attempt: Attempt) -> TurnOver:
@@ -36,6 +32,8 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
     """
     if not (act := entry_point(agent, method)):
         raise SetupError(f"The agent {agent!r} is not callable and has no {method}() method. Add one.")
+    with attempt.clock.paused():
+        loop.leave_if_stuck()
     attempt.set_acted(True)
     keeps_own_time = isinstance(agent, Agent) and agent.keeps_own_time
     rest = attempt.stopwatch.charge_rest_to("harness" if isinstance(agent, Agent) and not agent.is_users else "model")
@@ -60,35 +58,7 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
 
 
 def finished(returned: Any) -> Any:
-    """Wait for the result of a call that may be `async`. All coroutines share one loop, so they can share a client."""
+    """Wait for the result of a call that may be `async`."""
     if inspect.isgenerator(returned) or inspect.isasyncgen(returned):  # none of its code has run
         raise SetupError("The agent is a generator. Make it a plain function that acts in place of yield.")
-    if not inspect.iscoroutine(returned):
-        return returned
-    import asyncio  # slow, and rarely needed
-
-    with _starting_loop:
-        if _pings and not _pings.pop().wait(_STUCK_SECONDS):
-            _shared_loop.cache_clear()
-        loop = _shared_loop()
-    future = asyncio.run_coroutine_threadsafe(returned, loop)
-    try:
-        return future.result()
-    finally:
-        if future.cancel():  # waiting here would be interrupted too, so the next turn looks at the loop
-            _pings[:] = [threading.Event()]
-            loop.call_soon_threadsafe(_pings[0].set)
-
-
-@functools.cache
-def _shared_loop() -> Any:
-    import asyncio
-
-    def serve() -> None:
-        while True:
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # the turn that raised it reports it
-                loop.run_forever()
-
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=serve, daemon=True, name="async agents").start()
-    return loop
+    return loop.awaited(returned) if inspect.iscoroutine(returned) else returned

@@ -1,0 +1,68 @@
+"""The user's own code: which file runs, and what becomes of all that it leaves."""
+
+import json
+
+import pytest
+
+GROUNDING = "--bench=osworld-g", "--bench-demo", "--bench-out=run", "--bench-param=limit=1"
+
+
+def run_variants(project, *agents):
+    variants = {f"v{number}": {"agent": f"{agent}:solve"} for number, agent in enumerate(agents)}
+    project.write("agentbench.yaml", json.dumps({"variants": variants}))
+    return project.pytest(*GROUNDING)
+
+
+def test_each_variant_runs_the_file_that_it_names(project):
+    files = ["old/agent.py", "new/agent.py", "agent.py", "new/random.py"]
+    for number, name in enumerate(files):
+        project.write(name, f"import os.path as agent\ndef solve(screen): return {number}, 1")
+    run = run_variants(project, *(name.removesuffix(".py") if "/" not in name else name for name in files))
+    points = [project.results(f"run/v{number}")["mail-0"]["details"]["points"] for number in range(4)]
+    assert points == [[[number, 1]] for number in range(4)], run
+
+
+def test_variants_whose_helpers_have_one_name_are_refused(project):
+    for name in ("old", "new"):
+        project.write(f"{name}/{name}.py", "def solve(screen):\n    from helper import POINT\n    return POINT")
+        project.write(f"{name}/helper.py", "POINT = 1, 1")
+    run_variants(project, "old/old.py", "new/new.py").refused("both have a module 'helper'", "one at a time")
+    assert not (project.path / "run").exists()
+
+
+@pytest.mark.parametrize("agent", ["solve", "Solver"])
+def test_a_file_that_is_left_open_is_flushed_and_garbage_is_collected_meanwhile(project, agent):
+    source = """
+        import gc
+
+        class Solver:
+            def __init__(self):
+                self.log = open("log", "a")
+
+            def solve(self, screen):
+                self.log.write(str(gc.get_threshold()[0] > 0))
+
+        solve = Solver()
+    """
+    project.write("mine.py", source)
+    project.starts_cold = True
+    del project.env["PYTEST_ADDOPTS"]  # anyio's plugin keeps pytest's objects to the very end
+    run = project.pytest(*GROUNDING, f"--bench-agent=mine.py:{agent}")
+    assert (project.path / "log").read_text() == "True", run
+
+
+@pytest.mark.parametrize("hang", ["time.sleep(600)", "await asyncio.to_thread(time.sleep, 600)"])
+def test_a_coroutine_that_hangs_holds_up_no_later_turn_nor_the_end(project, hang):
+    source = f"""
+        import asyncio, os, time
+
+        async def solve(episode):
+            if not os.path.exists("turns"):
+                open("turns", "w").close()
+                {hang}
+            await asyncio.to_thread(print, "turn", file=open("turns", "a"), flush=True)
+    """
+    project.write("mine.py", source)
+    limits = "--bench-param=limit=2", "--bench-param=time_limit=1.5"
+    run = project.pytest("--bench=androidworld", "--bench-demo", *limits, "--bench-agent=mine.py:solve")
+    assert (project.path / "turns").read_text() == "turn\n", run
