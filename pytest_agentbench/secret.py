@@ -15,6 +15,7 @@ MASK = "[secret]"
 # Local servers take stand-ins such as "EMPTY" or "placeholder". Masking those would garble every stored file.
 SHORTEST_SCRUBBED = 8
 SHORTEST_ISSUED_KEY = 20
+_SHORTEST_PART = 10
 _STAND_INS = frozenset({"anything", "localhost", "password", "placeholder", "required", "undefined", "whatever"})
 _KEY_IN_A_PATH = re.compile(r"(?<=[^/]/)(?=[^/]*[A-Za-z0-9]{20})(?=[^/]*\d)[^/]+")
 _URL = re.compile(r"""https?://[^\s"']+""")
@@ -102,6 +103,23 @@ def scrub(text: str) -> str:
     for value in _known:
         text = text.replace(value, MASK)
     return text
+
+
+def scrub_parts(text: str) -> str:
+    """Also mask what is left of an issued key that was shortened, as pytest does in a failed assertion."""
+    pieces: list[str] = []
+    text, end = scrub(text), 0
+    for found in _parts_of(_known).finditer(text):
+        pieces += [text[end : found.start()], MASK] if found.start() > end or not pieces else []
+        end = found.start() + _SHORTEST_PART
+    return "".join([*pieces, text[end:]])
+
+
+@functools.lru_cache(1)
+def _parts_of(keys: tuple[str, ...]) -> re.Pattern[str]:
+    issued = (key for key in keys if len(key) >= SHORTEST_ISSUED_KEY)
+    parts = {key[start : start + _SHORTEST_PART] for key in issued for start in range(len(key) - _SHORTEST_PART + 1)}
+    return re.compile(f"(?={'|'.join(map(re.escape, sorted(parts)))})" if parts else "(?!)")
 
 
 def scrub_bytes(data: bytes) -> bytes:

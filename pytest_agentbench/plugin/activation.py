@@ -13,6 +13,7 @@ from pytest_agentbench.plugin.collection import Collector
 from pytest_agentbench.plugin.controller import Controller
 from pytest_agentbench.plugin.internals import workers_channel
 from pytest_agentbench.plugin.link import COORDINATOR, Coordinator, WorkerLink
+from pytest_agentbench.plugin.masking import Masking
 from pytest_agentbench.plugin.runner import Runner
 from pytest_agentbench.plugin.suites import Suites
 from pytest_agentbench.run.link import stand_in
@@ -36,7 +37,8 @@ class Activation:
         self.suites = Suites(config, self._link.carry_out, self._coordinator, lambda: self.variants)
         runner = Runner(config, self._coordinator)
         collector = Collector(config, self._coordinator, self.suites)
-        for name, part in {"link": self._link, "suites": self.suites, "collector": collector, "runner": runner}.items():
+        parts = {"link": self._link, "suites": self.suites, "collector": collector, "runner": runner}
+        for name, part in (parts | {"masking": Masking(config)}).items():
             config.pluginmanager.register(part, f"agentbench-{name}")
 
     def serve(self, channel: Any, message: Any) -> None:

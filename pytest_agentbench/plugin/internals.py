@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -66,6 +67,12 @@ def add_junit_property(config: pytest.Config, name: str, value: object) -> None:
 def uncaptured(config: pytest.Config) -> AbstractContextManager[None]:
     capture = config.pluginmanager.getplugin("capturemanager")
     return capture.global_and_fixture_disabled() if capture else contextlib.nullcontext()
+
+
+def log_handlers(config: pytest.Config) -> list[logging.Handler]:
+    """Those of live logging and of --log-file, whose lines are in no report."""
+    plugin = config.pluginmanager.getplugin("logging-plugin")
+    return [plugin.log_cli_handler, plugin.log_file_handler] if plugin else []
 
 
 def open_channel(node: Any) -> Any:

@@ -9,6 +9,7 @@ import pytest
 
 from pytest_agentbench.errors import AgentbenchError, AgentError, FatalError, InfraError, SetupError
 from pytest_agentbench.run.records import Blame
+from pytest_agentbench.secret import scrub_parts
 from pytest_agentbench.text import one_line, printable
 
 TRACEBACK_FRAMES = 12
@@ -44,8 +45,8 @@ def failure_of(error: BaseException, test_file: Path, *, in_body: bool) -> Failu
     if isinstance(error, pytest.fail.Exception) and re.match(r"Timeout \(?>", str(error)):  # pytest-timeout's
         return Failure("infra", str(error))
     if in_body and _is_verdict(error, test_file):
-        return Failure("agent", str(error).partition("\nassert ")[0] or "the test's assertion failed")
-    message = one_line(f"{type(error).__name__}: {error}")
+        return Failure("agent", scrub_parts(str(error).partition("\nassert ")[0]) or "the test's assertion failed")
+    message = one_line(scrub_parts(f"{type(error).__name__}: {error}"))
     return Failure("infra", message, rerun=True, traceback=f"{message}\n{_traceback(error)}")
 
 
@@ -53,7 +54,7 @@ def late_failure(report: pytest.TestReport) -> Failure | None:
     """The failure that a soft-assertion plugin, such as pytest-check, gave to a test that raised nothing."""
     if report.passed or report.longreprtext.startswith("[XPASS"):
         return None
-    return Failure("agent", report.longreprtext or "a plugin failed the test")
+    return Failure("agent", scrub_parts(report.longreprtext) or "a plugin failed the test")
 
 
 def _traceback(error: BaseException) -> str:
@@ -61,7 +62,7 @@ def _traceback(error: BaseException) -> str:
     summary = traceback.TracebackException.from_exception(error)
     own = [frame for frame in summary.stack if not {"_pytest", "pluggy"} & {*Path(frame.filename).parts}]
     summary.stack[:] = own[-TRACEBACK_FRAMES:]
-    return printable("".join(summary.format()))
+    return printable(scrub_parts("".join(summary.format())))
 
 
 def _is_verdict(error: BaseException, test_file: Path) -> bool:

@@ -15,14 +15,15 @@ from pytest_agentbench.models.client import Model
 from pytest_agentbench.plugin.fixtures import SLOT, slots_of
 from pytest_agentbench.plugin.internals import run_once, worker_count, workers_channel
 from pytest_agentbench.plugin.link import Coordinator
+from pytest_agentbench.plugin.masking import mask_report
 from pytest_agentbench.plugin.outcomes import Failure, failure_of, late_failure, stops_the_run
 from pytest_agentbench.plugin.overrides import per_test_fixtures, use_overrides
 from pytest_agentbench.plugin.prefetch import Prefetch
 from pytest_agentbench.plugin.slots import Slot
 from pytest_agentbench.plugin.suites import is_only_listing
 from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.secret import scrub
-from pytest_agentbench.text import one_line, some, without_ci_commands
+from pytest_agentbench.run.interrupts import Children
+from pytest_agentbench.text import one_line, some
 
 MOST_UPCOMING = 3  # and so the most spare phones that a worker has
 
@@ -32,6 +33,8 @@ class Runner:
         self._config = config
         self._coordinator = coordinator
         self._prefetches: dict[str, Prefetch[Slot, Any]] = {}  # by suite, so that its variants keep level
+        self._ahead: list[Slot] = []  # those that threads predict
+        self._children = Children()
         self._positions: dict[pytest.Item, int] = {}  # in the session's order
 
     @pytest.hookimpl(tryfirst=True)
@@ -139,6 +142,7 @@ class Runner:
         threads = first.bench.config.options.concurrency
         # Replies are stored as they arrive, so only -x can waste one. Without it a slow call holds up no other.
         window = 4 * threads if self._config.option.maxfail else len(slots)
+        self._ahead += slots
         return Prefetch(slots, self._predict_ahead, threads, window)
 
     def _predict_ahead(self, slot: Slot) -> Any:
@@ -209,26 +213,23 @@ class Runner:
             slot.may_pass = False
             if failure := self._store(slot, late_failure(report)):
                 report = _report(item, call, failure, report.duration)
-        if report.failed and (text := _loggable(str(report.longrepr))) != str(report.longrepr):
-            report.longrepr = text
-        report.sections = [(title, _loggable(text)) for title, text in report.sections]
+        mask_report(report)
         if report.when == "setup" and report.passed and slot and "prediction" in slot.item.fixturenames:
             report.duration = 0  # the wait for a prediction; the call's report has the time that it took
         return report
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
         for ahead in self._prefetches.values():
             ahead.cancel()
+        if exitstatus == pytest.ExitCode.INTERRUPTED and self._children.may_have_run:
+            for attempt in filter(None, (slot.attempt for slot in self._ahead)):
+                attempt.interrupt()
 
 
 def _observe_prices(bench: AnyBenchmark) -> None:
     if isinstance(model := vars(bench).get("model"), Model) and (source := model.pricing.source):
         bench.observe("prices", source)
-
-
-def _loggable(text: str) -> str:
-    return without_ci_commands(scrub(text))
 
 
 def _skip_marks(item: pytest.Item) -> set[int]:

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from pytest_agentbench.errors import InfraError, TurnOver
+from pytest_agentbench.errors import InfraError, RunStopped, TurnOver
 from pytest_agentbench.run.clock import Clock
 from pytest_agentbench.run.link import Run
 from pytest_agentbench.run.records import FAILED, PASSED, RUN_ERROR, Blame, Key, Result, Usage, release, to_json
@@ -17,6 +18,8 @@ from pytest_agentbench.secret import masked, scrub_json, unmasked
 from pytest_agentbench.text import one_line
 
 T = TypeVar("T")
+
+_SIGNAL_SECONDS = 2.0  # the longest that a busy main thread takes to act on a signal
 
 
 def agent_identity(name: str, model: str | None) -> dict[str, str]:
@@ -42,12 +45,15 @@ class Attempt:
         self.on_reply: Callable[[], None] = lambda: None  # called before a reply to the agent is counted
         self._log = run.log
         self._prefix = ""  # of the names of saved files
-        self._done: set[str] = set()  # by `once`, in this try
+        self._done: dict[str, float] = {}  # by `once`, in this try, and when
+        self._is_interrupted, self._storing = False, threading.Lock()
         self._checkpoints = run.log.start(key)
 
     def save(self, name: str, data: bytes | str) -> str:
         """Store a file under `artifacts/`. Returns its path from the attempt's folder."""
-        content = data.encode(errors="replace") if isinstance(data, str) else data
+        if not isinstance(data, str | bytes | bytearray | memoryview):
+            raise InfraError(f"attempt.save needs text or bytes for {name}, not a {type(data).__name__}.", rerun=False)
+        content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
         stored, masks = masked(content)
         path = self._log.write(self.key, f"artifacts/{self._prefix}{name}", stored)
         checkpoint = f"masks of {path}"
@@ -103,10 +109,20 @@ class Attempt:
         stored, (text, masks) = scrub_json(to_json(state)), masked(to_json(value).encode())
         if masks:
             stored = to_json(json.loads(stored) | {"exact": {"text": text.decode(), "masks": masks}})
-        self._log.checkpoint(self.key, name, stored)
-        self._done.add(name)
+        with self._storing:
+            if self._is_interrupted:
+                raise RunStopped("the run was interrupted")
+            self._log.checkpoint(self.key, name, stored)
+            self._done[name] = time.monotonic()
         self.set_acted(acted_before)
         return value
+
+    def interrupt(self) -> None:
+        """Drop the work that another thread may have finished since the signal came, and store no more."""
+        with self._storing, contextlib.suppress(InfraError):
+            self._is_interrupted, since = True, time.monotonic() - _SIGNAL_SECONDS
+            for name in [name for name, ended in self._done.items() if ended > since]:
+                self.forget(name)
 
     def forget(self, name: str) -> None:
         """Drop what `once` has kept under this name, so that a rerun or a resume does that work again."""
@@ -149,7 +165,7 @@ class Attempt:
 
 class _Part(Attempt):
     def __init__(self, whole: Attempt, folder: str) -> None:
-        vars(self).update(vars(whole), details={}, flags=set(), _done=set())
+        vars(self).update(vars(whole), details={}, flags=set(), _done={})
         self._whole, self._folder = whole, folder
         self.trajectory = Trajectory(whole.trajectory.agent)
 

@@ -1,13 +1,17 @@
 """Requests to end the process: handling them, and putting them off while obeying would lose paid work."""
 
 import contextlib
+import os
+import resource
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
 
 Handler = Callable[[int, FrameType | None], object]
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_replaced: list[dict[int, Any]] = []  # the handlers that ours stand in for, outermost first
 
 
 def on_main_thread() -> bool:
@@ -19,11 +23,39 @@ def handling_endings(handler: Handler) -> Iterator[None]:
     """Handle the requests to end the process. One that `nohup` or a shell has set to be ignored stays ignored."""
     numbers = [number for number in _ENDINGS if on_main_thread() and signal.getsignal(number) is not signal.SIG_IGN]
     before = {number: signal.signal(number, handler) for number in numbers}
+    _replaced.append(before)
     try:
         yield
     finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
+        _replaced[:] = [one for one in _replaced if one is not before]
+        _restore(before)
+
+
+def _restore(*handlers: dict[int, Any]) -> None:
+    for number, handler in (pair for one in handlers for pair in one.items()):
+        signal.signal(number, handler)
+
+
+# A process that an agent forks must end when it is terminated.
+os.register_at_fork(after_in_child=lambda: _restore(*reversed(_replaced)))
+
+
+class Children:
+    """Ctrl-C reaches this process's children too, and so can spoil work that goes on in other threads."""
+
+    def __init__(self) -> None:
+        self._ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+
+    @property
+    def may_have_run(self) -> bool:
+        """Whether there has been any since this was made."""
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return resource.getrusage(resource.RUSAGE_CHILDREN) != self._ended
+        except AttributeError:  # macOS, before Python 3.13
+            pass
+        return True
 
 
 class Reprieve:

@@ -63,14 +63,44 @@ def test_workers_clean_up_when_the_controller_is_killed(project, own, notes):
     assert wait_for(lambda: "down c" in notes())
 
 
-def test_replies_that_came_ahead_of_their_test_survive_sigkill(project, own, scripted):
+def test_an_answer_that_ctrl_c_spoiled_is_made_again(project, own, notes, scripted):
+    predict = """
+        def predict(self, task, attempt):
+            script = f"echo {task.id} >>notes; [ -e fixed ] || sleep 300; echo yes"
+            return attempt.once("answer", lambda: os.popen(script).read())
+    """
+    args = *own("assert prediction == 'yes\\n'", "abcd", "prediction", predict), *scripted(lambda _: chat("")).flags
+    running = project.start(*args, "--bench-concurrency=4")
+    wait_for(lambda: len(notes()) == 4)
+    running.send(signal.SIGINT)
+    assert running.wait().code == 2
+    project.write("fixed", "")
+    assert "4 passed" in project.pytest(*args, "--bench-resume").text
+
+
+def test_a_process_that_a_test_forks_ends_when_it_is_terminated(project, own):
+    body = """
+        import multiprocessing
+        forking = multiprocessing.get_context("fork")
+        started = forking.Event()
+        (child := forking.Process(target=lambda: started.set() or time.sleep(300))).start()
+        started.wait()
+        child.terminate()
+        child.join()
+        assert child.exitcode == -signal.SIGTERM
+    """
+    assert (run := project.pytest(*own(body, "a"))).code == 0, run
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_replies_that_came_ahead_of_their_test_survive(project, own, scripted, number):
     release = threading.Event()
     server = scripted(lambda request: (b"<b>" not in request.body or release.wait(120)) and chat("yes"))
     args = *own("assert prediction == 'yes'", "abcdefgh", "prediction", PREDICT), *server.flags
     running = project.start(*args)
     journal = project.path / "run/journal.jsonl"
     wait_for(lambda: journal.exists() and journal.read_text().count('["checkpoint"') == 7 and len(server.requests) == 8)
-    running.send(signal.SIGKILL)
+    running.send(number)
     running.wait()
     release.set()
     assert project.pytest(*args, "--bench-resume").code == 0

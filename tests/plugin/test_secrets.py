@@ -26,16 +26,31 @@ def test_key_reaches_no_output(project, own, scripted, workers):
         print(echoed, vars(model.endpoint))
         attempt.details["echoed"] = attempt.once("echoed", lambda: echoed)
         attempt.save("log.txt", echoed)
+        import logging, warnings
+        warnings.warn(echoed)
+        logging.error(echoed)
+        record_property("echoed", echoed)
+        if task.id == "e": pytest.skip(echoed)
+        if task.id == "f": assert echoed == "x"
         if task.id == "a": raise RuntimeError(echoed)
         if task.id == "b": raise InfraError(echoed)
         if task.id == "c": assert "MISSING" in os.environ
         assert not echoed, echoed
     """,
-        fixtures="model",
+        "abcdef",
+        "model, record_property",
     )
-    run = project.pytest(*args, *server.flags, *LOUD, workers, env={"MODEL_API_KEY": f"{KEY}\n"})
+    logs = "--log-cli-level=ERROR", "--log-file=own.log"
+    run = project.pytest(*args, *server.flags, *LOUD, *logs, workers, env={"MODEL_API_KEY": f"{KEY}\n"})
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert_nowhere(project, run, KEY)
+
+
+def test_the_end_of_a_key_that_pytest_has_shortened_is_masked(project, own):
+    args = own("assert 'Bearer ' + os.environ['MODEL_API_KEY'] == 'x'", "a")
+    run = project.pytest(*args, env={"MODEL_API_KEY": KEY})
+    assert "...[secret]" in project.results()["a"]["message"], run
+    assert_nowhere(project, run, KEY[-10:])
 
 
 @pytest.mark.parametrize("form", ["http://user:{key}@{host}/v1", "http://{host}/v1?api_key={key}"])

@@ -1,0 +1,47 @@
+"""Keeping keys out of what pytest itself prints and stores."""
+
+import logging
+import warnings
+from functools import partial
+
+import pytest
+
+from pytest_agentbench.plugin.internals import log_handlers
+from pytest_agentbench.secret import scrub, scrub_parts
+from pytest_agentbench.text import without_ci_commands
+
+
+class Masking:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_runtest_logstart(self) -> None:
+        """A run may be noticed before pytest has made its handlers, or after the session has started."""
+        for handler in log_handlers(self._config):
+            vars(handler).setdefault("format", partial(_formatted, handler))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        if (text := _loggable(str(warning_message.message))) != str(warning_message.message):
+            warning_message.message = text
+
+
+def mask_report(report: pytest.TestReport) -> None:
+    if isinstance(report.longrepr, tuple):
+        file, line, reason = report.longrepr
+        report.longrepr = file, line, _loggable(reason)
+    elif report.failed and (text := _loggable(scrub_parts(str(report.longrepr)))) != str(report.longrepr):
+        report.longrepr = text
+    report.sections = [(title, _loggable(text)) for title, text in report.sections]
+    report.user_properties = [
+        (name, value if scrub(str(value)) == str(value) else scrub(str(value)))
+        for name, value in report.user_properties
+    ]
+
+
+def _formatted(handler: logging.Handler, record: logging.LogRecord) -> str:
+    return _loggable(type(handler).format(handler, record))
+
+
+def _loggable(text: str) -> str:
+    return without_ci_commands(scrub(text))
