@@ -123,7 +123,7 @@ class Controller:
         try:
             with self._console.unpinned():
                 getattr(self._config.hook, name)(config=self._config, **arguments)
-        except Exception as problem:
+        except (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception) as problem:
             frame = traceback.extract_tb(problem.__traceback__)[-1]
             where = f"{Path(frame.filename).name}:{frame.lineno}"
             self._console.say(f"The hook {name} raised {one_line(repr(problem))} at {where}. The run is not affected.")

@@ -160,7 +160,10 @@ class Ledger:
 
     def write(self, key: Key, name: str, data: bytes) -> str:
         with self._writing():
-            return self.folder.write(key, name, data)
+            try:
+                return self.folder.write(key, name, data)
+            except (IsADirectoryError, NotADirectoryError, FileExistsError):
+                raise InfraError(f"Cannot save {name}: a file and a folder have one name.", rerun=False) from None
 
     def read(self, key: Key, name: str) -> bytes:
         try:

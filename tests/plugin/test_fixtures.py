@@ -237,7 +237,7 @@ def test_hooks_feed_a_tracker_once_for_each_attempt(project, own, workers):
         def pytest_agentbench_run_started(plans): track("started", plans[0].suite)
         def pytest_agentbench_attempt_finished(result, folder):
             track(result.task, result.status, result.details["note"], (folder / "result.json").exists())
-            raise RuntimeError("the tracker is down")
+            raise (RuntimeError if result.task == "a" else SystemExit)("the tracker is down")
         def pytest_agentbench_report_ready(metrics, folder):
             track("ready", metrics["suites"]["own"]["passed"], (folder / "report.html").exists())
         """,

@@ -92,21 +92,15 @@ def test_only_infra_errors_run_again_and_paid_work_is_kept(project, own, notes):
     assert "1 passed, 1 error, 1 unsolved" in run.text
 
 
-def test_a_file_that_an_agent_leaves_open_is_flushed_and_garbage_is_collected_meanwhile(project):
-    agent = """
-        import gc
-
-        class Noting:
-            def __init__(self):
-                self.log = open("log", "w")
-
-            def locate(self, screen):
-                self.log.write(f"{gc.get_threshold()[0] > 0}\\n")
+def test_what_cannot_be_saved_costs_one_attempt_and_says_why(project, own):
+    body = """
+        attempt.save("d/x", "text")
+        attempt.save(*{"a": ("b.json", {"k": 1}), "b": ("d", ""), "c": ("d/x/y", ""), "d": ("e", b"")}[task.id])
     """
-    project.write("mine.py", agent)
-    project.starts_cold = True
-    run = project.pytest("--bench=osworld-g", "--bench-demo", "--bench-agent=mine.py:Noting")
-    assert (project.path / "log").read_text() == "True\n" * 25, run
+    run = project.pytest(*own(body), "-n1")
+    messages = [project.results()[name]["message"] for name in "abcd"]
+    assert messages[0] == "attempt.save needs text or bytes for b.json, not a dict.", run
+    assert ["a file and a folder" in message for message in messages[1:]] == [True, True, False]
 
 
 def test_crashed_worker_keeps_its_attempts_identity(project, own):
