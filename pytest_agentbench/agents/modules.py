@@ -1,10 +1,10 @@
 """Importing the user's own code, which variants may have in different folders under the same names."""
 
-import pkgutil
 import re
 import sys
 from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
@@ -12,47 +12,56 @@ from pytest_agentbench.digests import digest
 from pytest_agentbench.errors import SetupError
 
 _IMPORT = re.compile(r"^[ \t]*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
-_folders: list[Path] = []  # that modules were asked for in
+_folders: list[str] = []  # that modules were asked for in
 
 
 def users_module(where: str, cwd: Path) -> ModuleType:
     """Import a module of the user's, given by its name or its file."""
     file = cwd / (where if where.endswith(".py") else f"{where}.py")
     if file.is_file():
-        _search_in(file.parent)
+        _search_in(folder := file.parent.resolve())
+        _check_imports(folder, _imported_by([file]))
         return _module_in(file)
     if where.endswith(".py"):
         raise FileNotFoundError(f"there is no file {file}")
-    _search_in(cwd, where.partition(".")[0])
+    _search_in(folder := cwd.resolve())
+    _check_imports(folder, {where.partition(".")[0]})
     return import_module(where)
 
 
-def _search_in(folder: Path, *wanted: str) -> None:
-    """Make the folder's modules importable, unless one that is imported by name could be taken for another's."""
-    folder = folder.resolve()
-    others = [other for other in _folders if other != folder]
-    for other in others:
-        namesakes = _modules(folder) & _modules(other)
-        if namesakes and (clashes := namesakes & {*wanted, *_imported_in(folder), *_imported_in(other)}):
-            raise SetupError(
-                f"{other} and {folder} both have a module {min(clashes)!r}, and one process can import only one. "
-                "Rename one, or run the variants one at a time with -k NAME, adding --bench-resume after the first."
-            )
-    if folder not in _folders:
-        _folders.append(folder)
+def _search_in(folder: Path) -> None:
+    """A later folder goes behind the earlier ones, so that it changes nothing that they import."""
     if str(folder) not in sys.path:  # the pytest command, unlike `python -m pytest`, leaves it out
-        # Behind the earlier ones, so that a child process finds the same file under a name as we did.
-        behind = max((sys.path.index(str(other)) + 1 for other in others if str(other) in sys.path), default=0)
-        sys.path.insert(behind, str(folder))
+        sys.path.insert(max((sys.path.index(one) + 1 for one in _folders if one in sys.path), default=0), str(folder))
+    _folders.append(str(folder))
 
 
-def _modules(folder: Path) -> set[str]:
-    return {module.name for module in pkgutil.iter_modules([str(folder)])}
+def _check_imports(folder: Path, names: set[str]) -> None:
+    """Refuse code that would import another module in place of the one beside it."""
+    seen: set[str] = set()
+    while names := names - seen:
+        seen.add(name := min(names))
+        own = [path for path in (folder / f"{name}.py", folder / name / "__init__.py") if path.is_file()]
+        if not (own or (folder / name).is_dir()) or not (spec := _spec_of(name)):
+            continue
+        # A folder without __init__.py gives way to any other module, and merges with any other such folder.
+        places = [spec.origin] * bool(own) if spec.origin else list(spec.submodule_search_locations or ())
+        ours = [path.resolve() for path in (*own, folder / name)]
+        if places and Path(str(places[0])).resolve() not in ours:
+            raise SetupError(
+                f"The code in {folder} imports {name!r}, and would get {places[0]} in place of its own. Rename one; "
+                "or run variants one at a time with -k NAME/, adding --bench-resume after the first."
+            )
+        names |= _imported_by([*own, *(folder / name).glob("*.py")]) if places else set()
 
 
-def _imported_in(folder: Path) -> set[str]:
-    """The top-level names that its files import, wherever the statements stand: some run only once a task does."""
-    texts = (file.read_text(encoding="utf-8-sig", errors="replace") for file in folder.glob("*.py") if file.is_file())
+def _spec_of(name: str) -> ModuleSpec | None:
+    return getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+
+
+def _imported_by(files: list[Path]) -> set[str]:
+    """The top-level names in their import statements, wherever those stand: some run only once a task does."""
+    texts = (file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file.is_file())
     lists = ("".join(found) for text in texts for found in _IMPORT.findall(text))
     return {name for names in lists for name in re.findall(r"(?:^|,) *(\w+)", names)}
 

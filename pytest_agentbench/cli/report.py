@@ -35,6 +35,8 @@ def run(args: argparse.Namespace) -> int:
     paths = args.paths or [RunFolder.latest(Path.cwd()).path]
     if args.out:
         _check_out(RunFolder(args.out), {path.resolve() for path in paths})
+    if args.jenkins and args.jenkins == (home := RunFolder(args.jenkins.parent)).junit and home.manifest.exists():
+        _check_out(home, {path.resolve() for path in paths}, "--jenkins")
     runs = load_runs(paths)
     for replaced in filter(None, [args.out and RunFolder(args.out).junit, args.jenkins]):
         runs = _with_decisions_in(replaced, runs)
@@ -51,10 +53,10 @@ def run(args: argparse.Namespace) -> int:
     return int(not all(verdict.passed for verdict in verdicts))
 
 
-def _check_out(out: RunFolder, inputs: set[Path]) -> None:
+def _check_out(out: RunFolder, inputs: set[Path], flag: str = "--out") -> None:
     if out.manifest.exists():
         if inputs != {out.path.resolve()}:
-            raise SetupError(f"{out.path} holds another run, whose reports would be replaced. Choose another --out.")
+            raise SetupError(f"{out.path} holds another run, whose reports would be replaced. Choose another {flag}.")
     elif inputs & {out.path.resolve(), out.junit.resolve()}:
         raise SetupError(f"A junit.xml written to {out.path} would replace or hide the input. Choose another --out.")
 

@@ -8,13 +8,15 @@ from pytest_agentbench.benchmarks.grounding.rescoring import Rescorer
 from pytest_agentbench.cli.common import add_flags, say
 from pytest_agentbench.config.options import parse_pairs
 from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import read_json
 from pytest_agentbench.report.document import as_text
 from pytest_agentbench.report.summary import summary
 from pytest_agentbench.report.writing import seal_and_report
 from pytest_agentbench.run.attempt import Attempt, agent_identity
 from pytest_agentbench.run.folder import RunFolder
 from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Key
+from pytest_agentbench.run.model_calls import ModelCalls, stored_calls
+from pytest_agentbench.run.records import Result
 from pytest_agentbench.run.review import is_serious, keeping_serious
 from pytest_agentbench.run.state import RunState
 from pytest_agentbench.text import count
@@ -43,8 +45,7 @@ def run(args: argparse.Namespace) -> int:
         ledger.open([rescorer.plan for rescorer in rescorers], Path(args.out) if args.out else None, Path.cwd())
         for rescorer in rescorers:
             for key in rescorer.plan.attempts():
-                ledger.state.inherit(state.result(key))
-                _carry_over(key, source, rescorer, ledger)
+                _carry_over(state.result(key), source, rescorer, ledger)
         print(as_text(summary(seal_and_report(ledger))))
     if decided := sum(bool(one.review and one.review.decisions) for one in state.results.values()):
         print(f"\nThese are new results, so what was decided in review on {count(decided, 'attempt')} does not apply.")
@@ -52,10 +53,13 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _carry_over(key: Key, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:
+def _carry_over(totals: Result, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:
+    key, setup = totals.key, rescorer.plan.setup
     old = source.read_result(key)
-    if old and old.scored:
-        attempt = Attempt(key, ledger.run, agent_identity(rescorer.plan.setup["agent"], rescorer.plan.setup["model"]))
+    attempt = Attempt(key, ledger.run, agent_identity(setup["agent"], setup["model"])) if old and old.scored else None
+    ledger.state.inherit(totals)  # only now, since a start takes all earlier usage for abandoned
+    if old and attempt:
+        attempt.trajectory.calls = _model_calls(source.attempt_path(key) / "trajectory.json")
         attempt.flags |= {name for name in old.flags if is_serious(name, rescorer.plan.flags)}
         try:
             rescorer.rescore(old, attempt)
@@ -63,3 +67,9 @@ def _carry_over(key: Key, source: RunFolder, rescorer: Rescorer, ledger: Ledger)
             raise SetupError(f"The result of {key.task} in {source.path} has lost its reply or target.") from None
     elif old:
         ledger.end(old)
+
+
+def _model_calls(trajectory: Path) -> ModelCalls:
+    with contextlib.suppress(SetupError, LookupError, TypeError, AttributeError):  # scoring does not need them
+        return ModelCalls(stored_calls(read_json(trajectory)))
+    return ModelCalls()

@@ -30,8 +30,10 @@ def mask_report(report: pytest.TestReport) -> None:
     if isinstance(report.longrepr, tuple):
         file, line, reason = report.longrepr
         report.longrepr = file, line, _loggable(reason)
-    elif report.failed and (text := _loggable(scrub_parts(str(report.longrepr)))) != str(report.longrepr):
+    elif report.longrepr and (text := _loggable(scrub_parts(str(report.longrepr)))) != str(report.longrepr):
         report.longrepr = text
+    if hasattr(report, "wasxfail"):
+        report.wasxfail = _loggable(report.wasxfail)
     report.sections = [(title, _loggable(text)) for title, text in report.sections]
     report.user_properties = [
         (name, value if scrub(str(value)) == str(value) else scrub(str(value)))

@@ -121,6 +121,11 @@ def _with_texts(message: Json, change: Callable[[Any], Any]) -> Json:
     return message if content is None else message | {"content": change(content)}
 
 
+def stored_calls(trajectory: Json) -> Iterator[Json]:
+    for holder in (*trajectory.get("steps", ()), trajectory):
+        yield from (holder.get("extra") or {}).get(FIELD, ())
+
+
 def calls_in(trajectory: Json) -> Iterator[Json]:
     """Each call of a stored trajectory, with its messages in full. Damage raises ValueError or LookupError."""
     calls: list[list[Json]] = []
@@ -132,14 +137,11 @@ def calls_in(trajectory: Json) -> Iterator[Json]:
         texts.append("".join(_within(parts, MAX_CHARACTERS)))
         return texts[-1]
 
-    for holder in (*trajectory.get("steps", ()), trajectory):
-        for call in (holder.get("extra") or {}).get(FIELD, ()):
-            entries = call["messages"]
-            parts = (
-                _slice(calls, *one["repeat"]) if "repeat" in one else [_with_texts(one, unpacked)] for one in entries
-            )
-            calls.append(list(itertools.chain(*_within(parts, MAX_MESSAGES))))
-            yield call | {"messages": calls[-1]}
+    for call in stored_calls(trajectory):
+        entries = call["messages"]
+        parts = (_slice(calls, *one["repeat"]) if "repeat" in one else [_with_texts(one, unpacked)] for one in entries)
+        calls.append(list(itertools.chain(*_within(parts, MAX_MESSAGES))))
+        yield call | {"messages": calls[-1]}
 
 
 def _slice(earlier: Sequence[Any], back: int, start: int, stop: int) -> Any:

@@ -22,12 +22,27 @@ def test_each_variant_runs_the_file_that_it_names(project):
     assert points == [[[number, 1]] for number in range(4)], run
 
 
-def test_variants_whose_helpers_have_one_name_are_refused(project):
+@pytest.mark.parametrize("helper", ["helper", "helper.without_init"])
+def test_variants_whose_helpers_have_one_name_are_refused(project, helper):
     for name in ("old", "new"):
-        project.write(f"{name}/{name}.py", "def solve(screen):\n    from helper import POINT\n    return POINT")
-        project.write(f"{name}/helper.py", "POINT = 1, 1")
-    run_variants(project, "old/old.py", "new/new.py").refused("both have a module 'helper'", "one at a time")
+        project.write(f"{name}/agent.py", f"from {name}_in import solve")
+        project.write(
+            f"{name}/{name}_in.py", f"def solve(screen):\n    from {helper} import POINT\n    return POINT"
+        )
+        project.write(f"{name}/{helper.replace('.', '/')}.py", "POINT = 1, 1")
+    run_variants(project, "old/agent.py", "new/agent.py").refused("imports 'helper', and would get", "-k NAME/")
     assert not (project.path / "run").exists()
+
+
+def test_an_agent_gets_its_own_helper_or_is_refused(project):
+    project.write("mine/agent.py", "import json\nfrom utils import POINT\ndef solve(screen): return POINT")
+    project.write("mine/json/notes.py", "")
+    project.write("mine/utils.py", "POINT = 50, 72")
+    project.write("utils.py", "POINT = 1, 1")
+    flags = *GROUNDING[:2], "-k", "mail-0", "--bench-agent=mine/agent.py:solve"
+    assert (run := project.pytest(*flags)).code == 0, run
+    project.write("conftest.py", "import utils")
+    project.pytest(*flags).refused(f"would get {project.path / 'utils.py'}")
 
 
 @pytest.mark.parametrize("agent", ["solve", "Solver"])

@@ -31,13 +31,14 @@ def test_key_reaches_no_output(project, own, scripted, workers):
         logging.error(echoed)
         record_property("echoed", echoed)
         if task.id == "e": pytest.skip(echoed)
+        if task.id == "g": pytest.xfail(echoed)
         if task.id == "f": assert echoed == "x"
         if task.id == "a": raise RuntimeError(echoed)
         if task.id == "b": raise InfraError(echoed)
         if task.id == "c": assert "MISSING" in os.environ
         assert not echoed, echoed
     """,
-        "abcdef",
+        "abcdefg",
         "model, record_property",
     )
     logs = "--log-cli-level=ERROR", "--log-file=own.log"

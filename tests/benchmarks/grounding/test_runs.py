@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pytest_agentbench.run.model_calls import calls_in
 from tests.support.project import ROOT
 from tests.support.servers import chat
 
@@ -129,6 +130,11 @@ def test_wrong_profile_is_named_and_rescored_without_a_call(project, rig, rig_da
     assert before["passed"] < after["passed"] == sum(answer["hit"] for answer in answers)
     assert (after["usage"], after["warnings"], server.stats()["requests"]) == (before["usage"], [], 40)
     assert "asked_with_profile base" in rescored.text
+    assert not any("abandoned_usage" in result for result in project.results("again").values())
+    paths = (min((project.path / out).glob("details/*/*/*/trajectory.json")) for out in ("run", "again"))
+    asked, kept = (list(calls_in(json.loads(path.read_bytes()))) for path in paths)
+    assert (len(kept), kept) == (1, asked)
+    project.agentbench("report", "run", "--jenkins=again/junit.xml").refused("holds another run")
     project.agentbench("rescore", "run", "--profile=qwen").refused("Did you mean 'qwen3vl'")
     project.agentbench("rescore", "run", "--profile=gpt", "--out=again").refused("already holds a run")
 
