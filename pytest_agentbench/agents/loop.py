@@ -15,6 +15,7 @@ _pings: list[threading.Event] = []  # sent to the loop as a coroutine was interr
 def awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
     import asyncio  # slow, and rarely needed
 
+    leave_if_stuck()
     with _starting:
         loop = _shared_loop()
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)

@@ -11,6 +11,7 @@ from pytest_agentbench.agents.base import Agent, Solver
 from pytest_agentbench.errors import AgentbenchError, AgentError, InfraError, SetupError, TurnOver
 from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.clock import OutOfTime
+from pytest_agentbench.run.interrupts import repeat_interrupt
 
 AGENT_CRASHED, OUT_OF_TIME = "AGENT_CRASHED", "OUT_OF_TIME"
 
@@ -32,7 +33,7 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
     """
     if not (act := entry_point(agent, method)):
         raise SetupError(f"The agent {agent!r} is not callable and has no {method}() method. Add one.")
-    with attempt.clock.paused():
+    with attempt.clock.paused():  # finding that out is not this agent's time
         loop.leave_if_stuck()
     attempt.set_acted(True)
     keeps_own_time = isinstance(agent, Agent) and agent.keeps_own_time
@@ -52,6 +53,7 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
         raise attempt.fault or InfraError(message, status=AGENT_CRASHED, rerun=False) from None
     finally:
         attempt.stopwatch.charge_rest_to(rest)
+        repeat_interrupt()
     if attempt.fault:  # the agent caught it, and gave up or went on without an answer
         raise attempt.fault
     return result

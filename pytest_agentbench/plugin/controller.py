@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shlex
-import signal
 import sys
 import threading
 import traceback
@@ -24,7 +23,7 @@ from pytest_agentbench.plugin.resuming import selection
 from pytest_agentbench.report.earlier import earlier_seconds, latest_runs
 from pytest_agentbench.report.junit import PLAN, STATUS, result_properties
 from pytest_agentbench.run.experiment import Experiment, Stored, stored_plans
-from pytest_agentbench.run.interrupts import handling_endings
+from pytest_agentbench.run.interrupts import handling_endings, interrupt
 from pytest_agentbench.run.records import RUN_ERROR, Plan, Result, to_json
 from pytest_agentbench.text import one_line
 
@@ -169,7 +168,7 @@ class Controller:
         """Announce the run. In every mode, this is the first hook on the main thread once the plan is known."""
         if self._watch and not self._has_begun:
             self._has_begun = True
-            self._cleanup.enter_context(handling_endings(signal.default_int_handler))
+            self._cleanup.enter_context(handling_endings(interrupt))
             self._announce()
             self._watch.progress.start()
         return (yield)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import pytest
 
 from pytest_agentbench.errors import AgentbenchError, FatalError, RunStopped
-from pytest_agentbench.run.interrupts import handling_endings, on_main_thread
+from pytest_agentbench.run.interrupts import handling_endings, interrupt, on_main_thread
 from pytest_agentbench.run.link import Carrier, Run, unpickle
 from pytest_agentbench.run.records import Key
 from pytest_agentbench.run.sharing import HOLDER
@@ -91,7 +91,7 @@ class WorkerLink:
     def _interrupt(self, *_: object) -> None:
         if self._interruptible:
             self._interruptible = False
-            raise KeyboardInterrupt
+            interrupt()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:

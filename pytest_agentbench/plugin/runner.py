@@ -22,7 +22,7 @@ from pytest_agentbench.plugin.prefetch import Prefetch
 from pytest_agentbench.plugin.slots import Slot
 from pytest_agentbench.plugin.suites import is_only_listing
 from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.interrupts import Children
+from pytest_agentbench.run.interrupts import Children, repeat_interrupt
 from pytest_agentbench.text import one_line, some
 
 MOST_UPCOMING = 3  # and so the most spare phones that a worker has
@@ -110,6 +110,7 @@ class Runner:
             yield
         finally:
             slot.subtest_errors = None
+            repeat_interrupt()
         if errors:
             raise errors[0]
         return None

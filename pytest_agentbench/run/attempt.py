@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from pytest_agentbench.errors import InfraError, RunStopped, TurnOver
 from pytest_agentbench.run.clock import Clock
+from pytest_agentbench.run.interrupts import repeat_interrupt
 from pytest_agentbench.run.link import Run
 from pytest_agentbench.run.records import FAILED, PASSED, RUN_ERROR, Blame, Key, Result, Usage, release, to_json
 from pytest_agentbench.run.stopwatch import Stopwatch
@@ -104,6 +105,7 @@ class Attempt:
             return cast(T, saved["value"])
         started, acted_before = time.perf_counter(), self.acted
         value = work()
+        repeat_interrupt()
         state = {"value": value, "seconds": time.perf_counter() - started, "details": self.details, "flags": self.flags}
         state |= self.trajectory.state()
         stored, (text, masks) = scrub_json(to_json(state)), masked(to_json(value).encode())

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from pytest_agentbench.run.interrupts import on_main_thread
+from pytest_agentbench.run.interrupts import on_main_thread, repeat_interrupt
 
 _ALARM = signal.SIGVTALRM  # pytest-timeout has SIGALRM
 _WATCH_SECONDS = 0.25
@@ -22,11 +22,11 @@ class Clock:
         self.start(None)
         self._lock = threading.Lock()
         self._sheltered = 0
-        self._enforcing = False
+        self._enforcing, self._turns_thread = False, 0
 
     def start(self, limit: float | None) -> None:
         self.limit = limit
-        self._started = time.monotonic()
+        self._started, self._has_struck = time.monotonic(), False
 
     @property
     def used(self) -> float:
@@ -43,6 +43,8 @@ class Clock:
     @contextlib.contextmanager
     def sheltered(self) -> Iterator[None]:
         """Keep the block from being interrupted. It is for the harness's work, which has a time limit of its own."""
+        if self._enforcing:
+            repeat_interrupt()
         with self._lock:
             self._interrupt()
             self._sheltered += 1
@@ -64,13 +66,16 @@ class Clock:
 
     @contextlib.contextmanager
     def enforced(self) -> Iterator[None]:
-        """Raises `OutOfTime` in the block once the time is up, again and again until the block ends."""
-        ended, main = threading.Event(), threading.get_ident()
+        """Raises `OutOfTime` in the block once the time is up, again and again until the block ends.
+
+        If the block catches it, it is raised at the end. Threads that the block leaves get it when they next ask us.
+        """
+        ended, self._turns_thread = threading.Event(), threading.get_ident()
 
         def watch() -> None:
             while not ended.wait(_WATCH_SECONDS):
                 if self.left <= 0 and not self._sheltered:
-                    signal.pthread_kill(main, _ALARM)
+                    signal.pthread_kill(self._turns_thread, _ALARM)
 
         if self.limit is not None and on_main_thread():
             signal.signal(_ALARM, lambda *_: self._interrupt())  # it stays: by default a late alarm ends the process
@@ -81,7 +86,11 @@ class Clock:
         finally:
             self._enforcing = False
             ended.set()
+        if self._has_struck:
+            raise OutOfTime
 
     def _interrupt(self) -> None:
-        if self._enforcing and not self._sheltered and self.left <= 0:
+        is_left_behind = self._has_struck and threading.get_ident() != self._turns_thread
+        if is_left_behind or (self._enforcing and not self._sheltered and self.left <= 0):
+            self._has_struck = True
             raise OutOfTime

@@ -12,15 +12,30 @@ from typing import Any
 Handler = Callable[[int, FrameType | None], object]
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _replaced: list[dict[int, Any]] = []  # the handlers that ours stand in for, outermost first
+_was_interrupted = False
 
 
 def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
+def interrupt(*_: object) -> None:
+    """A handler that ends the run."""
+    global _was_interrupted
+    _was_interrupted = True
+    raise KeyboardInterrupt
+
+
+def repeat_interrupt() -> None:
+    """Raise it again, if the user's code has caught it: what that code did next must not be scored."""
+    if _was_interrupted and on_main_thread():
+        raise KeyboardInterrupt
+
+
 @contextlib.contextmanager
 def handling_endings(handler: Handler) -> Iterator[None]:
     """Handle the requests to end the process. One that `nohup` or a shell has set to be ignored stays ignored."""
+    global _was_interrupted
     numbers = [number for number in _ENDINGS if on_main_thread() and signal.getsignal(number) is not signal.SIG_IGN]
     before = {number: signal.signal(number, handler) for number in numbers}
     _replaced.append(before)
@@ -29,6 +44,7 @@ def handling_endings(handler: Handler) -> Iterator[None]:
     finally:
         _replaced[:] = [one for one in _replaced if one is not before]
         _restore(before)
+        _was_interrupted = _was_interrupted and bool(_replaced)
 
 
 def _restore(*handlers: dict[int, Any]) -> None:
