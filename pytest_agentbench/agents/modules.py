@@ -50,7 +50,7 @@ def _check_imports(folder: Path, names: set[str]) -> None:
         if places and Path(str(places[0])).resolve() not in ours:
             raise SetupError(
                 f"The code in {folder} imports {name!r}, and would get {places[0]} in place of its own. Rename one; "
-                "or run variants one at a time with -k NAME/, adding --bench-resume after the first."
+                "or list one variant at a time in the config file, adding --bench-resume after the first."
             )
         names |= _imported_by([*own, *(folder / name).glob("*.py")]) if places else set()
 

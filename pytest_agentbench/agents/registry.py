@@ -53,7 +53,7 @@ class UsersAgent(Agent):
             agent = self.made_from(found)
         except SetupError:
             raise
-        except Exception as problem:
+        except (Exception, SystemExit) as problem:
             raise SetupError(
                 f"Cannot load the agent {self.name!r}: {type(problem).__name__}: {problem}. "
                 "Give module:object or file.py:object; a class must take no arguments."

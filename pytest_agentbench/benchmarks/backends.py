@@ -29,7 +29,7 @@ def open_backend(config: Config, registry: str | None = None, **options: Any) ->
             backend = chosen(**options)
             backend.options = given.model_copy(update={"registry": given.registry or registry})
             return backend
-    except Exception as problem:
+    except (Exception, SystemExit) as problem:
         cause = f"{type(problem).__name__}: {problem}"
         raise SetupError(f"Cannot load the sandbox {name!r}: {cause}. Mend it, or name another.") from None
     raise SetupError(f"The sandbox {name!r} is not a subclass of {Backend.__module__}.Backend. Name one that is.")

@@ -131,6 +131,10 @@ class Benchmark(Generic[S, T]):
         """Anything but settings that affects scores, such as a prompt's hash. A resume must repeat it."""
         return {}
 
+    def own_files(self) -> Sequence[Path]:
+        """The user's files, apart from the agent's and the test's, that may not be edited before a resume."""
+        return ()
+
     def unused_settings(self) -> Sequence[str]:
         """Those that cannot affect this run's scores, and so may differ on a resume."""
         return ()

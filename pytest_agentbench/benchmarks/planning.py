@@ -37,6 +37,7 @@ def make_plan(bench: AnyBenchmark, test: str, own_test_file: Path | None = None)
     setup |= fixtures
     own_code = [own_test_file, agent.file if isinstance(agent, UsersAgent) else None]
     own_code += [override.file for override in bench.overrides.values()]
+    own_code += bench.own_files()
     if any(own_code):
         setup[OWN_CODE] = digest([read_bytes(file, MAX_TEXT_BYTES).splitlines() for file in own_code if file])
     return Plan(

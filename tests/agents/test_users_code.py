@@ -1,10 +1,21 @@
 """The user's own code: which file runs, and what becomes of all that it leaves."""
 
 import json
+import signal
 
 import pytest
 
+from tests.support.project import wait_for
+from tests.support.servers import chat
+
 GROUNDING = "--bench=osworld-g", "--bench-demo", "--bench-out=run", "--bench-param=limit=1"
+PHONE = (
+    "--bench=androidworld",
+    "--bench-demo",
+    "--bench-out=run",
+    "--bench-param=limit=2",
+    "--bench-agent=mine.py:solve",
+)
 
 
 def run_variants(project, *agents):
@@ -26,11 +37,11 @@ def test_each_variant_runs_the_file_that_it_names(project):
 def test_variants_whose_helpers_have_one_name_are_refused(project, helper):
     for name in ("old", "new"):
         project.write(f"{name}/agent.py", f"from {name}_in import solve")
-        project.write(
-            f"{name}/{name}_in.py", f"def solve(screen):\n    from {helper} import POINT\n    return POINT"
-        )
+        project.write(f"{name}/{name}_in.py", f"def solve(screen):\n    from {helper} import POINT\n    return POINT")
         project.write(f"{name}/{helper.replace('.', '/')}.py", "POINT = 1, 1")
-    run_variants(project, "old/agent.py", "new/agent.py").refused("imports 'helper', and would get", "-k NAME/")
+    run_variants(project, "old/agent.py", "new/agent.py").refused(
+        "imports 'helper', and would get", "one variant at a time"
+    )
     assert not (project.path / "run").exists()
 
 
@@ -78,6 +89,51 @@ def test_a_coroutine_that_hangs_holds_up_no_later_turn_nor_the_end(project, hang
             await asyncio.to_thread(print, "turn", file=open("turns", "a"), flush=True)
     """
     project.write("mine.py", source)
-    limits = "--bench-param=limit=2", "--bench-param=time_limit=1.5"
-    run = project.pytest("--bench=androidworld", "--bench-demo", *limits, "--bench-agent=mine.py:solve")
+    run = project.pytest(*PHONE, "--bench-param=time_limit=1.5")
     assert (project.path / "turns").read_text() == "turn\n", run
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_an_agent_that_catches_an_interrupt_is_not_scored_and_the_run_ends(project, workers):
+    source = """
+        import time
+
+        def solve(episode):
+            try:
+                print("turn", file=open("turns", "a"), flush=True)
+                time.sleep(600)
+            except BaseException:
+                pass
+    """
+    project.write("mine.py", source)
+    running = project.start(*PHONE, workers)
+    wait_for((project.path / "turns").exists)
+    running.send(signal.SIGTERM)
+    assert (running.wait().code, project.metrics()["scored"]) == (2, 0), running.text
+
+
+def test_time_is_up_for_an_agent_that_catches_that_and_for_the_thread_that_it_leaves(project, scripted):
+    source = """
+        import threading, time
+
+        def solve(episode):
+            def ask_later():
+                is_over.wait()
+                episode.model.ask(episode.attempt, "hello")
+
+            is_over = threading.Event()
+            threading.Thread(target=ask_later).start()
+            try:
+                time.sleep(600)
+            except BaseException:
+                threading.Timer(0.2, is_over.set).start()
+    """
+    project.write("mine.py", source)
+    server = scripted(lambda _: chat("paid"))
+    run = project.pytest(*PHONE, *server.flags, "--bench-param=time_limit=1")
+    assert ([one["status"] for one in project.results().values()], server.requests) == (["OUT_OF_TIME"] * 2, []), run
+
+
+def test_a_file_that_exits_when_it_is_imported_is_one_message(project):
+    project.write("mine.py", "import sys; sys.exit(2)")
+    project.pytest(*PHONE).refused("Cannot load the agent 'mine.py:solve': SystemExit")

@@ -63,6 +63,14 @@ def test_workers_clean_up_when_the_controller_is_killed(project, own, notes):
     assert wait_for(lambda: "down c" in notes())
 
 
+def test_a_resume_is_refused_after_an_edit_of_a_file_that_the_benchmark_names(project, own):
+    project.write("prompt.txt", "Be brief.")
+    args = own("pass", "a", methods="def own_files(self): return [pathlib.Path('prompt.txt')]")
+    assert project.pytest(*args).code == 0
+    project.write("prompt.txt", "Think.")
+    project.pytest(*args, "--bench-resume").refused("has been edited")
+
+
 def test_an_answer_that_ctrl_c_spoiled_is_made_again(project, own, notes, scripted):
     predict = """
         def predict(self, task, attempt):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from pytest_agentbench.agents.modules import users_module
 from pytest_agentbench.benchmarks.base import Checks
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark
 from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds, check_kinds
@@ -206,6 +207,10 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     @cached_property
     def _kinds(self) -> Kinds:
         return check_kinds(self.settings.check_plugins, self.config.cwd)
+
+    def own_files(self) -> Sequence[Path]:
+        modules = (users_module(name, self.config.cwd) for name in self.settings.check_plugins)
+        return [Path(module.__file__) for module in modules if module.__file__]
 
     @cached_property
     def _checksum(self) -> str:

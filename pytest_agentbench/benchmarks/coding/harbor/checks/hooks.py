@@ -57,7 +57,7 @@ def check_kinds(modules: Iterable[str] = (), cwd: Path = Path()) -> Kinds:
                 manager.register(plugin)
         manager.check_pending()
         offered = [pair for kinds in manager.hook.agentbench_check_kinds() for pair in kinds.items()]
-    except Exception as problem:
+    except (Exception, SystemExit) as problem:
         raise SetupError(f"A plugin with kinds of check failed: {type(problem).__name__}: {problem}") from None
     kinds: dict[str, type[Check]] = {}
     for name, kind in offered:

@@ -74,7 +74,7 @@ def finding_of(check: SourceCheck | OutputCheck, evidence: Any) -> Finding:
         finding = check.run(evidence)
     except AgentbenchError:
         raise
-    except Exception as problem:
+    except (Exception, SystemExit) as problem:
         message = f"The check {check.name!r} raised {type(problem).__name__}: {problem}"
         raise NoVerdict(message, CHECK_ERROR, None) from problem
     if not (isinstance(finding, Finding) and isinstance(finding.score, int | float) and 0 <= finding.score <= 1):
