@@ -8,14 +8,9 @@ import pytest
 from tests.support.project import wait_for
 from tests.support.servers import chat
 
-GROUNDING = "--bench=osworld-g", "--bench-demo", "--bench-out=run", "--bench-param=limit=1"
-PHONE = (
-    "--bench=androidworld",
-    "--bench-demo",
-    "--bench-out=run",
-    "--bench-param=limit=2",
-    "--bench-agent=mine.py:solve",
-)
+DEMO = "--bench-demo", "--bench-out=run"
+GROUNDING = "--bench=osworld-g", *DEMO, "--bench-param=limit=1"
+PHONE = "--bench=androidworld", *DEMO, "--bench-param=limit=2", "--bench-agent=mine.py:solve"
 
 
 def run_variants(project, *agents):
@@ -39,9 +34,7 @@ def test_variants_whose_helpers_have_one_name_are_refused(project, helper):
         project.write(f"{name}/agent.py", f"from {name}_in import solve")
         project.write(f"{name}/{name}_in.py", f"def solve(screen):\n    from {helper} import POINT\n    return POINT")
         project.write(f"{name}/{helper.replace('.', '/')}.py", "POINT = 1, 1")
-    run_variants(project, "old/agent.py", "new/agent.py").refused(
-        "imports 'helper', and would get", "one variant at a time"
-    )
+    run_variants(project, "old/agent.py", "new/agent.py").refused("imports 'helper', and would get", "at a time")
     assert not (project.path / "run").exists()
 
 
