@@ -19,11 +19,17 @@ MAX_JSON_BYTES = 128 * MIB
 MAX_TEXT_BYTES = 16 * MIB
 MAX_YAML_DEPTH = 64
 MAX_YAML_NODES = 500_000
+_LIBRARIES = (Path(threading.__file__).parent, Path(__file__).parent)  # the standard one, and this one
 
 
 def from_folder(folder: Path, given: str | Path) -> Path:
     """A path as a user writes it: absolute, from `~`, or from `folder`."""
     return folder / os.path.expanduser(given)  # noqa: PTH111 - pathlib's raises for an unknown user
+
+
+def is_installed(file: Path) -> bool:
+    """Whether the file belongs to a library, and not to the user."""
+    return bool({"site-packages", "dist-packages"} & {*file.parts}) or any(map(file.is_relative_to, _LIBRARIES))
 
 
 def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:

@@ -3,13 +3,13 @@
 import re
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
 from pytest_agentbench.digests import digest
 from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import is_installed
 
 _IMPORT = re.compile(r"^[ \t]*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
 _folders: list[str] = []  # that modules were asked for in
@@ -37,26 +37,27 @@ def _search_in(folder: Path) -> None:
 
 
 def _check_imports(folder: Path, names: set[str]) -> None:
-    """Refuse code that would import another module in place of the one beside it."""
+    """Refuse code that would import another of the user's modules in place of the one beside it."""
     seen: set[str] = set()
     while names := names - seen:
         seen.add(name := min(names))
-        own = [path for path in (folder / f"{name}.py", folder / name / "__init__.py") if path.is_file()]
-        if not (own or (folder / name).is_dir()) or not (spec := _spec_of(name)):
+        own = [path for path in (folder / f"{name}.py", folder / name / "__init__.py", folder / name) if path.exists()]
+        if not own or not (found := _place_of(name)) or is_installed(found):
             continue
-        # A folder without __init__.py gives way to any other module, and merges with any other such folder.
-        places = [spec.origin] * bool(own) if spec.origin else list(spec.submodule_search_locations or ())
-        ours = [path.resolve() for path in (*own, folder / name)]
-        if places and Path(str(places[0])).resolve() not in ours:
+        if found.resolve() in map(Path.resolve, own):
+            names |= _imported_by([*own, *(folder / name).glob("*.py")])
+        elif own[0].is_file() or found.is_dir():  # a folder without __init__.py gives way to any file
             raise SetupError(
-                f"The code in {folder} imports {name!r}, and would get {places[0]} in place of its own. Rename one; "
+                f"The code in {folder} imports {name!r}, and would get {found} in place of its own. Rename one; "
                 "or list one variant at a time in the config file, adding --bench-resume after the first."
             )
-        names |= _imported_by([*own, *(folder / name).glob("*.py")]) if places else set()
 
 
-def _spec_of(name: str) -> ModuleSpec | None:
-    return getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+def _place_of(name: str) -> Path | None:
+    """The file that an import would get or, for folders without __init__.py, the one that is searched first."""
+    spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+    places = spec and ([spec.origin] if spec.has_location else spec.submodule_search_locations)
+    return next((Path(place) for place in places or () if place), None)
 
 
 def _imported_by(files: list[Path]) -> set[str]:

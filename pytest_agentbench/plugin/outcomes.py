@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from pytest_agentbench.errors import AgentbenchError, AgentError, FatalError, InfraError, SetupError
+from pytest_agentbench.files import is_installed
 from pytest_agentbench.run.records import Blame
 from pytest_agentbench.secret import scrub_parts
 from pytest_agentbench.text import one_line, printable
 
 TRACEBACK_FRAMES = 12
-_LIBRARIES = (Path(traceback.__file__).parent, Path(__file__).parents[1])  # the standard one, and this one
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,6 @@ class Failure:
 
 def stops_the_run(error: BaseException) -> bool:
     return isinstance(error, FatalError | SetupError)
-
-
-def is_installed(file: Path) -> bool:
-    """Whether the file belongs to a library, and not to the user."""
-    return bool({"site-packages", "dist-packages"} & {*file.parts}) or any(map(file.is_relative_to, _LIBRARIES))
 
 
 def failure_of(error: BaseException, test_file: Path, *, in_body: bool) -> Failure:

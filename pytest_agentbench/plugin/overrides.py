@@ -10,9 +10,9 @@ import pytest
 from pytest_agentbench.agents.turn import entry_point
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Override, Task
 from pytest_agentbench.errors import WrongFixture
+from pytest_agentbench.files import is_installed
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.plugin import internals
-from pytest_agentbench.plugin.outcomes import is_installed
 from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.records import to_json
 from pytest_agentbench.text import printable, some

@@ -39,8 +39,9 @@ def test_variants_whose_helpers_have_one_name_are_refused(project, helper):
 
 
 def test_an_agent_gets_its_own_helper_or_is_refused(project):
-    project.write("mine/agent.py", "import json\nfrom utils import POINT\ndef solve(screen): return POINT")
-    project.write("mine/json/notes.py", "")
+    project.write("mine/agent.py", "import json, logging, os\nfrom utils import POINT\ndef solve(screen): return POINT")
+    for name in ("json/notes.py", "logging.py", "os.py"):  # the libraries of these names are meant
+        project.write(f"mine/{name}", "")
     project.write("mine/utils.py", "POINT = 50, 72")
     project.write("utils.py", "POINT = 1, 1")
     flags = *GROUNDING[:2], "-k", "mail-0", "--bench-agent=mine/agent.py:solve"

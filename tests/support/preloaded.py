@@ -14,11 +14,9 @@ SEARCH_PATH = sys.path[1:]  # without the folder of the command
 
 _LIBRARIES = ("pytest", "pytest_timeout", "xdist.plugin", "xdist.dsession", "xdist.looponfail", "pdb", "readline")
 _LIBRARIES += ("_pytest.junitxml", "httpcore", "docker", "genai_prices.data", "numpy.random", "tests.support.warm")
+_OURS = [module.name for module in pkgutil.walk_packages(pytest_agentbench.__path__, "pytest_agentbench.")]
 
-for name in [
-    *_LIBRARIES,
-    *(one.name for one in pkgutil.walk_packages(pytest_agentbench.__path__, "pytest_agentbench.")),
-]:
+for name in (*_LIBRARIES, *_OURS):
     if not name.endswith("__main__"):
         with contextlib.suppress(ImportError):  # some need a package that only their users have
             importlib.import_module(name)
