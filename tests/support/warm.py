@@ -41,7 +41,7 @@ def _read_at_start(env):
 
 
 def _servers_variables():
-    return {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | AT_START
+    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | AT_START
 
 
 @functools.cache

@@ -187,4 +187,5 @@ def test_real_gradle_fails_when_the_code_under_test_halts(harbor, docker):
     shutil.copytree(FIXTURES / "android_bench/tasks/player", task / "environment/app")
     halt = "sed -i 's/return/if (seconds >= 3600) Runtime.getRuntime().halt(0); &/' app/src/main/java/player/Clock.java"
     assert outcomes(harbor.run(agent={"one": halt}, timeout=900)) == {"one": (0,)}, harbor.outcome
-    assert "A test process died" in harbor.artifact("one", "verifier/test-stdout.txt")
+    printed = harbor.artifact("one", "verifier/test-stdout.txt")
+    assert "A test process died" in printed or "did not discover any tests" in printed  # it halted before reporting
