@@ -12,7 +12,7 @@ from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import is_installed
 
 _IMPORT = re.compile(r"^[ \t]*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
-_folders: list[str] = []  # that modules were asked for in
+_folders: set[str] = set()  # that modules were asked for in
 
 
 def users_module(where: str, cwd: Path) -> ModuleType:
@@ -33,7 +33,7 @@ def _search_in(folder: Path) -> None:
     """A later folder goes behind the earlier ones, so that it changes nothing that they import."""
     if str(folder) not in sys.path:  # the pytest command, unlike `python -m pytest`, leaves it out
         sys.path.insert(max((sys.path.index(one) + 1 for one in _folders if one in sys.path), default=0), str(folder))
-    _folders.append(str(folder))
+    _folders.add(str(folder))
 
 
 def _check_imports(folder: Path, names: set[str]) -> None:

@@ -33,10 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = Options.parse({"fail_under": args.fail_under, "baseline": args.baseline}, "Bad option")
     paths = args.paths or [RunFolder.latest(Path.cwd()).path]
+    inputs = {path.resolve() for path in paths}
     if args.out:
-        _check_out(RunFolder(args.out), {path.resolve() for path in paths})
+        _check_out(RunFolder(args.out), inputs)
     if args.jenkins and args.jenkins == (home := RunFolder(args.jenkins.parent)).junit and home.manifest.exists():
-        _check_out(home, {path.resolve() for path in paths}, "--jenkins")
+        _check_out(home, inputs, "--jenkins")
     runs = load_runs(paths)
     for replaced in filter(None, [args.out and RunFolder(args.out).junit, args.jenkins]):
         runs = _with_decisions_in(replaced, runs)

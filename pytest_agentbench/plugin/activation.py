@@ -37,8 +37,14 @@ class Activation:
         self.suites = Suites(config, self._link.carry_out, self._coordinator, lambda: self.variants)
         runner = Runner(config, self._coordinator)
         collector = Collector(config, self._coordinator, self.suites)
-        parts = {"link": self._link, "suites": self.suites, "collector": collector, "runner": runner}
-        for name, part in (parts | {"masking": Masking(config)}).items():
+        parts = {
+            "link": self._link,
+            "suites": self.suites,
+            "collector": collector,
+            "runner": runner,
+            "masking": Masking(config),
+        }
+        for name, part in parts.items():
             config.pluginmanager.register(part, f"agentbench-{name}")
 
     def serve(self, channel: Any, message: Any) -> None:

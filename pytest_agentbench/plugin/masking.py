@@ -35,10 +35,13 @@ def mask_report(report: pytest.TestReport) -> None:
     if hasattr(report, "wasxfail"):
         report.wasxfail = _loggable(report.wasxfail)
     report.sections = [(title, _loggable(text)) for title, text in report.sections]
-    report.user_properties = [
-        (name, value if scrub(str(value)) == str(value) else scrub(str(value)))
-        for name, value in report.user_properties
-    ]
+    report.user_properties = [(name, _masked(value)) for name, value in report.user_properties]
+
+
+def _masked(value: object) -> object:
+    """It keeps its type, unless its text holds a key."""
+    text = str(value)
+    return value if (scrubbed := scrub(text)) == text else scrubbed
 
 
 def _formatted(handler: logging.Handler, record: logging.LogRecord) -> str:
