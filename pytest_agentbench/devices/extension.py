@@ -117,9 +117,29 @@ def gesture(env: Any, action: Json) -> Json:
 def shell(env: Any, request: Json) -> Json:
     """Run `adb shell`. No other adb command is offered, since those reach the files of this machine."""
     adb = import_module("android_world.env.adb_utils")
-    response = adb.issue_generic_request(["shell", *request["words"]], env.controller, SHELL_SECONDS)
-    adb.check_ok(response)
+    with _without_adb_retry():
+        response = adb.issue_generic_request(["shell", *request["words"]], env.controller, SHELL_SECONDS)
+    adb.check_ok(response, f"adb shell failed: {response.error_message or 'it printed nothing'}")
     return {"output": _text(response.generic.output)}
+
+
+@contextlib.contextmanager
+def _without_adb_retry() -> Iterator[None]:
+    """Let a command that fails or times out run once.
+
+    android_env restarts the adb server and repeats such a command, which would do an agent's action twice. It restarts
+    the server while it handles the command's error, so raising that error again from there ends the call.
+    """
+
+    def raise_again(*_: object, **__: object) -> None:
+        raise
+
+    controller = import_module("android_env.components.adb_controller").AdbController
+    restart_server, controller._restart_server = controller._restart_server, raise_again
+    try:
+        yield
+    finally:
+        controller._restart_server = restart_server
 
 
 def _text(data: bytes) -> str:

@@ -3,10 +3,14 @@
 This module runs in AndroidWorld's environment, and its `app` is that server's.
 """
 
+import subprocess
+from types import SimpleNamespace
+
 import dm_env
 import numpy as np
+from android_env.components import adb_controller
 from android_env.components.adb_call_parser import AdbCallParser
-from android_env.components.errors import AdbControllerError
+from android_env.components.config_classes import AdbControllerConfig
 from android_env.proto.a11y.android_accessibility_forest_pb2 import AndroidAccessibilityForest
 from android_world.env import android_world_controller, env_launcher, interface
 from server.android_server import app as app
@@ -24,11 +28,15 @@ FRAME = f"logicalFrame=[0, 0, {WIDTH}, {HEIGHT}], physicalFrame=[0, 0, {WIDTH}, 
 class Phone:
     def __init__(self):
         self.page, self.wifi = "home", True
-        self.execute_adb_call = AdbCallParser(self).parse
+        self.history = []
+        self.execute_adb_call = AdbCallParser(adb_controller.AdbController(AdbControllerConfig())).parse
+        adb_controller.subprocess = SimpleNamespace(**vars(subprocess) | {"check_output": self.run_adb})
         self._pixels = np.asarray(screenshot((WIDTH, HEIGHT), "phone"))
 
-    def execute_command(self, args, timeout=None):
-        match " ".join(args).split()[1:]:
+    def run_adb(self, command, timeout, **_):
+        words = command[5:] if command[3] == "-s" else command[3:]  # after the program, its port and its device
+        self.history.append(" ".join(words))
+        match self.history[-1].split()[1:]:
             case ["input", "tap", _, y]:
                 label = dict(enumerate(PAGES[self.page])).get(int(y) // 300)
                 self.page, self.wifi = "settings" if label == "Settings" else self.page, self.wifi != (label == "Wi-Fi")
@@ -47,7 +55,11 @@ class Phone:
             case ["if", *_]:  # whether a file is there
                 return b"Does not exist"
             case ["false"]:
-                raise AdbControllerError("exit status 1")
+                raise subprocess.CalledProcessError(1, command, b"no such thing")
+            case ["hang"]:
+                raise subprocess.TimeoutExpired(command, timeout)
+            case ["history"]:
+                return "\n".join(self.history).encode()
         return b""
 
     def reset(self):

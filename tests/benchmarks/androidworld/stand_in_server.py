@@ -1,6 +1,7 @@
 """A FastAPI app in the shape of AndroidWorld's, on a phone that lies on its side. It knows nothing of the extension."""
 
 import dataclasses
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -11,14 +12,34 @@ import uvicorn
 commands = []
 
 
+class AdbController:
+    """Like android_env's, it restarts the server and repeats a command that fails."""
+
+    def execute_command(self, words):
+        for _ in range(2):
+            try:
+                commands.append(" ".join(words))
+                if words[1] == "false":
+                    raise subprocess.CalledProcessError(1, words, "no such thing")
+                return b"\xff printed"
+            except subprocess.CalledProcessError:
+                self._restart_server()
+        raise RuntimeError("it failed twice")
+
+    def _restart_server(self):
+        commands.append("kill-server")
+
+
 def issue_generic_request(words, controller, seconds):
-    commands.append(" ".join(words))
-    return SimpleNamespace(is_ok=words[1] != "false", generic=SimpleNamespace(output=b"\xff printed"))
+    try:
+        return SimpleNamespace(error_message="", generic=SimpleNamespace(output=AdbController().execute_command(words)))
+    except subprocess.CalledProcessError as problem:
+        return SimpleNamespace(error_message=problem.stdout)
 
 
-def check_ok(response):
-    if not response.is_ok:
-        raise RuntimeError("exit status 1")
+def check_ok(response, message):
+    if response.error_message:
+        raise RuntimeError(message)
 
 
 def type_text(text, controller):
@@ -46,6 +67,7 @@ class Env:
 
 
 sys.modules["android_world.env.adb_utils"] = sys.modules[__name__]
+sys.modules["android_env.components.adb_controller"] = sys.modules[__name__]
 app = fastapi.FastAPI()
 app.state.app_android_env = Env()
 app.get("/health")(lambda: {"status": "success"})

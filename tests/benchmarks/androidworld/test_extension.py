@@ -56,10 +56,21 @@ def test_gestures_keys_and_typing_become_adb_commands(client, url):
     ]
 
 
-def test_the_shell_gives_bytes_or_the_cause(client):
+def test_the_shell_gives_bytes_or_the_cause_and_runs_a_failing_command_once(client, url):
     assert client.shell(["ls"]) == b"\xff printed"
-    with pytest.raises(Refused, match="exit status 1"):
+    with pytest.raises(Refused, match="no such thing"):
         client.shell(["false"])
+    assert httpx.get(f"{url}/commands", trust_env=False).json()[-2:] == ["shell ls", "shell false"]
+
+
+@pytest.mark.opt_in
+@pytest.mark.parametrize(("command", "cause"), [("false", "no such thing"), ("hang", "Timeout")])
+def test_androidworlds_own_server_runs_a_failing_command_once(upstream_server, command, cause):
+    with contextlib.closing(Client(upstream_server)) as client:
+        client.take()
+        with pytest.raises(Refused, match=cause):
+            client.shell([command])
+        assert client.shell(["history"]).splitlines()[-2:] == [f"shell {command}".encode(), b"shell history"]
 
 
 def test_only_the_holder_changes_the_phone(client, url):
