@@ -1,3 +1,3 @@
-"""Keeps practice repositories and examples, which hold tests of their own, out of `pytest .`."""
+"""Keeps examples, practice repositories and the built-in suites, which hold tests of their own, out of `pytest .`."""
 
-collect_ignore = ["examples", "fixtures"]
+collect_ignore = ["examples", "fixtures", "suites"]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+CONFIG_NAME = "agentbench.yaml"
 BUILT_IN_NAMES = ("androidworld", "osworld-g", "android-bench", "harbor", "screenspot-v2", "screenspot-pro")
 FLAGS: dict[str, dict[str, Any]] = {
     "model": {"metavar": "NAME", "help": "the model (default: $MODEL_NAME); repeat it to compare several"},

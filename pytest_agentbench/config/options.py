@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_ori
 import platformdirs
 from pydantic import BeforeValidator, Field
 
-from pytest_agentbench.config.flags import BUILT_IN_NAMES
+from pytest_agentbench.config.flags import BUILT_IN_NAMES, CONFIG_NAME
 from pytest_agentbench.config.model import DEFAULT_KEY_VARIABLE, ModelOptions
 from pytest_agentbench.config.sandbox import SandboxOptions
 from pytest_agentbench.config.settings import MAX_RUNS, Settings
@@ -26,7 +26,6 @@ from pytest_agentbench.text import canonical, suggest
 S = TypeVar("S", bound=Settings)
 
 VALIDATION_RUNS = 3
-CONFIG_NAME = "agentbench.yaml"
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}$]*))?\}")
 MODEL_FLAGS = {"model": "name", "base_url": "base_url", "protocol": "protocol", "api_key_env": "api_key_env"}
 _MODEL_VARIABLES = {"name": "MODEL_NAME", "base_url": "MODEL_BASE_URL"}

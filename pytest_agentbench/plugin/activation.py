@@ -1,16 +1,17 @@
 """Wiring the plugin's parts to the role of this process: the only one, the xdist controller, or a worker."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any, cast
 
 import pytest
 
 from pytest_agentbench.config.experiment import load_variants
 from pytest_agentbench.config.flags import FLAGS
-from pytest_agentbench.config.options import CONFIG_NAME, Config, Source
+from pytest_agentbench.config.options import Config, Source
+from pytest_agentbench.plugin.built_in import Project, project_folder
 from pytest_agentbench.plugin.collection import Collector
 from pytest_agentbench.plugin.controller import Controller
+from pytest_agentbench.plugin.debugging import Debugging
 from pytest_agentbench.plugin.internals import workers_channel
 from pytest_agentbench.plugin.link import COORDINATOR, Coordinator, WorkerLink
 from pytest_agentbench.plugin.masking import Masking
@@ -28,20 +29,25 @@ class Activation:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._flags = {name.replace("-", "_"): config.getoption(f"--bench-{name}") for name in FLAGS}
+        home = project_folder(config.args, config)
         self._link: WorkerLink | Controller
         if channel := workers_channel(config):
             self._link = WorkerLink(channel)
         else:
-            self._link = Controller(config, _home(config), lambda: self.variants)
+            self._link = Controller(config, home, lambda: self.variants)
         self._coordinator = cast(Coordinator, stand_in(self._link.carry_out, COORDINATOR))
         self.suites = Suites(config, self._link.carry_out, self._coordinator, lambda: self.variants)
-        runner = Runner(config, self._coordinator)
-        collector = Collector(config, self._coordinator, self.suites)
+        debugging = Debugging()
+        runner = Runner(config, self._coordinator, debugging)
+        project = Project(home)
+        collector = Collector(config, self._coordinator, self.suites, project)
         parts = {
             "link": self._link,
             "suites": self.suites,
+            "project": project,
             "collector": collector,
             "runner": runner,
+            "debugging": debugging,
             "masking": Masking(config),
         }
         for name, part in parts.items():
@@ -57,10 +63,3 @@ class Activation:
         models = self._coordinator.models()
         flags = self._flags | ({"model": models} if len(models) > 1 else {})
         return load_variants(flags, self._config.invocation_params.dir, Source(*self._coordinator.source()))
-
-
-def _home(config: pytest.Config) -> Path:
-    """The folder of the user's project. It is not the rootdir when an IDE names a file in the installed package."""
-    root, cwd = config.rootpath, config.invocation_params.dir
-    is_inside = config.inipath is not None and cwd.is_relative_to(root)
-    return root if (root / CONFIG_NAME).exists() or (is_inside and not (cwd / CONFIG_NAME).exists()) else cwd

@@ -1,10 +1,11 @@
 """One item per attempt, and the plan of those that are left after selection."""
 
 import contextlib
+import inspect
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import cast
 
@@ -16,6 +17,7 @@ from pytest_agentbench.benchmarks.registry import BUILT_IN, built_in
 from pytest_agentbench.bundled import SUITES
 from pytest_agentbench.config.experiment import naming
 from pytest_agentbench.errors import AgentbenchError, DataMissing, SetupError
+from pytest_agentbench.plugin.built_in import Project
 from pytest_agentbench.plugin.fixtures import SLOT, slots_of
 from pytest_agentbench.plugin.internals import definitions, workers_channel
 from pytest_agentbench.plugin.link import Coordinator
@@ -25,16 +27,17 @@ from pytest_agentbench.plugin.releasing import Releaser
 from pytest_agentbench.plugin.slots import Replay, Slot, interleaved
 from pytest_agentbench.plugin.suites import Suites, as_usage_error, is_only_listing
 from pytest_agentbench.run.records import MAX_ATTEMPTS, Plan, shard_of, to_json
-from pytest_agentbench.text import canonical, printable, suggest
+from pytest_agentbench.text import canonical, printable, some, suggest
 
 NO_MODEL = "no model is set: give --bench-model, set MODEL_NAME, or add `model:` to agentbench.yaml"
 
 
 class Collector:
-    def __init__(self, config: pytest.Config, coordinator: Coordinator, suites: Suites) -> None:
+    def __init__(self, config: pytest.Config, coordinator: Coordinator, suites: Suites, project: Project) -> None:
         self._config = config
         self._coordinator = coordinator
         self._suites = suites
+        self._project = project
         self._problem: AgentbenchError | None = None
         self._collected: dict[str, str] = {}  # the name of each benchmark collected, by its canonical form
         self._selected: dict[AnyBenchmark, set[str]] = {}  # task IDs in every shard; one set for a suite's variants
@@ -64,8 +67,8 @@ class Collector:
         variants, test = self._suites.get(kind), metafunc.definition.nodeid
         if self._tests.setdefault(kind.name, test) != test:
             raise SetupError(f"Two tests run {kind.name}: {self._tests[kind.name]} and {test}. Name one.")
-        if metafunc.definition.path.parent.resolve() != SUITES:
-            self._own_files[kind.name] = metafunc.definition.path
+        if (file := Path(inspect.getfile(metafunc.module))).parent.resolve() != SUITES:
+            self._own_files[kind.name] = file
         runs, attempts = self._suites.options.runs, 0
         for bench in variants:
             with naming(bench.variant):
@@ -97,8 +100,9 @@ class Collector:
         bench.offline = not self._suites.named and (is_only_listing(self._config) or self._suites.lacks_model(bench))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        """Add the categories before `-k` and `-m` select, and cut the shards after every other plugin has selected."""
+    def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> Generator[None]:
+        """Add the built-in suites and the categories before `-k` and `-m` select, and cut the shards afterwards."""
+        items += self._built_in_items(session)
         for item in items:
             if hasattr(item, "callspec") and isinstance(slot := item.callspec.params.get("attempt"), Slot):
                 item.stash[SLOT], slot.item = slot, cast(pytest.Function, item)
@@ -114,6 +118,21 @@ class Collector:
         if self._selected and (shard := self._suites.options.shard):
             mine = {bench: shard_of(list(tasks), shard) for bench, tasks in self._selected.items()}
             self._keep(items, lambda i: SLOT not in i.stash or i.stash[SLOT].task.id in mine[i.stash[SLOT].bench])
+
+    def _built_in_items(self, session: pytest.Session) -> Iterator[pytest.Item]:
+        """Collect the built-in suites that were asked for. A configured one gives way to the user's own test of it."""
+        configured = [
+            file for file in self._suites.configured if file.stem.removeprefix("test_") not in self._collected
+        ]
+        for file, tests in (self._suites.requested | {file: {""} for file in configured}).items():
+            unmatched = tests - {""}
+            for item in self._project.collect(session, file):
+                if matched := tests & {"", item.name, item.name.partition("[")[0]}:
+                    unmatched -= matched
+                    yield item
+            if unmatched and not self._problem:
+                advice = "List the tasks with --collect-only, or refresh the IDE's tests."
+                self._problem = SetupError(f"Not found in suites/{file.name}: {some(sorted(unmatched))}. {advice}")
 
     def _widen_to_the_stored_plan(self) -> None:
         """Keep a resumed run's other tasks planned, and in their shards, when pytest's selection narrows the resume."""
@@ -157,7 +176,7 @@ class Collector:
         if self._problem:
             raise self._problem
         for name, given in self._suites.named.items():
-            if name not in self._collected:
+            if name not in self._collected and not built_in(name):
                 known = suggest(given, [*BUILT_IN, *self._collected.values()])
                 raise SetupError(f"Unknown benchmark {given!r}. {known} For your own, also give its test file.")
         if kinds := [type(variants[0]) for variants in self._suites.instances.values()]:

@@ -86,6 +86,7 @@ class _MakingRoom:
 
     def __init__(self, console: Console) -> None:
         self._console = console
+        self._debugging = contextlib.ExitStack()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self) -> Generator[None]:
@@ -93,6 +94,13 @@ class _MakingRoom:
             return (yield)
 
     pytest_runtest_logstart = pytest_runtest_logfinish = pytest_keyboard_interrupt = pytest_runtest_logreport
+
+    def pytest_enter_pdb(self) -> None:
+        self._debugging.enter_context(self._console.unpinned())
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_leave_pdb(self) -> None:
+        self._debugging.close()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, optionalhook=True)
     def pytest_testnodedown(self) -> Generator[None]:

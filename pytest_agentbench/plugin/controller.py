@@ -21,7 +21,7 @@ from pytest_agentbench.plugin.internals import add_junit_property, hand_out_item
 from pytest_agentbench.plugin.link import COORDINATOR, Place, Workers
 from pytest_agentbench.plugin.resuming import selection
 from pytest_agentbench.report.earlier import earlier_seconds, latest_runs
-from pytest_agentbench.report.junit import PLAN, STATUS, result_properties
+from pytest_agentbench.report.junit import PLAN, STATUS, failure_context, result_properties
 from pytest_agentbench.run.experiment import Experiment, Stored, stored_plans
 from pytest_agentbench.run.interrupts import handling_endings, interrupt
 from pytest_agentbench.run.records import RUN_ERROR, Plan, Result, to_json
@@ -93,6 +93,9 @@ class Controller:
             self._earlier_seconds[suite] = earlier_seconds([*named, *latest_runs(self._home, suite)], suite, tasks)
         return self._earlier_seconds[suite]
 
+    def folder_url(self, variant: str) -> str:
+        return f"{self._experiment.ledgers[variant].folder.path.absolute().as_uri()}/"
+
     def replayed(self) -> list[str]:
         """The node IDs of the attempts that had a score when the run was opened."""
         return self._replayed
@@ -142,8 +145,11 @@ class Controller:
             first = ledgers[plan.variant].plans.get(plan.suite) if plan.variant in ledgers else None
             if changes := first.differences(plan) if first else {"the suite": plan.suite}:
                 raise SetupError(f"The workers differ in {', '.join(changes)}. Give each the same data and variables.")
-        results = {node: ledgers[variant].state.results.get(key) for node, (variant, key) in self._places.items()}
-        return {node: None if r.correct else r.message for node, r in results.items() if r and r.scored}
+        return {node: self._failure(place) for node, place in self._places.items() if self._is_scored(place)}
+
+    def _failure(self, place: Place) -> str | None:
+        result = self._result(place)
+        return None if result.correct else f"{result.message}\n{failure_context(result, self.folder_url(place[0]))}"
 
     def _open(self, plans: list[Plan], places: dict[str, Place]) -> None:
         from pytest_agentbench.plugin.ending import Ending  # brings numpy, which collecting must not wait for
@@ -221,11 +227,11 @@ class Controller:
         ids[:] = map(sys.intern, ids)  # xdist keeps every worker's list
         hand_out_items_singly(self._config)
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None:
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> bool | None:
         """Store a worker's crash as an infra error. The attempt runs again, unless its agent may have caused it."""
         if crashitem not in self._places:
-            return
+            return None
         variant, key = self._places[crashitem]
         ledger, message = self._experiment.ledgers[variant], "Its pytest worker crashed or was killed."
         with contextlib.suppress(AgentbenchError, NotImplementedError):  # only some schedulers take an item back
@@ -234,6 +240,7 @@ class Controller:
             if result.reruns < limit and not (result.scored or ledger.stopped or key in ledger.acted):
                 sched.mark_test_pending(crashitem)
                 report.outcome, report.longrepr = "skipped", (report.location[0], 0, f"{message} It runs again.")
+        return True  # so that no plugin that reruns failures gives it another try
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

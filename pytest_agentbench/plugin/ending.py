@@ -85,7 +85,7 @@ class Ending:
             yield
             return
         listed = {id(r) for r in errors if r.nodeid in attempts and r.when != "teardown"}
-        tracebacks = {str(r.longrepr): r for r in errors if id(r) in listed and "\n" in str(r.longrepr)}
+        tracebacks = {r.traceback: r for r in errors if id(r) in listed and vars(r).get("traceback")}
         others = [report for report in errors if id(report) not in listed]
         terminal.stats["error"] = [*others, *list(tracebacks.values())[:MOST_TRACEBACKS]]
         try:

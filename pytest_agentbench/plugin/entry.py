@@ -1,15 +1,14 @@
 """Loaded by every pytest run: adds the options, and wakes the rest only when a benchmark is asked for or met."""
 
 import threading
-from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_agentbench.bundled import SUITES
 from pytest_agentbench.config.flags import BUILT_IN_NAMES, FLAGS
 from pytest_agentbench.plugin import fixtures, hookspecs
+from pytest_agentbench.plugin.built_in import is_discovery, project_folder, request_in
 from pytest_agentbench.plugin.internals import import_as_usual, open_channel
 
 if TYPE_CHECKING:
@@ -33,22 +32,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--bench-{name}", **attributes)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Have pytest load the project's conftest.py for an argument that is a built-in suite's installed file."""
+    arguments = early_config.known_args_namespace.file_or_dir
+    home = str(project_folder(arguments, early_config))
+    arguments[:] = dict.fromkeys(home if request_in(one, early_config) else one for one in arguments)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "container(image, **limits): what the container fixture starts")
-    config.args = [_bundled_or_same(arg, config) for arg in config.args]
     option = config.option
     asked = option.bench or option.bench_demo or option.bench_resume or option.bench_validate
     gated = option.bench_fail_under or option.bench_baseline
-    if asked or gated or (option.collectonly and _has_config_file(config)):
-        _activate(config).suites.add_arguments()
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
-    """Give a bundled suite the same node ID wherever the package is installed."""
-    if module_path.parent.name == SUITES.name and module_path.parent.resolve() == SUITES:
-        return pytest.Module.from_parent(parent, path=module_path, nodeid=f"suites/{module_path.name}")
-    return None
+    if asked or gated or is_discovery(config) or any(request_in(one, config) for one in config.args):
+        _activate(config).suites.take_arguments()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -79,17 +77,3 @@ def _activate(config: pytest.Config) -> "Activation":
 
             config.stash[_ACTIVATION] = Activation(config)
         return config.stash[_ACTIVATION]
-
-
-def _bundled_or_same(arg: str, config: pytest.Config) -> str:
-    """Resolve the node ID of a bundled suite, so that it works in any folder and with an IDE's rootdir before it."""
-    file, separator, rest = arg.partition("::")
-    path = config.invocation_params.dir / file
-    if path.parent.name == SUITES.name and (SUITES / path.name).is_file() and not path.exists():
-        return f"{SUITES / path.name}{separator}{rest}"
-    return arg
-
-
-def _has_config_file(config: pytest.Config) -> bool:
-    folders = (config.rootpath, config.invocation_params.dir)
-    return config.option.bench_config or any((folder / "agentbench.yaml").exists() for folder in folders)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
+from _pytest.debugging import pytestPDB
 from _pytest.fixtures import FixtureFunctionDefinition
 from _pytest.runner import runtestprotocol
 
@@ -55,6 +56,11 @@ def import_as_usual(pluginmanager: pytest.PytestPluginManager) -> None:
 def run_once(item: pytest.Item, nextitem: pytest.Item | None, *, log: bool) -> list[pytest.TestReport]:
     """Run the item's set-up, call and tear-down."""
     return runtestprotocol(item, nextitem=nextitem, log=log)
+
+
+def new_debugger(**options: Any) -> Any:
+    """The `Pdb` that pytest would open for a breakpoint, with its capturing turned off."""
+    return pytestPDB._init_pdb("set_trace", **options)  # type: ignore[no-untyped-call]
 
 
 def add_junit_property(config: pytest.Config, name: str, value: object) -> None:

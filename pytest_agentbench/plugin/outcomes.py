@@ -24,6 +24,7 @@ class Failure:
     rerun: bool = False
     confirmed: bool = False  # by a control, as no doing of the agent's
     traceback: str = ""  # only where nobody foresaw the error
+    context: str = ""  # the goal, the last reply and the page, once the attempt is stored
 
 
 def stops_the_run(error: BaseException) -> bool:

@@ -1,17 +1,26 @@
 """Running an attempt: starting it, storing its verdict, and running it again after an infra error."""
 
 import contextlib
+import copy
+import dis
+import functools
+import inspect
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import pytest
+from pytest_timeout import is_debugging
 
 from pytest_agentbench.agents.turn import finished
 from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.errors import AgentbenchError, RunStopped, WrongFixture
 from pytest_agentbench.models.client import Model
+from pytest_agentbench.plugin.debugging import Debugging
 from pytest_agentbench.plugin.fixtures import SLOT, slots_of
 from pytest_agentbench.plugin.internals import run_once, worker_count, workers_channel
 from pytest_agentbench.plugin.link import Coordinator
@@ -21,6 +30,7 @@ from pytest_agentbench.plugin.overrides import per_test_fixtures, use_overrides
 from pytest_agentbench.plugin.prefetch import Prefetch
 from pytest_agentbench.plugin.slots import Slot
 from pytest_agentbench.plugin.suites import is_only_listing
+from pytest_agentbench.report.junit import failure_context
 from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.interrupts import Children, repeat_interrupt
 from pytest_agentbench.text import one_line, some
@@ -29,9 +39,11 @@ MOST_UPCOMING = 3  # and so the most spare phones that a worker has
 
 
 class Runner:
-    def __init__(self, config: pytest.Config, coordinator: Coordinator) -> None:
+    def __init__(self, config: pytest.Config, coordinator: Coordinator, debugging: Debugging) -> None:
         self._config = config
         self._coordinator = coordinator
+        self._debugging = debugging
+        self._folder_url = functools.cache(coordinator.folder_url)
         self._prefetches: dict[str, Prefetch[Slot, Any]] = {}  # by suite, so that its variants keep level
         self._ahead: list[Slot] = []  # those that threads predict
         self._children = Children()
@@ -45,13 +57,14 @@ class Runner:
         """
         if (slot := item.stash.get(SLOT, None)) is None:
             return None
-        slot.predict, slot.bench.upcoming = self._prediction, self._upcoming(item, nextitem)
+        slot.bench.upcoming = self._upcoming(item, nextitem)
         if not slot.reruns:
+            _tell_observers(item, nextitem)
             item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         may_rerun, slot.wants_rerun = slot.reruns < slot.bench.settings.max_reruns, False
         reports = run_once(item, nextitem, log=not may_rerun)
         slot.attempt = slot.made_ahead = None
-        if may_rerun and slot.wants_rerun and not slot.bench.link.log.is_stopped():
+        if slot.wants_rerun:
             cause = next(str(report.longrepr) for report in reports if report.failed).partition("\n")[0]
             slot.bench.say(f"Running {slot.task.id} again after an infra error: {one_line(cause, 200)}")
             slot.reruns += 1
@@ -81,9 +94,11 @@ class Runner:
             return
         if is_only_listing(self._config):
             pytest.skip("a benchmark's fixtures are set up only in a run")
+        _refuse_another_try(slot)
+        slot.predict = self._prediction
         try:
             if slot in self._prefetches.get(slot.bench.suite, ()):
-                slot.made_ahead = self._prefetches[slot.bench.suite].wait(slot)
+                slot.made_ahead = self._wait_for(slot)
                 if isinstance(stop := slot.made_ahead.exception(), RunStopped):
                     raise stop
             else:
@@ -102,6 +117,7 @@ class Runner:
         """Raise the first error that the `subtests` fixture has swallowed, because an attempt has one verdict."""
         if (slot := item.stash.get(SLOT, None)) is None:
             return (yield)
+        _refuse_another_try(slot)
         errors = slot.subtest_errors = []
         if slot.attempt and slot.made_ahead:  # begun in another thread
             slot.attempt.stopwatch.follow()
@@ -119,12 +135,18 @@ class Runner:
         """Get the slot's prediction. The first call starts prefetching, once the user's session fixtures are up."""
         if slot.bench.suite not in self._prefetches:
             ahead = self._prefetches[slot.bench.suite] = self._start_ahead(slot)
-            slot.made_ahead = ahead.wait(slot) if slot in ahead else None
+            slot.made_ahead = self._wait_for(slot) if slot in ahead else None
         return slot.made_ahead.result() if slot.made_ahead else self._predict(slot)
+
+    def _wait_for(self, slot: Slot) -> Future[Any]:
+        with self._debugging.idle():
+            return self._prefetches[slot.bench.suite].wait(slot)
 
     def _may_look_ahead(self, first: Slot) -> bool:
         """Whether predictions may be made ahead. With per-test fixtures, they would see those of another task."""
         if workers_channel(self._config) or first.bench.config.options.concurrency == 1:
+            return False
+        if is_debugging():  # as in an IDE, whose breakpoint every thread would stop at
             return False
         if names := per_test_fixtures(first.item, first.bench):
             first.bench.say(
@@ -169,6 +191,8 @@ class Runner:
         slot, error = item.stash.get(SLOT, None), call.excinfo.value if call.excinfo else None
         if slot is None or isinstance(error, pytest.skip.Exception) or (error is None and call.when != "call"):
             return None
+        if slot.verdict and call.when != "teardown":
+            return copy.copy(slot.verdict)
         if slot.subtest_errors is not None:
             slot.subtest_errors += [error] if error else []
             return None
@@ -177,7 +201,7 @@ class Runner:
         if error is None:  # stored by the wrapper, once other plugins have had their say
             slot.may_pass = True
             return _report(item, call, None, slot.attempt.seconds if slot.attempt else 0)
-        failure = failure_of(error, item.path, in_body=call.when == "call")
+        failure = failure_of(error, Path(item.location[0]), in_body=call.when == "call")
         if isinstance(error, WrongFixture):
             self._coordinator.refuse(str(error))
         elif stops_the_run(error):
@@ -186,7 +210,9 @@ class Runner:
             return _report(item, call, failure, call.duration)
         stored = self._store(slot, failure)
         acted = slot.attempt and slot.attempt.acted
-        slot.wants_rerun = bool(stored and stored.rerun and (stored.confirmed or not acted))
+        is_fair = bool(stored and stored.rerun and (stored.confirmed or not acted))
+        has_tries = slot.reruns < slot.bench.settings.max_reruns
+        slot.wants_rerun = is_fair and has_tries and not slot.bench.link.log.is_stopped()
         return _report(item, call, stored, slot.attempt.seconds if slot.attempt else 0)
 
     def _store(self, slot: Slot, failure: Failure | None) -> Failure | None:
@@ -197,13 +223,13 @@ class Runner:
             if failure and failure.traceback:
                 attempt.details["traceback"] = failure.traceback
             _observe_prices(slot.bench)
-            attempt.finish(*((failure.blame, failure.message, failure.status) if failure else (None,)))
+            result = attempt.finish(*((failure.blame, failure.message, failure.status) if failure else (None,)))
         except AgentbenchError as problem:
             return Failure("infra", str(problem))
         except (TypeError, ValueError, RecursionError) as problem:
             attempt.details, attempt.trajectory.steps, attempt.flags = {}, [], set()
             return self._store(slot, Failure("infra", f"The attempt cannot be stored as JSON: {problem}"))
-        return failure
+        return failure and replace(failure, context=failure_context(result, self._folder_url(slot.bench.variant)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")
     def pytest_runtest_makereport_last(
@@ -215,6 +241,10 @@ class Runner:
             if failure := self._store(slot, late_failure(report)):
                 report = _report(item, call, failure, report.duration)
         mask_report(report)
+        if slot and slot.wants_rerun:
+            call.excinfo = None  # or pytest would tell an IDE of the error, and the IDE keeps the first outcome
+        elif slot and not slot.verdict and slot.subtest_errors is None and (report.failed or call.when == "call"):
+            slot.verdict = copy.copy(report)
         if report.when == "setup" and report.passed and slot and "prediction" in slot.item.fixturenames:
             report.duration = 0  # the wait for a prediction; the call's report has the time that it took
         return report
@@ -226,6 +256,28 @@ class Runner:
         if exitstatus == pytest.ExitCode.INTERRUPTED and self._children.may_have_run:
             for attempt in filter(None, (slot.attempt for slot in self._ahead)):
                 attempt.interrupt()
+
+
+def _tell_observers(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Call the other plugins' `pytest_runtest_protocol` hooks that only watch, as PyCharm's does to learn the item.
+
+    A hook that runs the test must pass `nextitem` on, so one that never reads that argument only watches.
+    """
+    arguments = {"item": item, "nextitem": nextitem}
+    for hook in reversed(item.config.hook.pytest_runtest_protocol.get_hookimpls()):
+        if not (hook.wrapper or hook.hookwrapper or _reads_nextitem(hook.function)):
+            hook.function(*(arguments[name] for name in hook.argnames))
+
+
+@functools.cache
+def _reads_nextitem(function: Callable[..., object]) -> bool:
+    return any("nextitem" in str(instruction.argval) for instruction in dis.get_instructions(inspect.unwrap(function)))
+
+
+def _refuse_another_try(slot: Slot) -> None:
+    """Fail at once, with the same words, if a plugin runs a finished attempt again from inside another hook."""
+    if slot.verdict:
+        pytest.fail(slot.verdict.longreprtext, pytrace=False)
 
 
 def _observe_prices(bench: AnyBenchmark) -> None:
@@ -260,7 +312,9 @@ def _report(
     report = pytest.TestReport.from_item_and_call(item, pytest.CallInfo.from_call(lambda: None, call.when))
     report.start, report.stop, report.duration = call.start, call.stop, seconds
     if failure:
-        report.outcome, report.longrepr = "failed", failure.traceback or one_line(failure.message)
+        text = failure.traceback or one_line(failure.message)
+        report.outcome, report.longrepr = "failed", f"{text.rstrip()}\n{failure.context}".rstrip()
+        vars(report)["traceback"] = failure.traceback  # for the terminal's summary, which shows a few
         if call.when != "teardown":
             report.when = "call" if failure.blame == "agent" else "setup"
     return report

@@ -33,6 +33,7 @@ class Slot:
     reruns: int = 0  # in this process
     wants_rerun: bool = False
     may_pass: bool = False  # its body has ended without an error, and the verdict is not stored yet
+    verdict: pytest.TestReport | None = None  # the report of its last try, once it has had that
     subtest_errors: list[BaseException] | None = None  # a list while the test's body runs
 
     @property

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -13,15 +13,18 @@ from pytest_agentbench.benchmarks.keys import check_shared_keys
 from pytest_agentbench.benchmarks.registry import BUILT_IN, built_in
 from pytest_agentbench.bundled import SUITES
 from pytest_agentbench.config.experiment import naming
+from pytest_agentbench.config.flags import CONFIG_NAME
 from pytest_agentbench.config.options import Config, Options
 from pytest_agentbench.errors import AgentbenchError, SetupError
 from pytest_agentbench.plugin import fixtures
+from pytest_agentbench.plugin.built_in import Request, is_discovery, request_in
 from pytest_agentbench.plugin.internals import fixture_names_in, worker_count, workers_channel
 from pytest_agentbench.plugin.link import Coordinator
 from pytest_agentbench.run.link import Carrier, Run
 from pytest_agentbench.text import canonical, printable
 
 NOTHING_TO_VALIDATE = "Only android-bench and harbor have coding tasks to validate. Name one with --bench."
+_BUILT_IN_NAMES = frozenset(map(canonical, BUILT_IN))
 
 
 @contextlib.contextmanager
@@ -44,6 +47,8 @@ class Suites:
     ) -> None:
         self.named = {canonical(name): name for given in config.option.bench or () for name in given.split(",")}
         self.instances: dict[str, list[AnyBenchmark]] = {}
+        self.requested: dict[Path, set[str]] = {}  # the tests asked for, by built-in file; an empty name is all of them
+        self.configured: list[Path] = []  # the built-in files that are asked for through the config file
         self._config, self._variants = config, variants
         self._carrier, self._coordinator = carrier, coordinator
 
@@ -52,23 +57,31 @@ class Suites:
         """For what every variant has the same, such as `runs`."""
         return self._variants()[0].options
 
-    def add_arguments(self) -> None:
-        """Point pytest at the files of the built-in suites that `--bench`, or an IDE's discovery, asks for."""
+    def take_arguments(self) -> None:
+        """Work out which built-in suites are asked for, and leave pytest the arguments for the user's own tests."""
         config = self._config
-        given = [(config.invocation_params.dir / arg.partition("::")[0]).resolve() for arg in config.args]
-        explicit = config.args_source is pytest.Config.ArgsSource.ARGS
-        names = list(self.named)
-        if not names and config.option.collectonly and all(path.is_dir() for path in given):
+        found = {argument: request_in(argument, config) for argument in config.args}
+        requests = list(filter(None, found.values()))
+        names_config_file = Request(None) in requests and not self.named
+        if names_config_file or is_discovery(config):
             with as_usage_error():
-                names = list(dict.fromkeys(canonical(name) for one in self._variants() for name, _ in one.sections))
-        files = [SUITES / f"test_{name}.py" for name in names if name in map(canonical, BUILT_IN)]
-        if self.named and not explicit and len(files) == len(names):
-            config.args, given = [], []
+                self.configured = _files_of(name for one in self._variants() for name, _ in one.sections)
+        if names_config_file and not self.configured:
+            raise pytest.UsageError(f"{CONFIG_NAME} names no built-in suite. List one under `benchmarks:`.")
+
+        config.args = [argument for argument in config.args if not found[argument]]
+        named = _files_of(self.named)
+        if named and len(named) == len(self.named) and config.args_source is not pytest.Config.ArgsSource.ARGS:
+            config.args = []
         if config.option.bench_validate:
-            if not self.named or not self.named.keys() <= {"android_bench", "harbor"} or config.args:
+            if not self.named or not self.named.keys() <= {"android_bench", "harbor"} or config.args or requests:
                 raise pytest.UsageError(f"{NOTHING_TO_VALIDATE} Select tasks with -k, and name no file.")
-            files = [SUITES / "validation.py"]
-        config.args += [str(file) for file in files if not _is_covered(file, given)]
+            named = [SUITES / "validation.py"]
+        if not any(request.test for request in requests):  # a click on one task must not run a whole suite
+            requests += map(Request, named)
+        for file, test in requests:
+            if file:
+                self.requested.setdefault(file, set()).add(test)
 
     def get(self, kind: type[AnyBenchmark]) -> list[AnyBenchmark]:
         """The benchmark of each variant."""
@@ -126,7 +139,7 @@ class Suites:
     def _may_have_overrides(self) -> bool:
         """Whether the user's fixtures may replace ours, in which case only collection can tell what the run needs."""
         plugins = [plugin for plugin in self._config.pluginmanager.get_plugins() if plugin is not fixtures]
-        has_own_tests = any(Path(arg.partition("::")[0]).parent != SUITES for arg in self._config.args)
+        has_own_tests = bool(self._config.args)
         return has_own_tests or any(fixture_names_in(plugin) & {"agent", "model", "device"} for plugin in plugins)
 
     @pytest.hookimpl(trylast=True)
@@ -136,6 +149,6 @@ class Suites:
                 stack.callback(bench.close)
 
 
-def _is_covered(file: Path, given: list[Path]) -> bool:
-    """Whether pytest will find the suite under the given paths. It does not enter virtual environments."""
-    return any(path in (file, file.parent, file.parent.parent) for path in given)
+def _files_of(names: Iterable[str]) -> list[Path]:
+    """The test files of those of the suites that are built in."""
+    return [SUITES / f"test_{name}.py" for name in dict.fromkeys(map(canonical, names)) if name in _BUILT_IN_NAMES]

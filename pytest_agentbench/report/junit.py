@@ -4,6 +4,7 @@ import codecs
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import urlencode
 from xml.parsers import expat
 
 from pydantic import ValidationError
@@ -31,6 +32,8 @@ _OPTIONAL = (
     "review",
     "abandoned_usage",
     "time_spent",
+    "goal",
+    "last_reply",
 )
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "'": "&apos;", "\n": "&#10;", "\t": "&#9;"}
 
@@ -60,9 +63,22 @@ def _suite(run: SuiteRun, strict: bool) -> Iterator[str]:
     for result, element in zip(results, elements, strict=True):
         name = f"{function}[{parameter_id(result.task, result.attempt)}]"
         head = f"<testcase {_attributes(classname=classname, name=name, time=f'{result.seconds or 0:.3f}')}>"
-        outcome = f"<{element} {_attributes(message=result.message or result.status)}/>" if element else ""
+        outcome = _outcome(element, result) if element else ""
         yield f"{head}{'' if strict else _properties(result_properties(result))}{outcome}</testcase>"
     yield "</testsuite>"
+
+
+def failure_context(result: Result, folder_url: str = "") -> str:
+    """The lines that follow a failure's message in an IDE or a junit viewer: the goal, the last reply and the page."""
+    address = urlencode({result.suite: parameter_id(result.task, result.attempt)}, errors="replace")
+    lines = {"Goal": result.goal, "Last reply": result.last_reply, "Page": f"{folder_url}report.html#{address}"}
+    return "\n".join(f"{label}: {text}" for label, text in lines.items() if text)
+
+
+def _outcome(element: str, result: Result) -> str:
+    message = result.message or result.status
+    text = "" if element == "skipped" else f"{message}\n{failure_context(result)}"
+    return f"<{element} {_attributes(message=message)}>{_escaped(text)}</{element}>"
 
 
 def _element(result: Result) -> str:

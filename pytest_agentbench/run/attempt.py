@@ -141,7 +141,7 @@ class Attempt:
         """Note why the agent's turn ended early. If its work then fails, this is the status that it gets."""
         self.details["cut_short"] = {"status": reason.status, "message": one_line(str(reason))}
 
-    def finish(self, blame: Blame | None, message: str = "", status: str | None = None) -> None:
+    def finish(self, blame: Blame | None, message: str = "", status: str | None = None) -> Result:
         """Store the verdict. The harness calls this, not the suite."""
         status = status or (None if blame == "infra" else self.status)
         if blame == "agent" and (cut := self.details.get("cut_short")):
@@ -156,9 +156,13 @@ class Attempt:
             result.status = status or (FAILED if blame else PASSED)
             result.score = float(result.correct if self.score is None else self.score)
             result.readings = {name: float(value) for name, value in self.readings.items() if value}
+        if blame:
+            goal = self.details.get("goal") or self.details.get("instruction") or self.trajectory.first_prompt()
+            result.goal, result.last_reply = one_line(str(goal)), one_line(self.trajectory.last_reply())
         self.trajectory.save_whole()
         result.time_spent = self.stopwatch.lap()
         self._log.end(Result.parse(to_json(result)))
+        return result
 
     def part(self, folder: str) -> "Attempt":
         """Make an attempt for a run within this one, such as a control. It saves in `folder`, with no checkpoints."""

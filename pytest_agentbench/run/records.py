@@ -113,6 +113,8 @@ class Result:
     review: Review | None = None
     abandoned_usage: Usage | None = None  # the part of `usage` that went on tries which had to start again
     time_spent: dict[str, Amount] = field(default_factory=dict)  # seconds by part, of every try and its clean-up
+    goal: str = ""  # the start of it, unless the attempt passed
+    last_reply: str = ""  # the start of the model's, unless the attempt passed
 
     @property
     def key(self) -> Key:
@@ -254,7 +256,9 @@ def _encoder(indent: int | None) -> json.JSONEncoder:
 def _plain(value: Any) -> object:
     if hasattr(value, "__dataclass_fields__"):
         fields = {name: getattr(value, name) for name in value.__dataclass_fields__}
-        for name in ("review", "abandoned_usage", "time_spent") if isinstance(value, Result) else ():
+        for name in (
+            ("review", "abandoned_usage", "time_spent", "goal", "last_reply") if isinstance(value, Result) else ()
+        ):
             if not fields[name]:
                 del fields[name]
         return fields

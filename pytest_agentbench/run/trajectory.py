@@ -80,6 +80,15 @@ class Trajectory:
         results = self.steps[-1].setdefault("observation", {"results": []})["results"]
         results.append(_present(source_call_id=call_id, content=_content(text, images)))
 
+    def first_prompt(self) -> str:
+        return next((_text(step) for step in self.steps if step["source"] == "user"), "")
+
+    def last_reply(self) -> str:
+        """The text and the tool calls of the agent's last step."""
+        step: dict[str, Any] = next((one for one in reversed(self.steps) if one["source"] == "agent"), {})
+        calls = [f"{call['function_name']}({to_json(call['arguments'])})" for call in step.get("tool_calls", ())]
+        return " ".join([_text(step), *calls])
+
     def state(self) -> dict[str, Any]:
         """What `restore` needs, to be stored as JSON."""
         return {"agent": self.agent, "steps": self.steps, "total": self.total, FIELD: self.calls.waiting}
@@ -144,6 +153,11 @@ def _content(text: str, images: Sequence[str]) -> str | list[dict[str, Any]]:
         return text
     sources = [{"media_type": _media_type(path), "path": path} for path in images]
     return [{"type": "text", "text": text}, *({"type": "image", "source": source} for source in sources)]
+
+
+def _text(step: Mapping[str, Any]) -> str:
+    message = step.get("message", "")
+    return str(message[0]["text"] if isinstance(message, list) else message)
 
 
 def _media_type(path: str) -> str:

@@ -68,8 +68,8 @@ class Project:
         self.path, self._logs = path, logs
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         self.env |= {"XDG_CACHE_HOME": str(logs / "cache"), "COLUMNS": "120", **warm.AT_START}
-        # Neither has a part in a run, and together they take a quarter of its start.
-        self.env |= {"PYTEST_ADDOPTS": "-pno:hypothesispytest -pno:anyio"}
+        # They have no part in a run, and together they take a quarter of its start.
+        self.env |= {"PYTEST_ADDOPTS": "-pno:hypothesispytest -pno:anyio -pno:rerunfailures -pno:pytest-teamcity"}
         self.memory_cap = None  # bytes of address space for each command
         self.starts_cold = bool(IN_FULL)  # each command in a new interpreter
         self._started = []
@@ -97,10 +97,10 @@ class Project:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                preexec_fn=self._prepare_child,
+                preexec_fn=self.prepare_child,
             )
 
-    def _prepare_child(self):
+    def prepare_child(self):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a run in the background of a script inherits "ignore"
         if self.memory_cap:
             resource.setrlimit(resource.RLIMIT_AS, (self.memory_cap, self.memory_cap))
