@@ -292,6 +292,14 @@ class Benchmark(Generic[S, T]):
         """The tasks that are left after `-k`, `-m` and node IDs. The plugin sets it once pytest has collected."""
         return self.tasks
 
+    @cached_property
+    def left_out(self) -> Mapping[str, str]:
+        """Why some of this shard's `planned` tasks cannot be run, by ID. They are skipped, and every report says so.
+
+        It is read only when a run is about to start, so it may use the network.
+        """
+        return {}
+
     def say(self, text: str) -> None:
         """Show a line in the terminal now, from any worker and whatever pytest is capturing."""
         self.link.log.say(printable(text))

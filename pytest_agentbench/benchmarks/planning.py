@@ -45,6 +45,7 @@ def make_plan(bench: AnyBenchmark, test: str, own_test_file: Path | None = None)
         variant=bench.variant,
         test=test,
         tasks=[PlannedTask(task.id, tuple(task.categories), task.cluster, task.stratum) for task in bench.planned],
+        left_out=dict(bench.left_out),
         available=len(bench.all_tasks),
         runs=options.runs,
         shard=options.shard,

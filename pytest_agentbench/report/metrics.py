@@ -14,12 +14,13 @@ from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.statistics import DRAWS, SEED, Tally, cluster_sums, estimate, grouped, mean, wilson
 from pytest_agentbench.run.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, Usage
 from pytest_agentbench.run.stopwatch import PARTS
-from pytest_agentbench.text import canonical
+from pytest_agentbench.text import canonical, some
 
 Metrics = dict[str, Any]
 
 FAR_HIGHER = 0.15
 MOST_K_SHOWN = 10
+MOST_LEFT_OUT_NAMED = 20
 _WITHOUT_AWAITING = (
     "passed",
     "pass_at_1",
@@ -104,6 +105,7 @@ def _figures(run: SuiteRun) -> Metrics:
     return {
         **overall,
         "available_tasks": plan.available,
+        **({"left_out": plan.left_out} if plan.left_out else {}),
         "runs": plan.runs,
         "shard": plan.shard,
         "reruns": sum(result.reruns for result in results),
@@ -129,12 +131,18 @@ def _figures(run: SuiteRun) -> Metrics:
         },
         "time_spent": _time_spent(results),
         "warnings": _warnings(plan, overall, readings, results),
-        "notes": plan.notes,
+        "notes": [*_left_out_notes(plan), *plan.notes],
         "date": plan.started[:10],
         "setup": plan.setup,
         "shown": plan.shown,
         "observed": plan.observed,
     }
+
+
+def _left_out_notes(plan: Plan) -> list[str]:
+    kept, by_reason = len(plan.own_tasks()), grouped((why, task) for task, why in sorted(plan.left_out.items()))
+    share = f"Only {kept} of {kept + len(plan.left_out)} tasks can be run."
+    return [f"{share} Left out, because {why}: {some(tasks, MOST_LEFT_OUT_NAMED)}." for why, tasks in by_reason.items()]
 
 
 def _rates(rows: Sequence[Row]) -> Metrics:

@@ -11,7 +11,7 @@ from pytest_agentbench.report.wording import letters
 
 def standings(runs: Mapping[str, SuiteRun], described: Metrics, pairs: Sequence[Metrics]) -> Metrics:
     """Only complete runs get a rank, a group or a place on the frontier. The others follow them in the ranking."""
-    shared = set.intersection(*({task.id for task in run.plan.tasks} for run in runs.values()))
+    shared = set.intersection(*({task.id for task in run.plan.own_tasks()} for run in runs.values()))
     scores = {label: _score(run, shared) for label, run in runs.items() if described[label]["scored"]}
     order = sorted(runs, key=lambda label: (not described[label]["complete"], -scores.get(label, -1)))
     ranked = {label: scores[label] for label in order if described[label]["complete"] and shared}

@@ -99,7 +99,12 @@ def _merge_suite(parts: list[SuiteRun]) -> SuiteRun:
         notes.append(f"{count(repeated, 'attempt')} were scored in more than one run; only the earliest score counts.")
     causes = [*_missing_shards(parts), *(part.plan.stopped for part in parts if part.plan.stopped)]
     changes = {"tasks": list(tasks.values()), "shard": None, "notes": notes, "observed": observed, "flags": flags}
-    plan = first.model_copy(update={**changes, "stopped": " ".join(dict.fromkeys(causes)) or None})
+    scored = {result.task for result in results.values() if result.scored}
+    left_out = {task: why for part in parts for task, why in part.plan.left_out.items() if task not in scored}
+    results = {key: result for key, result in results.items() if key.task not in left_out}
+    plan = first.model_copy(
+        update={**changes, "left_out": left_out, "stopped": " ".join(dict.fromkeys(causes)) or None}
+    )
     return SuiteRun(plan, results, [folder for part in parts for folder in part.folders], started)
 
 

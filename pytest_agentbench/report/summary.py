@@ -51,7 +51,8 @@ def headline(metrics: Metrics) -> str:
     is_stratified = metrics["ci_method"] == "bootstrap" and metrics["bootstrap"]["stratified"]
     method = ("stratified " if is_stratified else "") + _METHODS[metrics["ci_method"]]
     parts = [f"95% CI {span(metrics['ci95'])}, {method}" if metrics["ci95"] else "no interval"]
-    parts.append(count(metrics["tasks"], "task"))
+    tasks, left_out = metrics["tasks"], len(metrics.get("left_out", ()))
+    parts.append(f"{tasks} of {tasks + left_out} tasks" if left_out else count(tasks, "task"))
     if metrics["clusters"] < FEW_TASKS:
         parts[-1] += f" in {count(metrics['clusters'], 'cluster')}" * (metrics["clusters"] < metrics["tasks"])
         parts.append("few tasks")

@@ -64,7 +64,14 @@ def _continued(folder: RunFolder, old: Plan, new: Plan) -> Plan:
     notes = [*new.notes, CODE_CHANGED] if edited or CODE_CHANGED in old.notes else new.notes
     flags = keeping_serious(new.flags, old.flags)
     kept = {"started": old.started, "observed": old.observed, "variant": new.variant or old.variant}
-    return new.model_copy(update={**kept, "notes": notes, "flags": flags})
+    return new.model_copy(update={**kept, "notes": notes, "flags": flags, "left_out": _left_out(folder, old, new)})
+
+
+def _left_out(folder: RunFolder, old: Plan, new: Plan) -> dict[str, str]:
+    """A task that has a score stays in the run, even if it could not be run again."""
+    results = RunState.read(folder, [old]).results.values() if new.left_out else ()
+    scored = {result.task for result in results if result.scored}
+    return {task: reason for task, reason in new.left_out.items() if task not in scored}
 
 
 def check_fair(variants: Mapping[str, Sequence[Plan]]) -> None:

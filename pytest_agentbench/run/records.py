@@ -174,6 +174,7 @@ class Plan(BaseModel):
     variant: str = ""  # its name in an experiment
     test: str  # the node ID without its parameter
     tasks: list[PlannedTask] = Field(min_length=1)  # those of every shard
+    left_out: dict[str, str] = {}  # why some of `tasks` cannot be run, by ID; they have no attempts
     available: int  # before selection
     runs: int = Field(ge=1, le=MAX_RUNS)
     shard: tuple[ShardNumber, ShardNumber] | None = None
@@ -200,7 +201,8 @@ class Plan(BaseModel):
         return {name: completed(flag) for name, flag in flags.items()} if isinstance(flags, dict) else flags
 
     def own_tasks(self) -> list[PlannedTask]:
-        mine = shard_of([task.id for task in self.tasks], self.shard)
+        """Those that this shard runs. Tasks that are left out keep their places, so that every shard deals alike."""
+        mine = shard_of([task.id for task in self.tasks], self.shard) - self.left_out.keys()
         return [task for task in self.tasks if task.id in mine]
 
     def attempts(self) -> Iterator[Key]:
