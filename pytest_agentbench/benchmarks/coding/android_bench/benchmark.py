@@ -1,7 +1,8 @@
 """`--bench android-bench`: finding, selecting and checking its tasks."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from pytest_agentbench.benchmarks.coding.android_bench.images import (
     PRACTICE,
     ImageBuilder,
     folder_checksum,
+    kept_pointers,
     plain_folder,
     source,
 )
+from pytest_agentbench.benchmarks.coding.android_bench.patching import Checkout
 from pytest_agentbench.benchmarks.coding.android_bench.reporting import FLAGS, READINGS
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
@@ -27,10 +30,13 @@ from pytest_agentbench.digests import digest
 from pytest_agentbench.errors import DataMissing, SetupError
 from pytest_agentbench.files import from_folder
 from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Flag
+from pytest_agentbench.run.records import Flag, shard_of
+from pytest_agentbench.run.sharing import once_per_run
 from pytest_agentbench.runtime.containers import Spec
 from pytest_agentbench.runtime.download import is_absent
 from pytest_agentbench.text import canonical, count, some
+
+_NO_BASE_COMMIT = "the repository's host does not have the base commit"
 
 
 class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
@@ -56,13 +62,14 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         if self.demo and self.settings.tasks_dir:
             raise SetupError("--bench-demo and tasks_dir both say which tasks to run. Leave one out.")
         if self.demo or self.settings.tasks_dir:
-            return dataset.read_tasks(self._path(self.settings.tasks_dir or PRACTICE), needs_lists=self.needs_lists)
+            tasks = dataset.read_tasks(self._path(self.settings.tasks_dir or PRACTICE), needs_lists=self.needs_lists)
+            return dataset.with_published_marked(tasks, by_default=False)
         root = self.config.data / "android_bench"
         if is_absent(root):
             if self.offline:
                 raise DataMissing(f"{root} is absent. Run `agentbench download android-bench`, or set tasks_dir.")
             dataset.download(self.settings.dataset_url, root, self.say)
-        return dataset.read_tasks(root)
+        return dataset.with_published_marked(dataset.read_tasks(root), by_default=True)
 
     def category_names(self) -> set[str]:
         return {"compose", "non-compose", "library", "app", "emulator", "no-emulator", *super().category_names()}
@@ -79,6 +86,29 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         elif self._official:
             self._listed(self._official)
         return super().select([task for task in tasks if task.id in ids])
+
+    @cached_property
+    def left_out(self) -> Mapping[str, str]:
+        """Published tasks whose base commit is gone. A user's own are refused, since the user can mend them."""
+        mine = shard_of([task.id for task in self.planned], self.config.options.shard)
+        # A validation reports on each of the user's tasks by itself.
+        tasks = [task for task in self.planned if task.id in mine and (task.is_published or not self.config.validating)]
+        work = f"look for the base commits of {self.suite}"
+        absent = once_per_run(self.link, work, lambda: self._without_base_commit(tasks))
+        if own := [task.id for task in tasks if task.id in absent and not task.is_published]:
+            raise SetupError(
+                f"{count(len(own), 'task')} cannot run, because {_NO_BASE_COMMIT}: {', '.join(own)}. "
+                "Push the commit, correct before_commit.sha, or leave the task out with exclude_list."
+            )
+        if len(absent) == len(self.planned):
+            raise SetupError(f"No selected task can run, because {_NO_BASE_COMMIT}: {some(absent)}. Select others.")
+        return dict.fromkeys(absent, _NO_BASE_COMMIT)
+
+    def _without_base_commit(self, tasks: Sequence[AndroidTask]) -> list[str]:
+        if not (shutil.which("git") and any(task.spec.before_commit.sha for task in tasks)):
+            return []
+        self.say(f"Looking for the base commits of {count(len(tasks), 'task')}")
+        return ImageBuilder(self).without_base_commit(tasks)
 
     def dataset(self) -> dict[str, Any]:
         tasks = self.all_tasks
@@ -105,9 +135,9 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     def images_of(self, task: AndroidTask) -> Sequence[ImageRecipe]:
         return [ImageBuilder(self).recipe_of(task)]
 
-    def shared_layers(self, task: AndroidTask) -> tuple[str, str]:
+    def shared_layers(self, task: AndroidTask) -> Hashable:
         """Tasks share a repository image only if they start from the same commit."""
-        return source(task), task.spec.before_commit.sha.lower()
+        return source(task), task.spec.before_commit.sha.lower(), *kept_pointers(task)
 
     @property
     def image_size_gb(self) -> float:
@@ -116,6 +146,28 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     def trial_of(self, task: AndroidTask, attempt: Attempt) -> Trial:
         return AndroidTrial(self, task, attempt)
+
+    def new_trial(self, task: AndroidTask, attempt: Attempt) -> Trial:
+        """No agent is paid for a task whose own patches do not apply, since its work could not be judged."""
+        trial = super().new_trial(task, attempt)
+        if not (self.agent_kind.is_control or self.config.validating):
+            image = ImageBuilder(self).digests_of(task)["task"]
+            with attempt.stopwatch.timing("boot"):
+                once_per_run(
+                    self.link, f"try the patches of {task.id} on {image}", lambda: self._try_patches(task, image)
+                )
+        return trial
+
+    def _try_patches(self, task: AndroidTask, image: str) -> bool:
+        """In a container of their own, because the agent's must never hold them."""
+
+        def apply() -> bool:
+            spec = Spec(image, entrypoint=(), network=self.settings.verifier_network, purpose=task.id)
+            with self.engine.start(spec) as container:
+                Checkout(container, task).apply_own_patches()
+            return True
+
+        return self.engine.patiently(apply)
 
     @property
     def _official(self) -> Path | None:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, read_task
@@ -10,6 +11,7 @@ from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import read_yaml
 from pytest_agentbench.runtime.download import Downloader, Say, staged, unzip
 from pytest_agentbench.secret import public_url
+from pytest_agentbench.text import canonical
 
 OFFICIAL_LIST = "v1_tasks.yaml"
 _SIGNS_OF_A_TASK = ("task.yaml", "task.yml", "golden.patch")
@@ -40,6 +42,14 @@ def read_tasks(root: Path, *, needs_lists: bool = True) -> list[AndroidTask]:
     if problems:
         raise SetupError("\n".join(problems))
     return sorted(tasks, key=lambda task: task.id)
+
+
+def with_published_marked(tasks: Sequence[AndroidTask], *, by_default: bool) -> list[AndroidTask]:
+    """Upstream's list says which tasks are published. `by_default` is for a folder that has no such list."""
+    if not (path := tasks[0].folder.parent / OFFICIAL_LIST).is_file():
+        return [replace(task, is_published=by_default) for task in tasks]
+    listed = set(map(canonical, read_ids(path)))
+    return [replace(task, is_published=canonical(task.id) in listed) for task in tasks]
 
 
 def download(url: str, target: Path, say: Say) -> None:

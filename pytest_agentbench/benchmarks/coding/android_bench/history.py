@@ -7,9 +7,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
 from pytest_agentbench.digests import digest
@@ -27,9 +28,15 @@ _CONFIG = (
 )
 _NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 _OPTIONS = ("-c", "maintenance.auto=false", "-c", "gc.auto=0", "-c", "core.splitIndex=false")
+_BRANCHES_AND_TAGS = ("refs/heads/*:refs/remotes/origin/*", "refs/tags/*:refs/tags/*")
 _POINTER = re.compile(r"version https://git-lfs\S+\s+oid sha256:([0-9a-f]{64})\s+size \d+\s*")
 _SSH = re.compile(r"(?:ssh://)?[\w.-]+@([\w.-]+)[:/](.+)")
 _MAX_DEPTH = 10
+# How git, and Gerrit's JGit, turn down a request for one commit. Any other failure may be the network's or a login's.
+_REFUSAL = re.compile(r"not our ref|request for unadvertised object|couldn't find remote ref|want \w+ not valid")
+_PROBE_SECONDS = 120
+
+PathTest = Callable[[str], bool]
 
 
 class Mirror:
@@ -38,10 +45,38 @@ class Mirror:
     def __init__(self, path: Path, url: str, timeout: float, depth: int = 0) -> None:
         self._path, self._url, self._timeout, self._depth = path, url, timeout, depth
 
-    def export(self, sha: str, target: Path) -> None:
+    def absent(self, shas: Collection[str]) -> set[str]:
+        """The commits that the host says it does not have. If it cannot be asked now, its last answer stands."""
+        self._create()
+        wanted, record = {sha for sha in shas if not self._has(sha)}, self._path / "absent-commits"
+        earlier = set(record.read_text(encoding="ascii").split()) if record.exists() else set()
+        try:
+            if refused := set(filter(self._is_refused, wanted)):
+                self._fetch(*_BRANCHES_AND_TAGS)  # some hosts give no commit by its hash, and none by a short one
+        except InfraError:
+            return wanted & earlier
+        absent = {sha for sha in refused if not self._has(sha)}
+        record.write_text("\n".join(sorted((earlier - wanted) | absent)), encoding="ascii")
+        return absent
+
+    def _is_refused(self, sha: str) -> bool:
+        """Ask for the commit alone, without its files or history. A scratch repository keeps ours from being cut so."""
+        with TemporaryDirectory(dir=self._path) as scratch:
+            probe = Mirror(Path(scratch), self._url, min(self._timeout, _PROBE_SECONDS))
+            probe._create()
+            try:
+                probe._git("fetch", "--depth=1", "--filter=tree:0", "--no-tags", "--", self._url, sha)
+            except InfraError as failure:
+                if _REFUSAL.search(str(failure)):
+                    return True
+                raise
+        return False
+
+    def export(self, sha: str, target: Path, stays_pointer: PathTest = lambda _: False) -> None:
         """Make `target` a .git folder with the commit, its ancestors and the tags on those.
 
-        Beside it go the commit's LFS files, and the same for each submodule. `CHECK_OUT` adds the other files.
+        Beside it goes the content of the commit's LFS files, unless `stays_pointer` is true of the path, and the same
+        for each submodule. `CHECK_OUT` adds the other files.
         """
         self._require(sha)
         self._git("update-ref", "refs/heads/main", f"{sha}^{{commit}}")
@@ -53,19 +88,25 @@ class Mirror:
         self._git("read-tree", "HEAD", at=target)  # which refuses a path that leads out of the tree
         rows = (row.split("\t", 1) for row in self._git("ls-files", "-sz", at=target).split("\0") if row)
         entries = {path: facts.split()[:2] for facts, path in rows}
-        self._export_large_files(target, entries)
-        self._export_submodules(target, {path: commit for path, (mode, commit) in entries.items() if mode == "160000"})
+        self._export_large_files(target, {path: facts for path, facts in entries.items() if not stays_pointer(path)})
+        submodules = {path: commit for path, (mode, commit) in entries.items() if mode == "160000"}
+        self._export_submodules(target, submodules, stays_pointer)
 
-    def _require(self, sha: str) -> None:
+    def _create(self) -> None:
         self._path.mkdir(parents=True, exist_ok=True)
         self._git("init", "--bare", "--template=")
-        fetch = ("fetch", "--force", "--update-shallow", "--no-recurse-submodules", "--", self._url)
-        if not self._has(sha):
-            self._git(*fetch, "refs/heads/*:refs/remotes/origin/*", "refs/tags/*:refs/tags/*")
-        if not self._has(sha):  # such as the head of a pull request
-            self._git(*fetch, f"{sha}:refs/fetched/{sha}")
 
-    def _export_submodules(self, target: Path, commits: dict[str, str]) -> None:
+    def _require(self, sha: str) -> None:
+        self._create()
+        if not self._has(sha):
+            self._fetch(*_BRANCHES_AND_TAGS)
+        if not self._has(sha):  # such as the head of a pull request
+            self._fetch(f"{sha}:refs/fetched/{sha}")
+
+    def _fetch(self, *refspecs: str) -> None:
+        self._git("fetch", "--force", "--update-shallow", "--no-recurse-submodules", "--", self._url, *refspecs)
+
+    def _export_submodules(self, target: Path, commits: dict[str, str], stays_pointer: PathTest) -> None:
         if not commits:
             return
         if self._depth == _MAX_DEPTH:
@@ -75,17 +116,19 @@ class Mirror:
         for section, path in ((key[:-5], path) for key, path in said.items() if key.endswith(".path")):
             if path in commits and said.get(f"{section}.update") != "none":
                 sources = self._sources(section.partition(".")[2], path, said.get(f"{section}.url", ""))
-                self._export_submodule(path, list(sources), commits.pop(path), target.parent / path / ".git")
+                self._export_submodule(path, list(sources), commits.pop(path), target.parent, stays_pointer)
 
-    def _export_submodule(self, path: str, sources: list[str], commit: str, target: Path) -> None:
+    def _export_submodule(
+        self, path: str, sources: list[str], commit: str, tree: Path, stays_pointer: PathTest
+    ) -> None:
         problem = "Its URL is missing, or is a path on this machine, which only a local repository may name."
         for url in sources:
             mirror = Mirror(self._path / "submodules" / digest(url)[:12], url, self._timeout, self._depth + 1)
             try:
-                return mirror.export(commit, target)
+                return mirror.export(commit, tree / path / ".git", lambda inner: stays_pointer(f"{path}/{inner}"))
             except InfraError as failure:
                 problem = str(failure)
-                shutil.rmtree(target.parent, ignore_errors=True)
+                shutil.rmtree(tree / path, ignore_errors=True)
         raise InfraError(f"Cannot fetch the submodule {path} of {public_url(self._url)}. {problem}")
 
     def _sources(self, name: str, path: str, url: str) -> Iterator[str]:
@@ -164,7 +207,7 @@ class Mirror:
         try:
             return subprocess.run(
                 ["git", *_OPTIONS, *where, *words],
-                env=env | {"GIT_TERMINAL_PROMPT": "0"},
+                env=env | {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "en"},  # `_REFUSAL` is in English
                 cwd=at.parent if at and at.exists() else None,
                 input=os.fsencode(stdin),
                 capture_output=True,

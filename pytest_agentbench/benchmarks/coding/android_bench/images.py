@@ -5,7 +5,8 @@ import hashlib
 import json
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,11 +38,17 @@ _LINK_JDK = """[ -e "$JAVA_HOME" ] || for jdk in /usr/lib/jvm/* /opt/java/*; do
         mkdir -p /usr/lib/jvm && ln -s "$jdk" "$JAVA_HOME"; break
     fi
 done"""
+# The wrapper's download leads to GitHub, which an agent cannot reach. A base that is not built has not made it yet.
+_FETCH_GRADLE = "if [ -f gradlew ] && [ -f gradle/wrapper/gradle-wrapper.jar ]; then bash gradlew --version; fi"
+# Upstream sets no LANG, which a JVM takes for en_US, and its verifier is Python, which then sets this LC_CTYPE.
+_UPSTREAMS_LOCALE = 'LANG="" LC_ALL="" LC_CTYPE=C.UTF-8'
+_HOSTS_ASKED_AT_ONCE = 8
+_EVERY_PATH = "/"
 
 
 class ImageBuilder:
     def __init__(self, bench: Workshop) -> None:
-        self._cache, self._say = bench.images, bench.say
+        self._cache, self._engine, self._say = bench.images, bench.engine, bench.say
         self._settings: AndroidBenchSettings = bench.settings
         self._file = PRACTICE / "images" / f"{'practice' if bench.config.options.demo else 'android'}.Dockerfile"
 
@@ -56,7 +63,36 @@ class ImageBuilder:
         return {"base": base, "repository": repository, "task": own}
 
     def recipe_of(self, task: AndroidTask) -> ImageRecipe:
-        return self._recipe(task.id, task_steps(task), parent=self._repository(task))
+        has_own_locale = self._settings.base_image and not task.is_published
+        locale = "" if has_own_locale else f"ENV {_UPSTREAMS_LOCALE}\n"
+        return self._recipe(task.id, locale + task_steps(task), parent=self._repository(task))
+
+    def without_base_commit(self, tasks: Sequence[AndroidTask]) -> list[str]:
+        """The IDs of the tasks that have no image yet and cannot get one, as their host lacks the base commit."""
+        by_source: dict[str, list[AndroidTask]] = {}
+        for task in tasks:
+            if task.spec.before_commit.sha and not self._is_built(task):
+                by_source.setdefault(source(task), []).append(task)
+
+        def ask(group: list[AndroidTask]) -> list[str]:
+            with self._mirror(group[0]) as mirror:
+                absent = mirror.absent({task.spec.before_commit.sha for task in group})
+            return [task.id for task in group if task.spec.before_commit.sha in absent]
+
+        with ThreadPoolExecutor(_HOSTS_ASKED_AT_ONCE) as pool:
+            return sorted(name for names in pool.map(ask, by_source.values()) for name in names)
+
+    def _is_built(self, task: AndroidTask) -> bool:
+        """Whether the engine or the team's registry has an image with the task's repository in it."""
+        registry = self._settings.registry
+        with contextlib.suppress(InfraError):  # the task's attempts will meet it too, and report it
+            return any(
+                self._engine.has_image(recipe.tag)
+                or (registry and self._cache.shelf.published(recipe.place_in(registry)))
+                for recipe in self.recipe_of(task).lineage()
+                if not recipe.is_base
+            )
+        return False
 
     def _repository(self, task: AndroidTask) -> ImageRecipe:
         sha, base = task.spec.before_commit.sha, self._settings.base_image
@@ -64,7 +100,7 @@ class ImageBuilder:
         name = task.spec.repository.full_name
         files = sha.lower() or self._cache.once(str(plain_folder(task)), lambda: context_checksum(plain_folder(task)))
         try:
-            sources = [name, files, base and self._cache.content(base)]
+            sources = [name, files, base and self._cache.content(base), *kept_pointers(task)]
         except InfraError as problem:
             raise without_a_base(problem) from None
         parent = base or self._recipe(f"{self._file.stem}-env", self._file.read_text(encoding="utf-8"), is_base=True)
@@ -75,28 +111,42 @@ class ImageBuilder:
 
     @contextlib.contextmanager
     def _checkout(self, task: AndroidTask) -> Iterator[Path]:
-        name, sha, started = task.spec.repository.full_name, task.spec.before_commit.sha, time.monotonic()
-        home = user_cache_path("agentbench") / "repositories" / f"{slug(name)}-{digest(source(task))[:12]}"
-        home.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=home) as context:
-            with (
-                reminding(self._say, lambda: f"Preparing the repository {name}, {time.monotonic() - started:.0f} s"),
-                FileLock(home / "lock"),
-            ):
-                if sha:
-                    mirror = Mirror(home / "mirror.git", source(task), self._settings.image_timeout)
-                    mirror.export(sha, Path(context, "testbed", ".git"))
+        with TemporaryDirectory(dir=_cache_folder(task)) as context:
+            testbed, kept = Path(context, "testbed"), kept_pointers(task)
+            with self._mirror(task) as mirror:
+                if sha := task.spec.before_commit.sha:
+                    mirror.export(sha, testbed / ".git", lambda path: path in kept or _EVERY_PATH in kept)
                 else:
-                    shutil.copytree(plain_folder(task), Path(context, "testbed"), symlinks=True)
+                    shutil.copytree(plain_folder(task), testbed, symlinks=True)
             yield Path(context)
+
+    @contextlib.contextmanager
+    def _mirror(self, task: AndroidTask) -> Iterator[Mirror]:
+        name, home, started = task.spec.repository.full_name, _cache_folder(task), time.monotonic()
+        with (
+            reminding(self._say, lambda: f"Preparing the repository {name}, {time.monotonic() - started:.0f} s"),
+            FileLock(home / "lock"),
+        ):
+            yield Mirror(home / "mirror.git", source(task), self._settings.image_timeout)
+
+
+def _cache_folder(task: AndroidTask) -> Path:
+    name = f"{slug(task.spec.repository.full_name)}-{digest(source(task))[:12]}"
+    (folder := user_cache_path("agentbench") / "repositories" / name).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def kept_pointers(task: AndroidTask) -> list[str]:
+    """The LFS files that stay pointers in the task's image. Upstream's images have no git-lfs, so there all do."""
+    return [_EVERY_PATH] if task.is_published else task.edited_pointers
 
 
 def task_steps(task: AndroidTask) -> str:
     """The task image's Dockerfile, after its FROM line."""
     commands, java = task.spec.commands, task.spec.before_commit.java_version or DEFAULT_JAVA
     warm_up = " && ".join(commands.before_build + (commands.build if task.base_builds else ()))
-    steps = _run(_LINK_JDK % java) + _run(warm_up or "true")  # apart, since a failure's message quotes its whole step
-    return f"ENV JAVA_HOME={java_home(java)} GRADLE_OPTS=-Xmx6g\n{steps}"
+    steps = (_LINK_JDK % java, warm_up or "true", _FETCH_GRADLE)  # apart, as a failure's message quotes its whole step
+    return f"ENV JAVA_HOME={java_home(java)} GRADLE_OPTS=-Xmx6g\n{''.join(map(_run, steps))}"
 
 
 def java_home(version: int) -> str:

@@ -56,6 +56,16 @@ class Checkout:
         if tests.strip():
             self._apply_tests()
 
+    def apply_own_patches(self) -> None:
+        """Apply the task's solution and hidden tests as the verifier would. Raises `InfraError` if they do not fit."""
+        if script := self._task.launch_script:  # it may make files that the patches change; the verifier judges it
+            self._run(script)
+        try:
+            self.apply(self._task.golden_patch or b"", ())
+        except Rejected as rejection:
+            message = f"The task's own {self._task.golden_file} fails on its base. {rejection}"
+            raise InfraError(message, status=Status.SETUP_ISSUE, rerun=False) from None
+
     def included_builds(self) -> list[str]:
         return included_builds(self._run("cat settings.gradle settings.gradle.kts").data.decode(errors="replace"))
 

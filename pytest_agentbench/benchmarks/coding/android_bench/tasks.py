@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from pytest_agentbench.benchmarks.base import Task
-from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES
+from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES, FileChange, parse_patch
 from pytest_agentbench.config.settings import validated
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import read_bytes, read_text, read_yaml
@@ -20,6 +20,7 @@ from pytest_agentbench.text import canonical
 WORKDIR = "/workspace/testbed"
 DEFAULT_JAVA, DEFAULT_SDK = 17, 35
 _NAMES_ITS_TASK = re.compile(r"[\w-]+#Test")
+_LFS_POINTER_LINE = re.compile(r"oid sha256:[0-9a-f]{64}")
 
 
 def _as_texts(value: object) -> object:
@@ -106,6 +107,7 @@ class AndroidTask(Task):
     workdir: str = WORKDIR
     measured_rounds: int = 0  # if set, the tests run this often whatever they give, to learn the acceptance lists
     has_hidden_tests: bool = True
+    is_published: bool = False  # one of Google's, and not a user's own
 
     def with_lists(self, criteria: Criteria) -> Self:
         return replace(self, spec=self.spec.model_copy(update={"acceptance_criteria": criteria}))
@@ -169,6 +171,12 @@ class AndroidTask(Task):
         return self.patch("test.patch")
 
     @property
+    def edited_pointers(self) -> list[str]:
+        """The Git LFS files of the base whose pointer, and not whose content, one of the task's patches changes."""
+        changes = [*parse_patch(self.golden_patch or b""), *parse_patch(self.test_patch or b"")]
+        return sorted({change.old for change in changes if change.old and is_of_lfs_pointer(change)})
+
+    @property
     def validation_script(self) -> str | None:
         path = self.folder / self.spec.validation_script
         return read_text(path) if path.is_file() else None
@@ -221,6 +229,10 @@ def read_patch(path: Path) -> bytes:
     if patch.count(b"\r\n") == patch.count(b"\n"):
         patch = patch.replace(b"\r\n", b"\n")
     return patch + b"\n" if patch and not patch.endswith(b"\n") else patch
+
+
+def is_of_lfs_pointer(change: FileChange) -> bool:
+    return any(map(_LFS_POINTER_LINE.fullmatch, change.added + change.removed))
 
 
 def _names_device_tests(command: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA
+from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA, is_of_lfs_pointer
 from pytest_agentbench.benchmarks.coding.authoring.commits import SUBMODULE, Commit, History
 from pytest_agentbench.benchmarks.coding.authoring.writing import as_yaml
 from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES, parse_patch
@@ -18,7 +18,6 @@ from pytest_agentbench.text import some, without_controls
 
 UNPATCHABLE = "a patch cannot change a submodule or a file in Git LFS"
 _PROSE = re.compile(r"\.(md|markdown|rst|adoc)$|^(docs?|\.github)/|(^|/)(README|LICEN[SC]E|NOTICE|CHANGE(S|LOG))[^/]*$")
-_LFS_POINTER = re.compile(r"oid sha256:[0-9a-f]{64}")
 # What says who made a commit or where it can be found, and nothing of what it is for.
 _BOOKKEEPING = re.compile(
     r"^(?:[\w-]{1,40}-(?:by|id|on|to)|cc|pr-url|test(?:ed)?): .*$"
@@ -142,7 +141,7 @@ def _split(patch: bytes, paths: list[str]) -> tuple[bytes, bytes, list[str]]:
     fix, tests, large, wanted = bytearray(), bytearray(), [], set(paths)
     for part in re.split(rb"(?<=\n)(?=diff --git )", patch):
         change = parse_patch(part)[0]
-        if any(map(_LFS_POINTER.fullmatch, change.added + change.removed)):
+        if is_of_lfs_pointer(change):
             large.append(change.path)
         elif change.path in wanted:
             (tests if is_test(change.path) else fix).extend(part)

@@ -9,6 +9,7 @@ import pytest
 from pytest_agentbench.benchmarks.coding.android_bench.history import CHECK_OUT, Mirror
 from pytest_agentbench.errors import InfraError
 from tests.benchmarks.coding.android_bench.quick import git
+from tests.support.servers import Answer
 
 
 def commit(repo, message):
@@ -86,3 +87,36 @@ def test_submodules_and_large_files_are_those_of_the_commit_and_nothing_later(tm
     assert (checked_out(app, base, tmp_path / "offline") / "my libs/lib/lib.txt").read_text() == "old"
     with pytest.raises(InfraError, match="Cannot fetch the submodule my libs/lib of"):
         checked_out(tmp_path / "bare", base, tmp_path / "lost")
+
+
+@pytest.mark.parametrize("protocol", ["0", "2"])
+def test_only_a_commit_that_the_host_does_not_have_is_absent(tmp_path, monkeypatch, protocol):
+    """Under the old protocol, a host gives no commit by its hash unless a ref names it."""
+    for name, value in {"COUNT": "1", "KEY_0": "protocol.version", "VALUE_0": protocol}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    git(tmp_path, "init", "repo")
+    first, second, proposed = (commit(tmp_path / "repo", message) for message in ("first", "second", "proposed"))
+    git(tmp_path / "repo", "update-ref", "refs/pull/1/head", proposed)
+    git(tmp_path / "repo", "reset", "--hard", second)
+    mirror, absent = Mirror(tmp_path / "mirror.git", (tmp_path / "repo").as_uri(), 300), {"f" * 40, "e" * 12}
+    assert mirror.absent({first, second[:12], proposed, *absent}) == absent
+    mirror.export(proposed, tmp_path / "out/.git")
+    assert git(tmp_path / "out", "log", "--format=%s").split() == [b"proposed", b"second", b"first"]
+
+
+@pytest.mark.parametrize("status", [401, 404, 429, 503])
+def test_a_host_that_fails_has_not_said_that_a_commit_is_absent(tmp_path, scripted, status):
+    host = scripted(lambda _: Answer(b"", status=status))
+    assert Mirror(tmp_path / "mirror.git", f"{host.url}/app.git", 300).absent({"f" * 40}) == set()
+    assert host.requests
+
+
+def test_a_commit_is_absent_only_until_it_is_pushed(tmp_path):
+    git(tmp_path, "init", "--bare", "host")
+    git(tmp_path, "init", "work")
+    sha, mirror = commit(tmp_path / "work", "first"), Mirror(tmp_path / "mirror.git", str(tmp_path / "host"), 300)
+    assert mirror.absent({sha}) == {sha}
+    git(tmp_path / "work", "push", "../host", "HEAD")
+    assert mirror.absent({sha}) == set()
+    shutil.rmtree(tmp_path / "host")
+    assert mirror.absent({sha}) == set()

@@ -158,9 +158,9 @@ def test_a_command_cannot_add_to_the_dockerfile_and_a_broken_base_is_not_built(t
     commands = {"before_build": "a\nFROM other", "build": "./gradlew build"}
     folder = write_task(tmp_path, commands=commands, testing_type="BUILD", before_commit={"java_version": "21"})
     dockerfile = task_steps(read_task(folder))
-    assert [line.split()[0] for line in dockerfile.splitlines()] == ["ENV", "RUN", "RUN"]
+    assert [line.split()[0] for line in dockerfile.splitlines()] == ["ENV", "RUN", "RUN", "RUN"]
     assert "java-21-openjdk" in dockerfile
-    assert "gradlew" not in dockerfile
+    assert "gradlew build" not in dockerfile
 
 
 def test_absent_tasks_are_downloaded_once(project, scripted, tmp_path):
