@@ -1,6 +1,7 @@
 """The proxy of the network `packages`. Every name here resolves to 127.0.0.1, where only this test's servers are."""
 
 import contextlib
+import http.client
 import socket
 import ssl
 import subprocess
@@ -9,8 +10,9 @@ import threading
 import httpx
 import pytest
 
-from pytest_agentbench.benchmarks.coding.packages import repositories_in
+from pytest_agentbench.benchmarks.coding.packages import _DISTRIBUTIONS, repositories_in
 from pytest_agentbench.runtime.proxy.address import Address
+from pytest_agentbench.runtime.proxy.downloads import Downloads
 from pytest_agentbench.runtime.proxy.server import Proxy
 from tests.support.peers import serving
 from tests.support.servers import Answer
@@ -25,8 +27,8 @@ def every_name_is_local(monkeypatch):
 
 @pytest.fixture
 def proxy():
-    def make(trusted=(), public=()):
-        made = Proxy(list(map(Address.parse, trusted)), list(map(Address.parse, public)))
+    def make(trusted=(), public=(), downloads=None):
+        made = Proxy(list(map(Address.parse, trusted)), list(map(Address.parse, public)), downloads)
         made.port = stack.enter_context(serving(made.serve))
         return made
 
@@ -35,7 +37,15 @@ def proxy():
 
 
 @pytest.fixture
-def tls_port(tmp_path):
+def context(tmp_path):
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=repo.test -keyout key -out cert"
+    subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
+    (made := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    return made
+
+
+@pytest.fixture
+def tls_port(context):
     """A server that answers any request with "safe"."""
 
     def serve():
@@ -44,9 +54,6 @@ def tls_port(tmp_path):
                 client.recv(9999)
                 client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nsafe")
 
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=repo.test -keyout key -out cert"
-    subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
-    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(tmp_path / "cert", tmp_path / "key")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
         yield listener.getsockname()[1]
@@ -89,6 +96,32 @@ def test_a_tunnel_leads_only_to_the_host_that_was_allowed(proxy, tls_port):
     assert made.log[f"repo.test:{tls_port}"] == {"reached": 1, "refused": 2}
 
 
+def test_a_closed_host_gives_only_the_files_that_are_named(proxy, context, tls_port, monkeypatch):
+    def client(url, **options):
+        return httpx.Client(verify=False, trust_env=False, **options)
+
+    monkeypatch.setattr("pytest_agentbench.runtime.proxy.downloads.http_client", client)
+    files = Downloads(Address("repo.test", tls_port), _DISTRIBUTIONS, context)
+    made, site = proxy(downloads=files), f"https://{files.address}"
+    good = "/gradle/gradle-distributions/releases/download/v8.7.0/gradle-8.7-bin.zip"
+    assert ask(made, site + good).text == "safe"
+    assert ask(made, site + good, "HEAD").headers["content-length"] == "4"
+    assert ask(made, site + good, "PUT").status_code == 403
+    for path in (
+        "/owner/app/pull/1.diff",
+        f"{good}/../../../../../../owner/app",
+        f"{good}?a",
+        f"{good}%2f..",
+        site + good,
+    ):
+        raw = http.client.HTTPSConnection("127.0.0.1", made.port, context=ssl._create_unverified_context())
+        with contextlib.closing(raw):  # httpx would tidy the path
+            raw.set_tunnel(*files.address)
+            raw.request("GET", path)
+            assert raw.getresponse().status == 403, path
+    assert ask(proxy([str(files.address)], downloads=files), f"{site}/owner/app").text == "safe"  # the user's choice
+
+
 def test_it_goes_through_this_machines_own_proxy(proxy, scripted, monkeypatch):
     outer = scripted(lambda _: Answer(b"from the outer one"))
     proxies = {"http": outer.url.replace("//", "//me:pw@"), "https": outer.url}
@@ -99,7 +132,7 @@ def test_it_goes_through_this_machines_own_proxy(proxy, scripted, monkeypatch):
         "http://repo.test/a",
         "Basic bWU6cHc=",
     )
-    with pytest.raises(httpx.ProxyError, match="502"):  # the outer one knows no CONNECT
+    with pytest.raises(httpx.ProxyError, match="424"):  # the outer one knows no CONNECT
         ask(made, "https://repo.test/a")
 
 

@@ -2,24 +2,49 @@
 
 import contextlib
 import re
+import ssl
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from tempfile import NamedTemporaryFile
 
 from pytest_agentbench.benchmarks.coding.agents.workspace import Workspace
+from pytest_agentbench.benchmarks.coding.trials.gradle import DISTRIBUTIONS_HOST
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.containers.relay import Relay
 from pytest_agentbench.runtime.proxy.address import OWN_MACHINE, Address
+from pytest_agentbench.runtime.proxy.downloads import Downloads
 from pytest_agentbench.runtime.proxy.server import Proxy
 
+# Not repo.gradle.org, which has a mirror of downloads from GitHub.
 PACKAGE_HOSTS = (
-    *(f"{name}.gradle.org" for name in ("downloads", "plugins", "plugins-artifacts", "repo", "services")),
-    *("repo.maven.apache.org", "repo1.maven.org"),
+    *(DISTRIBUTIONS_HOST, "downloads.gradle.org", "plugins.gradle.org", "plugins-artifacts.gradle.org"),
+    *("repo.maven.apache.org", "repo1.maven.org", "jcenter.bintray.com"),
     *("dl.google.com", "maven.google.com"),
+    # Builds often name these in a plugin of their own. Both services have moved, so the new hosts are here too.
+    *("maven.pkg.jetbrains.space", "packages.jetbrains.team"),
+    *("oss.sonatype.org", "s01.oss.sonatype.org", "central.sonatype.com"),
 )
+_GITHUB = Address("github.com", 443)
+_DISTRIBUTIONS = re.compile(r"/gradle/gradle-distributions/releases/download/v[\w.-]+/gradle-[\w.-]+", re.ASCII)
+_TRUST_STORE = "/tmp/agentbench-cacerts"
+_TRUST_OPTIONS = f"-Djavax.net.ssl.trustStore={_TRUST_STORE} -Djavax.net.ssl.trustStorePassword=changeit"
+# Prints a new key and certificate for the host $0, and copies the JDK's trust store to $1 with that certificate added.
+_CERTIFY = r"""set -e
+jdk=$JAVA_HOME
+[ -x "$jdk/bin/keytool" ] || jdk=$(dirname "$(readlink -f "$(command -v keytool)")")/..
+rm -f "$1"
+cat "$(ls "$jdk/lib/security/cacerts" "$jdk/jre/lib/security/cacerts" | head -n 1)" >"$1"
+chmod 644 "$1"
+pair=$(openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj "/CN=$0" -addext "subjectAltName=DNS:$0" -keyout -)
+echo "$pair" | openssl x509 |
+    "$jdk/bin/keytool" -importcert -noprompt -alias "$0" -keystore "$1" -storepass changeit >&2
+echo "$pair"
+"""
 _SECONDS = 600
 _BUILD_SCRIPTS = r"""
-find . \( -name .git -o -name node_modules \) -prune -o \( -name '*.gradle' -o -name '*.gradle.kts' \) \
+find . \( -name .git -o -name node_modules \) -prune -o \
+    \( -name '*.gradle' -o -name '*.gradle.kts' -o -path '*/buildSrc/*.kt' -o -path '*/build-logic/*.kt' \) \
     -type f -size -1025k -exec sh -c 'for file; do cat "$file"; echo; done' sh {} +"""
 _COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')|//[^\n]*+|/\*.*?(?:\*/|\Z)""", re.DOTALL)
 # A script's other URLs, such as its project's page, must not open their hosts.
@@ -38,12 +63,16 @@ def agents_proxy(
 ) -> Iterator[None]:
     """Open the proxy for an agent that has not begun yet, and record which hosts it asked for."""
     container, attempt, trusted = workspace.container, workspace.attempt, list(map(Address.parse, allowed_hosts))
-    proxy = Proxy(trusted, public)
+    downloads = _gradle_distributions(container) if Address.parse(DISTRIBUTIONS_HOST) in public else None
+    proxy = Proxy(trusted, public, downloads)
     with contextlib.ExitStack() as relays:
         # Clients use no proxy for their own machine, so such a repository appears there, at the same port.
         for port, address in {one.port: one for one in trusted if one.host in OWN_MACHINE}.items():
             relays.enter_context(Relay(container, partial(proxy.forward, address), port or 0))
-        workspace.env = {**workspace.env, **relays.enter_context(proxied(container, proxy, direct))}
+        env = relays.enter_context(proxied(container, proxy, direct))
+        if downloads:  # first, so that a trust store that the image names still counts
+            env["JAVA_TOOL_OPTIONS"] = f"{_TRUST_OPTIONS} {env['JAVA_TOOL_OPTIONS']}"
+        workspace.env = {**workspace.env, **env}
         attempt.clock.start(attempt.clock.limit)  # setting up is not the agent's time
         try:
             yield
@@ -68,6 +97,20 @@ def repositories_in(script: str) -> Iterator[Address]:
         for url in _URL.findall(repository[1]):
             with contextlib.suppress(ValueError):
                 yield Address.parse(url)
+
+
+def _gradle_distributions(container: Sandbox) -> Downloads | None:
+    """Gradle redirects its wrapper to GitHub, which also has the tasks' fixes, so only these files are served.
+
+    None if the image lacks a JDK or openssl.
+    """
+    made = container.query(["sh", "-c", _CERTIFY, _GITHUB.host, _TRUST_STORE], timeout=_SECONDS, user="0")
+    if not made.ok:
+        return None
+    with NamedTemporaryFile(buffering=0) as pair:
+        pair.write(made.data)
+        (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pair.name)
+    return Downloads(_GITHUB, _DISTRIBUTIONS, tls)
 
 
 def _proxy_variables(port: int, java_options: str, direct: Sequence[str]) -> dict[str, str]:

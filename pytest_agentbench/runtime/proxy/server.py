@@ -7,11 +7,11 @@ import ssl
 import threading
 from collections import Counter
 from collections.abc import Collection
-from typing import Literal
 from urllib.parse import urlsplit
 
 from pytest_agentbench.runtime.proxy import dialling
 from pytest_agentbench.runtime.proxy.address import PORTS, Address
+from pytest_agentbench.runtime.proxy.downloads import UNREACHABLE, Downloads, Outcome
 from pytest_agentbench.serving import Client, Incoming, Peer
 
 MAX_LOGGED_HOSTS = 200
@@ -19,19 +19,22 @@ _IDLE_SECONDS = 600
 _BLOCK = 1 << 18
 _NOT_PASSED_ON = ("connection", "content-length", "host", "keep-alive", "proxy-", "transfer-encoding", "upgrade")
 
-Outcome = Literal["reached", "refused", "failed"]
-
 
 class _Refused(Exception):
     pass
 
 
 class Proxy:
-    """`trusted` hosts are the user's choice, and may be on a private network. `public` ones may not."""
+    """`trusted` hosts are the user's choice, and may be on a private network. `public` ones may not.
 
-    def __init__(self, trusted: Collection[Address], public: Collection[Address]) -> None:
+    `downloads` are some files of a host that is in neither list.
+    """
+
+    def __init__(
+        self, trusted: Collection[Address], public: Collection[Address], downloads: Downloads | None = None
+    ) -> None:
         self.log: dict[str, Counter[Outcome]] = {}  # connections by host
-        self._trusted, self._public = trusted, public
+        self._trusted, self._public, self._downloads = trusted, public, downloads
         self._lock = threading.Lock()
 
     def serve(self, peer: Peer) -> None:
@@ -44,6 +47,9 @@ class Proxy:
         except ValueError:
             return client.answer(400, {}, b"This is a proxy. Ask it for a whole URL.\n")
         address = Address(address.host, address.port or PORTS["http"])
+        files = self._downloads
+        if files and request.method == "CONNECT" and address == files.address and not self._allows(address):
+            return self._note(address, files.serve(client))
         try:
             (self._tunnel if request.method == "CONNECT" else self._fetch)(client, request, address)
         except _Refused:
@@ -51,7 +57,7 @@ class Proxy:
             client.answer(403, {}, b"Only package hosts can be reached from here.\n")
         except (OSError, UnicodeError):
             self._note(address, "failed")
-            client.answer(502, {}, b"The host cannot be reached.\n")
+            client.answer(UNREACHABLE, {}, b"The host cannot be reached.\n")
 
     def forward(self, address: Address, peer: Peer) -> None:
         """Join a connection to one trusted address, for clients that use no proxy for it."""
@@ -83,10 +89,13 @@ class Proxy:
         with self._connect(address, "http") as far:
             self._join(address, client.peer, far, dialling.head(request.method, target, headers), is_one_way=True)
 
+    def _allows(self, address: Address) -> bool:
+        return any(allowed.covers(address) for allowed in (*self._trusted, *self._public))
+
     def _connect(self, address: Address, scheme: str) -> socket.socket:
-        is_trusted = any(allowed.covers(address) for allowed in self._trusted)
-        if not (is_trusted or any(allowed.covers(address) for allowed in self._public)):
+        if not self._allows(address):
             raise _Refused
+        is_trusted = any(allowed.covers(address) for allowed in self._trusted)
         outer = dialling.outer_proxy(address, scheme)
         found: list[str] = []
         with contextlib.suppress(*[socket.gaierror] * bool(outer)):  # behind a proxy, outside names may not resolve

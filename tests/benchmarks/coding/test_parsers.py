@@ -154,6 +154,8 @@ def test_failed_downloads_are_told_from_missing_dependencies_and_failing_tests()
     wrapper = 'Downloading https://a.example/g.zip\n\nException in thread "main" java.net.UnknownHostException: a\n'
     library = "      > Could not GET 'https://b.example/x.pom'. Received status code 503 from server\n"
     neither = "> Could not find a:b:1.\nFetchTest > loads FAILED\n    java.net.UnknownHostException: c.example\n"
+    for absent in ("FileNotFoundException: g.zip", "IOException: Server returned HTTP response code: 404 for URL"):
+        neither += f'Downloading https://d.example/g.zip\n\nException in thread "main" java.io.{absent}\n'
     assert gradle.unreachable_hosts(wrapper + library + neither) == {"a.example", "b.example"}
 
 

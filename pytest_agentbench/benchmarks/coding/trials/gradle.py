@@ -20,6 +20,7 @@ from pytest_agentbench.runtime.containers import Output, Sandbox, TooLarge
 from pytest_agentbench.text import some
 
 TEST_WORKERS = 4
+DISTRIBUTIONS_HOST = "services.gradle.org"
 GUARD = "agentbench-guard.gradle"
 _LISTENER = Path(__file__).with_name("listener.gradle")
 _CHORE_SECONDS = 600
@@ -33,7 +34,8 @@ _COLLECT = r"""
 _INSTALL = 'home=${GRADLE_USER_HOME:-~/.gradle}/init.d; mkdir -p "$home" && cat >"$home/$0" && printf %s "$home/$0"'
 _FAILED_DOWNLOAD = re.compile(
     r"> Could not (?:GET|HEAD) '(https?://[^'\s]{1,2000})'"
-    r"|^Downloading (https?://\S{1,2000})\n(?:[^\n]{0,400}\n){0,2}Exception in thread \"main\" javax?\.(?:net|io)\.",
+    r"|^Downloading (https?://\S{1,2000})\n(?:[^\n]{0,400}\n){0,2}Exception in thread \"main\" javax?\.(?:net|io)\."
+    r"(?!FileNotFoundException|[^\n]{0,400}response code: 404)",
     re.MULTILINE,
 )
 _FAILED_COMPILATION = re.compile(
@@ -94,12 +96,13 @@ def install_guard(container: Sandbox, user: str | None, env: Mapping[str, str]) 
 def raise_for_failed_download(log: str, named_by_the_agent: Callable[[str], bool], status: str) -> None:
     """A download that failed is no verdict, unless the agent chose its host or the code does not compile anyway."""
     hosts = set() if failed_to_compile(log) else unreachable_hosts(log)
-    if hosts and not any(map(named_by_the_agent, hosts)):
+    # A patch that changes the wrapper's version has that host in its line, but has not chosen it.
+    if hosts and not any(map(named_by_the_agent, hosts - {DISTRIBUTIONS_HOST})):
         raise InfraError(f"Gradle could not download from {some(sorted(hosts))}. Check the network.", status=status)
 
 
 def unreachable_hosts(log: str) -> set[str]:
-    """Where Gradle or its wrapper failed to download from. A dependency that does not exist is another message."""
+    """Where Gradle or its wrapper failed to download from. What does not exist there is another message."""
     urls = (found[1] or found[2] for found in _FAILED_DOWNLOAD.finditer(log))
     return {urlsplit(re.sub(r"[^!-Z^-~]", "", url)).netloc for url in urls}
 
