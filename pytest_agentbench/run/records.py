@@ -212,6 +212,8 @@ class Plan(BaseModel):
     def differences(self, other: "Plan") -> dict[str, tuple[Any, Any]]:
         names = dict.fromkeys([*self.setup, *other.setup])
         unused = [*self.environment.get(UNUSED, ()), *other.environment.get(UNUSED, ())]
+        # A setting that an earlier release kept in the setup may since have become free to differ.
+        unused += [name for plan in (self, other) for name in plan.environment if name not in plan.setup]
         pairs = {name: (self.setup.get(name), other.setup.get(name)) for name in names if name not in unused}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 

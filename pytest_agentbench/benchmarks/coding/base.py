@@ -17,6 +17,7 @@ from pytest_agentbench.benchmarks.coding.trials.programs import UNCHECKED
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import CHANGE_FLAGS
 from pytest_agentbench.benchmarks.coding.trials.trial import Trial
+from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE, OUT_OF_MEMORY
 from pytest_agentbench.errors import InfraError, SetupError
 from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.records import Flag
@@ -29,6 +30,7 @@ AGENT_FLAGS = {
     "cost_unknown": Flag("cost unknown, so cost_limit was not kept", "Set model.prices in the config file."),
     "gateway_refused": Flag("the gateway refused a request", "Check agent_models and agent_network."),
     "host_refused": Flag("the agent asked for a host that is not allowed", "If builds need it, set allowed_hosts."),
+    OUT_OF_MEMORY: Flag("a process was killed for lack of memory", f"{MEMORY_ADVICE}."),
     UNCHECKED: Flag("the back end cannot tell whether programs were replaced", "Docker can."),
     **audit_flags(image_may_tell=True),
     **CHANGE_FLAGS,

@@ -8,7 +8,14 @@ with engine.start(Spec("debian:12")) as container:
 from pytest_agentbench.runtime.containers.backend import Backend
 from pytest_agentbench.runtime.containers.backends.docker.container import Container
 from pytest_agentbench.runtime.containers.backends.docker.engine import Engine
-from pytest_agentbench.runtime.containers.failures import BuildFailed, ContainerGone, EngineCut, NeverStarted, TooLarge
+from pytest_agentbench.runtime.containers.failures import (
+    BuildFailed,
+    ContainerGone,
+    EngineCut,
+    NeverStarted,
+    OutOfMemory,
+    TooLarge,
+)
 from pytest_agentbench.runtime.containers.images import Build, ImageInfo
 from pytest_agentbench.runtime.containers.output import Output
 from pytest_agentbench.runtime.containers.sandbox import Sandbox
@@ -25,6 +32,7 @@ __all__ = [
     "EngineCut",
     "ImageInfo",
     "NeverStarted",
+    "OutOfMemory",
     "Output",
     "Sandbox",
     "Spec",

@@ -80,6 +80,11 @@ class Backend(ABC):
         return False
 
     @property
+    def total_memory_mb(self) -> int | None:
+        """The memory that all its containers share; None if they are not on one machine, or it cannot tell."""
+        return None
+
+    @property
     def shelf(self) -> Shelf | None:
         """Without one, images are neither shared through a registry nor removed, and the disk is not checked."""
         return None

@@ -13,6 +13,10 @@ class ContainerGone(InfraError):
         self.code = code  # the exit status of its own command, if that has ended
 
 
+class OutOfMemory(ContainerGone):
+    """The container stopped because it ran out of memory."""
+
+
 class NeverStarted(ContainerGone):
     """The container had stopped before the command could start."""
 

@@ -103,10 +103,10 @@ class Primitives(ABC):
         if gone:
             raise gone
 
-    def ended(self, cause: str, code: int) -> ContainerGone:
+    def ended(self, cause: str, code: int, kind: type[ContainerGone] = ContainerGone) -> ContainerGone:
         """An error for `why_gone` that gives the cause, and the end of the log."""
         log = one_line(scrub_tail(self.logs(), 300))
-        return ContainerGone(f"Container {self.name} {cause}." + (f" Its log ends: {log}" if log else ""), code=code)
+        return kind(f"Container {self.name} {cause}." + (f" Its log ends: {log}" if log else ""), code=code)
 
     def gone(self, symptom: str) -> ContainerGone:
         """An error that says how it ended; if it has not, it gives `symptom`."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -96,6 +97,11 @@ class Sandbox(Primitives):
                 return
         self.require_alive()
         self.kill_all()
+
+    def memory_kills(self) -> int:
+        """How many of its processes the kernel has killed for lack of memory. A restart may reset the count."""
+        found = self.query(scripts.MEMORY_KILLS, timeout=_SCRIPT_SECONDS, user="0", workdir="/")
+        return sum(map(int, re.findall(rb"^oom_kill (\d{1,9})$", found.data, re.MULTILINE)))
 
     def write(self, path: str, data: bytes | str, *, mode: int = 0o644) -> None:
         self.write_files({path: data.encode(errors="replace") if isinstance(data, str) else data}, mode=mode)

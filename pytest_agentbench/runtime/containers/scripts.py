@@ -32,6 +32,9 @@ done
 [ "$found" = ' ' ] || kill -KILL $found
 """
 
+# The kernel's count of the processes that it has killed for lack of memory, in cgroup v2 or v1.
+MEMORY_KILLS = "grep -hs '^oom_kill ' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"
+
 # Each process as ID:START, since IDs are used again.
 LIST = """
 for file in /proc/[0-9]*/stat; do

@@ -127,7 +127,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     def diagnoses(self) -> Checks:
         given = self.settings
         devices = [given.kvm_device] if given.kvm_device and any(task.needs_emulator for task in self.tasks) else []
-        return self.engine.diagnoses(Spec("", memory_mb=given.memory_mb, cpus=given.cpus, devices=devices))
+        return self.engine.diagnoses(Spec("", memory_mb=given.memory_limit(), cpus=given.cpus, devices=devices))
 
     def lint(self, task: AndroidTask) -> Iterator[Remark]:
         return checking.lint(task)

@@ -12,6 +12,9 @@ from pytest_agentbench.network import check_url
 
 COMMIT = "13b0ad12e9e0616a2502e3d270ca692caabe3aad"
 ARCHIVE = f"https://github.com/android-bench/android-bench/archive/{COMMIT}.zip"
+_CLUSTER_MEMORY_MB = 32_768  # the largest tasks give 12 GB each to Gradle's and Kotlin's daemons, then run tests
+_LEAST_MEMORY_MB = 8192  # the images give Gradle a heap of 6 GB
+_USABLE_SHARE = 0.9  # the rest is left to the system and the harness
 
 
 class AndroidBenchSettings(CodingSettings):
@@ -44,8 +47,9 @@ class AndroidBenchSettings(CodingSettings):
     is built from `fixtures/android_bench/images/`, which accepts the Android SDK's licences."""
     image_timeout: Annotated[Seconds, OPERATIONAL] = 10_800.0
     """Seconds for building each image."""
-    memory_mb: int = Field(24_576, ge=64)
-    """Each container's limit on memory."""
+    memory_mb: Annotated[int | None, OPERATIONAL] = Field(None, ge=64)
+    """Each container's limit on memory; by default 90% of the engine's, divided among the workers but at least 8192 if
+    it has that much, and on a cluster 32768."""
     cpus: float | None = Field(None, gt=0)
     """Each container's limit on CPUs; by default it may use all."""
 
@@ -63,3 +67,10 @@ class AndroidBenchSettings(CodingSettings):
     """Seconds between checks of a booting emulator; once booted, it is checked every third poll."""
     kvm_device: Annotated[str | None, OPERATIONAL] = "/dev/kvm"
     """The device for the emulator, as `HOST[:CONTAINER]`."""
+
+    def memory_limit(self, total_mb: int | None = None, workers: int = 1) -> int:
+        """The limit for one container, on a machine with `total_mb` if that is known. A worker runs one at a time."""
+        if self.memory_mb or not total_mb:
+            return self.memory_mb or _CLUSTER_MEMORY_MB
+        usable = int(total_mb * _USABLE_SHARE)
+        return max(usable // workers, min(usable, _LEAST_MEMORY_MB))

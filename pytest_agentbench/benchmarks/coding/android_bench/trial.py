@@ -19,7 +19,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.verifier import Verificat
 from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial, Workshop
-from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.trials.verdict import OUT_OF_MEMORY, Verdict
 from pytest_agentbench.errors import AgentError, InfraError
 from pytest_agentbench.models.failures import ModelError
 from pytest_agentbench.run.attempt import Attempt
@@ -38,6 +38,7 @@ class ListedTrial(Trial):
     """A trial that Android Bench's verifier judges by acceptance lists, in whatever format the task is written."""
 
     cheated_status: ClassVar[str] = Status.FAILED_VALIDATION
+    unscored_status: ClassVar[str | None] = Status.INFRA
     time_limits = "build_timeout and test_timeout"
     rules: AndroidTask  # the task as that verifier sees it
     validated: tuple[Verdict, Verdict] | None = None  # untouched and solved, once `validate` has ended
@@ -109,6 +110,9 @@ class AndroidTrial(ListedTrial):
         return replace(assignment, guidance=GUIDANCE, images=list(filter(None, found)), network=given.agent_network)
 
     def take_change(self, container: Sandbox, assignment: Assignment, ending: Ending, *, is_paid: bool) -> str:
+        with contextlib.suppress(InfraError):  # a container that can start no command still has the work
+            if container.memory_kills():
+                self.attempt.flags.add(OUT_OF_MEMORY)
         container.kill_all()
         return cast(Baseline, assignment.baseline).diff().decode(errors="surrogateescape")
 
@@ -132,7 +136,9 @@ class AndroidTrial(ListedTrial):
     @contextlib.contextmanager
     def _start(self, network: str, lifetime: float, devices: Sequence[str] = ()) -> Iterator[Sandbox]:
         image, given = self._builder.digests_of(self.task)["task"], self._settings
-        spec = Spec(image, entrypoint=(), memory_mb=given.memory_mb, cpus=given.cpus, purpose=self.task.id)
+        memory_mb = given.memory_limit(self.bench.engine.total_memory_mb, self.bench.worker_count)
+        self.attempt.details["memory_mb"] = memory_mb
+        spec = Spec(image, entrypoint=(), memory_mb=memory_mb, cpus=given.cpus, purpose=self.task.id)
         spec = replace(spec, network=network, devices=devices, lifetime=lifetime)
         with contextlib.ExitStack() as running:
             with timed("boot"):

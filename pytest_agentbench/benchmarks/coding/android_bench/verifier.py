@@ -21,12 +21,12 @@ from pytest_agentbench.benchmarks.coding.trials.programs import altered_programs
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import FILES_CHANGED, TAMPERED
 from pytest_agentbench.benchmarks.coding.trials.seal import ADDED, Seal
 from pytest_agentbench.benchmarks.coding.trials.suspicions import survey
-from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.trials.verdict import OUT_OF_MEMORY, Verdict
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.files import MIB
 from pytest_agentbench.run.records import to_json
 from pytest_agentbench.run.review import MOST_EVIDENCE
-from pytest_agentbench.runtime.containers import Output, Sandbox, TooLarge
+from pytest_agentbench.runtime.containers import OutOfMemory, Output, Sandbox, TooLarge
 from pytest_agentbench.text import count, one_line, some
 
 MAX_OUTPUTS_BYTES = 64 * MIB
@@ -76,13 +76,24 @@ class Verification:
             self._verdict.flags |= {rejection.flag} if rejection.flag else set()
             return self._end(rejection.status, str(rejection))
         self._seal = Seal(self._container, [self._task.workdir])
+        try:
+            self._build_and_test()
+        except OutOfMemory as problem:  # the whole container was ended, as a cluster's node may do
+            self._verdict.flags.add(OUT_OF_MEMORY)
+            self._end(Status.MISSING_RESULTS if self._runs else Status.FAILED_BUILD, str(problem))
+        if self._verdict.passed:
+            self._note_tampering()
+        return self._verdict
+
+    def _build_and_test(self) -> None:
         with self._device():
             if self._build():
                 (self._measure if self._task.measured_rounds else self._test)()
             self._keep_outputs()
-        if self._verdict.passed:
-            self._note_tampering()
-        return self._verdict
+        if self._container.memory_kills():
+            self._verdict.flags.add(OUT_OF_MEMORY)
+            if not self._verdict.passed:
+                self._verdict.reason = f"A process was killed for lack of memory. {self._verdict.reason}"
 
     def _prepare(self) -> None:
         steps = {f"prepare {self._task.workdir}": _PREPARE, "run the launch script": self._task.launch_script}

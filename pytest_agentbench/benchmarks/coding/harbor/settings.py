@@ -35,7 +35,7 @@ class HarborSettings(CodingSettings, Rules):
     """The build argument `BASE_IMAGE`, for Dockerfiles that have one."""
     cpus: float | None = Field(None, gt=0)
     """Replaces the task's limit on the CPUs of the service `main`."""
-    memory_mb: int | None = Field(None, gt=0)
+    memory_mb: Annotated[int | None, OPERATIONAL] = Field(None, gt=0)
     """Replaces the task's limit on the memory of the service `main`; with neither, it is 8192."""
     agent_network: Annotated[Network | None, DEFINING] = None
     """`none`, `packages` or `bridge` for the agent's phase; by default the task's."""

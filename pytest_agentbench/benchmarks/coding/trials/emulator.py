@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 
+from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE
 from pytest_agentbench.errors import InfraError
 from pytest_agentbench.run.stopwatch import timed
 from pytest_agentbench.runtime.containers import Output, Sandbox
@@ -50,7 +51,10 @@ class Emulator:
         if self._symptom():
             self._process.wait(self._poll)
             if symptom := self._symptom():
-                raise InfraError(f"The emulator {self._avd} {symptom} during verification.", status=OFFLINE)
+                message = f"The emulator {self._avd} {symptom} during verification."
+                if self._container.memory_kills():
+                    message += f" A process was killed for lack of memory. {MEMORY_ADVICE}."
+                raise InfraError(message, status=OFFLINE)
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:

@@ -28,6 +28,7 @@ class Reference(NamedTuple):
     passed: bool = False  # only then does it show what honest work looks like
     changes_build: bool = False
     evidence: Mapping[str, list[str]] = {}
+    failure: str | None = "it could not be verified"  # None if it was verified, and passed or had no need to
 
 
 class Scrutiny:

@@ -22,7 +22,7 @@ from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
 from pytest_agentbench.benchmarks.coding.trials.images import ImageCache
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import Part, Reference, Scrutiny
-from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE, OUT_OF_MEMORY, Verdict
 from pytest_agentbench.errors import AgentError, FatalError, InfraError, SetupError, TurnOver
 from pytest_agentbench.models.failures import CONTEXT_OVERFLOW, RequestRefused
 from pytest_agentbench.models.messages import Image
@@ -41,6 +41,10 @@ _ENDINGS = {OUT_OF_TIME: Ending.TIME, CONTEXT_OVERFLOW: Ending.CONTEXT}
 class Workshop(Host, Protocol):
     """A coding benchmark, as its trials see it."""
 
+    worker_count: int
+
+    @property
+    def agent_name(self) -> str: ...
     @property
     def images(self) -> ImageCache: ...
     @property
@@ -70,6 +74,7 @@ class Trial(ABC):
     """A suite calls `solve` and then `verify`. A task format supplies the abstract methods."""
 
     cheated_status: ClassVar[str]
+    unscored_status: ClassVar[str | None] = None  # of an attempt at a task that cannot be passed here
 
     def __init__(self, bench: Workshop, task: Any, attempt: Attempt) -> None:
         self.bench, self.task, self.attempt = bench, task, attempt
@@ -124,7 +129,9 @@ class Trial(ABC):
     def verify(self, work: Any) -> Verdict:
         """Raises `InfraError` if the work cannot be judged."""
         verdict = self.judge(work)
-        if verdict.is_unclear and not self._control_works():
+        if OUT_OF_MEMORY in verdict.flags and not verdict.passed:
+            self._require_passable(verdict, MEMORY_ADVICE)
+        elif verdict.is_unclear and not self._control_works():
             problem = self.give_up(work, verdict)
             problem.args = (f"{problem} {_FAILS_UNTOUCHED}",)
             raise problem
@@ -195,6 +202,19 @@ class Trial(ABC):
             attempt.flags.add("cost_unknown")
         return ending
 
+    def _require_passable(self, verdict: Verdict, advice: str) -> None:
+        """Let a failure stand only if the task's own solution passes here. The oracle's own failure always stands."""
+        if self.bench.agent_name == "oracle" or not (failure := self._reference().failure):
+            return
+        self.attempt.flags |= verdict.flags
+        checked = "its own solution" if self.has_solution() else "the untouched task"
+        raise InfraError(
+            f"{self.task.id} cannot be scored here. {verdict.reason.rstrip('.')}. "
+            f"The check of {checked} failed too: {failure.rstrip('.')}. {advice}, then resume.",
+            status=self.unscored_status,
+            rerun=False,
+        )
+
     def _control_works(self) -> bool:
         verdict = if_possible(lambda: self._rehearse("control", self.control_name()))
         return bool(verdict and verdict.built and not verdict.is_unclear)
@@ -206,7 +226,12 @@ class Trial(ABC):
             verdict = if_possible(lambda: self._rehearse("solved", "oracle" if self.has_solution() else "noop"))
             if verdict is None:
                 return None
-            reference = Reference(verdict.passed, bool(verdict.survey.rigging), verdict.evidence)
+            failure = None
+            if OUT_OF_MEMORY in verdict.flags:  # even if another round of tests then passed
+                failure = "it ran out of memory"
+            elif self.has_solution() and not verdict.passed:
+                failure = verdict.reason or verdict.status
+            reference = Reference(verdict.passed, bool(verdict.survey.rigging), verdict.evidence, failure)
             return json.dumps([reference, {"status": verdict.status, "files_in_attempt": self.attempt.number}])
 
         where = f"{self.attempt.suite} {self.bench.config.variant}".strip()

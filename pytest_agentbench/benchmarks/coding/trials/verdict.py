@@ -11,6 +11,8 @@ from pytest_agentbench.run.records import FAILED
 from pytest_agentbench.run.review import EVIDENCE_CHARACTERS, MOST_EVIDENCE
 from pytest_agentbench.text import one_line
 
+OUT_OF_MEMORY = "out_of_memory"
+MEMORY_ADVICE = "Raise memory_mb, or run fewer workers"
 _LISTED = 5000
 
 

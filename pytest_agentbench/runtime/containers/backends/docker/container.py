@@ -11,7 +11,7 @@ from pytest_agentbench.runtime.containers.backends.docker.contact import Contact
 from pytest_agentbench.runtime.containers.backends.docker.errors import docker_errors_explained, inspected
 from pytest_agentbench.runtime.containers.backends.docker.leftovers import WORK_IMAGES
 from pytest_agentbench.runtime.containers.backends.docker.wire import Wire
-from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineError
+from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineError, OutOfMemory
 from pytest_agentbench.runtime.containers.output import HeadAndTail
 from pytest_agentbench.runtime.containers.primitives import NOT_STARTED, Stream
 from pytest_agentbench.runtime.containers.process import TEXT_LIMIT
@@ -82,8 +82,9 @@ class Container(Sandbox):
             return ContainerGone(f"Container {self.name} was removed while in use.", confirmed=True)
         if state["Running"]:
             return None
-        cause = "ran out of memory" if state["OOMKilled"] else f"stopped with exit status {state['ExitCode']}"
-        return self.ended(cause, state["ExitCode"])
+        if state["OOMKilled"]:
+            return self.ended("ran out of memory", state["ExitCode"], OutOfMemory)
+        return self.ended(f"stopped with exit status {state['ExitCode']}", state["ExitCode"])
 
     def patiently(self, work: Callable[[], T]) -> T:
         return self._contact.patiently(work)

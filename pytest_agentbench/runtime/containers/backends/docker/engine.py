@@ -59,6 +59,10 @@ class Engine(Backend):
     def is_local(self) -> bool:
         return self.address.is_on_this_machine
 
+    @property
+    def total_memory_mb(self) -> int:
+        return int(self._info["MemTotal"]) // MIB
+
     @cached_property
     def shelf(self) -> DockerShelf:
         return DockerShelf(self, self.contact)

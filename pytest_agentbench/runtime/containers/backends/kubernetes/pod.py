@@ -20,7 +20,7 @@ from pytest_agentbench.runtime.containers.backends.kubernetes.call import Call
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object
 from pytest_agentbench.runtime.containers.backends.kubernetes.manifests import MAIN
 from pytest_agentbench.runtime.containers.backends.kubernetes.ports import Forwarder
-from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineCut, EngineError
+from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineCut, EngineError, OutOfMemory
 from pytest_agentbench.runtime.containers.images import variables_of
 from pytest_agentbench.runtime.containers.output import HeadAndTail, Whole
 from pytest_agentbench.runtime.containers.primitives import STDOUT, Stream
@@ -216,8 +216,9 @@ def ending(name: str, found: Object) -> ContainerGone | None:
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         ended = container["state"].get("terminated")
         if ended and (container["name"] == MAIN or status.get("phase") == "Failed") and ended["exitCode"]:
-            cause = _OUT_OF_MEMORY if ended.get("reason") == "OOMKilled" else f"stopped: {_described(container)}"
-            return ContainerGone(f"Pod {name} {cause}.", code=ended["exitCode"])
+            if ended.get("reason") == "OOMKilled":
+                return OutOfMemory(f"Pod {name} {_OUT_OF_MEMORY}.", code=ended["exitCode"])
+            return ContainerGone(f"Pod {name} stopped: {_described(container)}.", code=ended["exitCode"])
     return None
 
 
