@@ -13,7 +13,7 @@ import pytest
 
 from examples.docker_command import DockerCommand
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.runtime.containers import BuildFailed, ContainerGone, Engine, Spec
+from pytest_agentbench.runtime.containers import BuildFailed, ContainerGone, Engine, OutOfMemory, Spec
 from pytest_agentbench.runtime.containers.backends.docker.address import EngineAddress
 from pytest_agentbench.runtime.containers.ownership import SCOPE
 from pytest_agentbench.runtime.containers.relay import Relay
@@ -194,3 +194,11 @@ def test_ssh_is_refused_before_any_connection(monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", "ssh://user@127.0.0.1:1")
     with pytest.raises(SetupError, match=r"ssh://127\.0\.0\.1:1 cannot be used"):
         Engine().check()
+
+
+def test_a_kill_for_lack_of_memory_is_told_from_any_other(sandbox):
+    assert not sandbox.run("sh -c 'kill -9 $$'", timeout=LONG).ok
+    assert sandbox.memory_kills() == 0
+    with contextlib.suppress(OutOfMemory):  # a cluster's node may end the whole pod
+        assert not sandbox.run(["python3", "-c", "b'x' * 2**30"], timeout=LONG).ok
+        assert sandbox.memory_kills() >= 1
