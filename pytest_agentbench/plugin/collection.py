@@ -197,6 +197,10 @@ class Collector:
             bench.planned = [task for task in bench.tasks if task.id in self._selected[bench]]
         self._suites.check([bench for bench in ready if not self._coordinator.is_checked(bench.name)])
         self._check_slots(slots_of(session.items))
+        for slot in slots_of(session.items):
+            if reason := slot.bench.left_out.get(slot.task.id):
+                del slot.item.stash[SLOT]
+                slot.item.add_marker(pytest.mark.skip(reason=f"left out, because {reason}"))
         places = {slot.item.nodeid: (slot.bench.variant, slot.key) for slot in slots_of(session.items)}
         finished = self._coordinator.open(to_json(list(map(self._plan, ready))), places)
         if any(bench.releases_tasks for bench in ready):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -73,6 +74,75 @@ def without_images_afterwards(docker):
     for image in docker.engine.shelf.own_images():
         if ownership.is_in_scope(image.tag):
             docker.own(image.tag)
+
+
+def test_a_published_task_without_its_base_commit_is_left_out_and_every_report_says_so(project, docker):
+    origin, flags = four_tasks(project.path), [*quick.flags(docker.image), "--bench-agent=oracle"]
+    publish(project.path)
+    listed = project.pytest(*flags, "--collect-only", "-q")
+    assert listed.text.count("::test_android_bench[") == 4, listed
+    assert "Looking for" not in listed.text
+
+    done = project.pytest(*flags, "-n2", "--bench-fail-under=100", "--junitxml=own.xml")
+    assert done.code == 0, done
+    assert done.text.count("Looking for the base commits") == 1
+    metrics = project.metrics()
+    assert (metrics["complete"], metrics["planned"], metrics["passed"]) == (True, 3, 3)
+    assert (list(metrics["left_out"]), metrics["notes"]) == (["b"], [NOTE])
+    assert sorted(project.results()) == ["a", "c", "d"]
+
+    shutil.rmtree(origin)  # the host is out of reach from here on
+    resumed = project.pytest(*flags, "--bench-resume")
+    assert resumed.code == 0, resumed
+    rebuilt = project.agentbench("report", "own.xml")
+    compared = project.agentbench("compare", "run", "own.xml", "--out=board")
+    pages = ("run/summary.md", "run/report.html", "board/leaderboard.html", "board/leaderboard.csv")
+    texts = [one.text for one in (done, resumed, rebuilt, compared)] + [(project.path / p).read_text() for p in pages]
+    for text in texts:
+        assert "Only 3 of 4 tasks can be run" in " ".join(text.split()), text
+    assert "3 of 4 tasks, few tasks), 3/3" in done.text
+
+
+def test_shards_keep_their_tasks_when_only_one_finds_a_commit_absent(project, docker):
+    four_tasks(project.path)
+    publish(project.path)
+    (project.path / "parts").mkdir()
+    for shard in "12":
+        done = project.pytest(*quick.flags(docker.image), "--bench-agent=oracle", f"--bench-shard={shard}/2")
+        assert done.code == 0, done
+        (project.path / "run").rename(project.path / "parts" / shard)
+    assert [path.name for path in project.path.glob("parts/2/details/*/*")] == ["d"]
+    merged = " ".join(project.agentbench("report", "parts").text.split())
+    assert "3 planned, 3 scored, 3 passed" in merged
+    assert NOTE in merged
+
+
+def test_a_host_that_is_away_leaves_nothing_out_and_a_resume_asks_again(project, docker):
+    origin, flags = four_tasks(project.path), [*quick.flags(docker.image, max_reruns=0), "--bench-agent=oracle"]
+    publish(project.path)
+    away = origin.rename(project.path / "away")
+    project.pytest(*flags, "--bench-param=sample_ids=a,b")
+    assert [project.metrics().get(name) for name in ("planned", "errors", "left_out")] == [2, 2, None]
+    away.rename(origin)
+    assert (done := project.pytest(*flags, "--bench-param=sample_ids=a,b", "--bench-resume")).code == 0, done
+    assert [project.metrics()[name] for name in ("planned", "passed", "complete")] == [1, 1, True]
+
+
+def test_a_score_is_kept_when_its_task_loses_its_base_commit(project, docker):
+    flags = [*quick.flags(docker.image, remove_images=True), "--bench-agent=oracle"]
+    for name in "ab":
+        task_at(project.path, name, origin := project.path / name, repository(origin))
+    publish(project.path)
+    project.pytest(*flags)
+    for folder in (origin, Path(project.env["XDG_CACHE_HOME"], "agentbench/repositories")):
+        shutil.rmtree(folder)
+    repository(origin)  # its history was rewritten
+    assert (resumed := project.pytest(*flags, "--bench-resume")).code == 0, resumed
+    assert (project.metrics()["passed"], project.metrics()["notes"]) == (2, [])
+    (project.path / "run").rename(project.path / "earlier")
+    project.pytest(*flags)
+    assert list(project.metrics()["left_out"]) == ["b"]
+    assert "2 planned, 2 scored, 2 passed" in project.agentbench("report", "earlier", "run").text
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
