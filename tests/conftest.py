@@ -35,13 +35,13 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """CI sets the variable, so that a missing engine, cluster, browser or LaTeX cannot pass for a green run."""
+    """CI sets the variable, so that a missing engine, cluster, server, browser or LaTeX cannot pass for green."""
     report = yield
     marks = {mark.name for mark in item.iter_markers()}
     if report.skipped and os.environ.get("AGENTBENCH_TEST_ALL") and "opt_in" not in marks:
         reason = report.longrepr[2]
         if "docker:" in reason or (
-            marks & {"docker", "cluster", "browser", "latex"} and "third-party data" not in reason
+            marks & {"docker", "cluster", "model_server", "browser", "latex"} and "third-party data" not in reason
         ):
             report.outcome, report.longrepr = "failed", f"This test may not be skipped here. {reason}"
     return report

@@ -15,6 +15,7 @@ from pytest_agentbench.errors import AgentbenchError, DataMissing, SetupError
 from pytest_agentbench.models.diagnosis import Diagnosis
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.run.ledger import Ledger
+from pytest_agentbench.run.opening import Served
 from pytest_agentbench.text import count, one_line
 
 DEFAULT_BENCHMARKS = ["osworld-g", "androidworld", "android-bench"]
@@ -53,6 +54,7 @@ class Doctor:
     def __init__(self) -> None:
         self.failures = 0
         self._models: dict[tuple[str, str], bool] = {}  # whether the model works, by variant and protocol
+        self._served: list[Served] = []
 
     def examine(self, bench: AnyBenchmark) -> None:
         print(f"{bench.suite} ({bench.variant})" if bench.variant else bench.suite)
@@ -74,9 +76,18 @@ class Doctor:
             _print_check("ok" if self._models[model] else "skip", "model", "as above")
         elif self._check("key", lambda: Diagnosis(bench.model).key(), failing_as=None if bench.model_name else "model"):
             diagnosis = Diagnosis(bench.model)
-            works = self._check("endpoint", diagnosis.endpoint) and self._check("image input", diagnosis.image_input)
-            self._models[model] = works
+            answers = self._check("endpoint", lambda: self._endpoint(bench, diagnosis))
+            self._models[model] = answers and self._check("image input", diagnosis.image_input)
         return self._models.setdefault(model, False)
+
+    def _endpoint(self, bench: AnyBenchmark, diagnosis: Diagnosis) -> str:
+        found = diagnosis.endpoint()
+        if diagnosis.served_model:
+            served = Served(bench.variant, bench.model.endpoint.base_url, bench.model.name, diagnosis.served_model)
+            if clash := served.clash_with(self._served):
+                raise SetupError(clash)
+            self._served.append(served)
+        return found
 
     def _check(self, name: str, check: Callable[[], str], failing_as: str | None = None) -> bool:
         try:

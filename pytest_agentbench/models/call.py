@@ -29,13 +29,19 @@ class Call:
     choices: set[str] = field(default_factory=set)  # what it held that the user did not ask for
     seconds: float = 0.0  # if it was answered
 
-    def control(self, message: Message | None = None) -> "Call":
-        """Make a control: the same request with a tiny conversation, which has a picture if the real one has."""
+    @property
+    def has_image(self) -> bool:
         parts = (part for one in self.messages if not isinstance(one, Reply) for part in one.parts)
-        pictures = [small_picture()] if any(isinstance(part, Image) for part in parts) else []
+        return any(isinstance(part, Image) for part in parts)
+
+    def control(self, message: Message) -> "Call":
+        """Make a control: the same request, with this message as its whole conversation."""
         overrides = without(self.overrides, {"previous_response_id"})
-        tiny = message or User(TINY_QUESTION, *pictures)
-        return replace(self, messages=[tiny], overrides=overrides, is_control=True)
+        return replace(self, messages=[message], overrides=overrides, is_control=True)
+
+
+def tiny_question(with_image: bool) -> User:
+    return User(TINY_QUESTION, small_picture()) if with_image else User(TINY_QUESTION)
 
 
 @functools.cache

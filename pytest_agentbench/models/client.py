@@ -11,15 +11,17 @@ from typing import Any
 from pytest_agentbench.config.model import EXTRA_HEADERS, ModelOptions, ProtocolName
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.models import anthropic, text_tools
-from pytest_agentbench.models.call import Call
+from pytest_agentbench.models.call import Call, tiny_question
+from pytest_agentbench.models.dropped_images import ImageWatch
 from pytest_agentbench.models.endpoint import Endpoint
-from pytest_agentbench.models.failures import ContentFiltered, ModelError, Refusal, Transient
+from pytest_agentbench.models.failures import ContentFiltered, ModelError, ModelRefused, Refusal, Transient
 from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, Tool, User
-from pytest_agentbench.models.patience import Patience
+from pytest_agentbench.models.patience import Control, Patience
 from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.models.recording import record
 from pytest_agentbench.models.refusals import Referee
 from pytest_agentbench.models.request import Request, encode_body, without, without_nulls
+from pytest_agentbench.models.served import ServedModels
 from pytest_agentbench.models.shape import PROTOCOL, STREAM, STREAM_OPTIONS, TOOLS, Shape
 from pytest_agentbench.models.transport import Transport
 from pytest_agentbench.models.truncation import TruncationWatch
@@ -69,7 +71,8 @@ class Model:
         self._patience = Patience(self._run, f"{self.name} at {self.endpoint.base_url}", options.patience, max_retries)
         self._transport = Transport(self.endpoint, options)
         self._referee = Referee(self._run, self._patience, self.endpoint.key_variable)
-        self._truncation = TruncationWatch()
+        self._truncation, self._images = TruncationWatch(), ImageWatch()
+        self._served = ServedModels(self._run, self.name)
         self._shape, self._reshaping = Shape(self.protocol), threading.Lock()
         self._accepted: set[str] = set()
 
@@ -131,6 +134,10 @@ class Model:
             merged[self.options.max_tokens_field or usual] = merged.pop("max_tokens")
         return without_nulls(merged)
 
+    def check_images_arrive(self, attempt: Attempt | None = None) -> None:
+        """Raise `ModelRefused` if a few small requests show that images are dropped on their way to the model."""
+        self._images.probe(partial(self._ask_aside, attempt))
+
     def close(self) -> None:
         self._transport.close()
 
@@ -139,6 +146,10 @@ class Model:
             reply = self._get_through(call)
         except Refusal as refusal:
             reply = self._after_refusal(call, refusal)
+        if call.attempt:
+            self._served.note(call.attempt, reply)
+        if self._images.is_in_doubt(call, reply):
+            self.check_images_arrive(call.attempt)
         may_truncate = "truncation" in self.params(call.defaults, call.overrides)
         if call.attempt and call.messages and (tokens := reply.usage.input_tokens) and not may_truncate:
             self._truncation.check(call.attempt, call.messages, tokens, partial(self._count_tokens, call))
@@ -149,10 +160,22 @@ class Model:
             return self._get_through(call.control(message)).usage.input_tokens
         return None
 
+    def _ask_aside(self, attempt: Attempt | None, message: Message) -> Reply:
+        """Ask a question of the harness's own, without the agent's prompt or tools. If it fails, the reply is empty."""
+        try:
+            return self._get_through(Call(attempt, [message], "", (), {}, {}, is_control=True))
+        except ModelRefused:
+            raise
+        except (Refusal, ContentFiltered, ModelError):
+            return Reply()
+
     def _get_through(self, call: Call) -> Reply:
+        def send_control(health: Health, with_image: bool) -> Reply:
+            return self._send(call.control(tiny_question(with_image)), health)
+
         while True:
             try:
-                return self._patience.call(partial(self._send, call), lambda health: self._send(call.control(), health))
+                return self._patience.call(partial(self._send, call), Control(send_control, call.has_image))
             except Refusal as refusal:
                 if not self._reshaped(call, refusal):
                     raise
@@ -170,7 +193,7 @@ class Model:
             refusal,
             call.attempt,
             is_first=call.attempt is None or self._judge or not call.attempt.usage.calls,
-            control=lambda: self._get_through(call.control()),
+            control=lambda: self._get_through(call.control(tiny_question(call.has_image))),
             again=partial(self._get_through, call),
         )
 
@@ -192,6 +215,8 @@ class Model:
             was_slow = time.monotonic() - started >= SLOW_CALL_SECONDS
             problem.was_silent = problem.cut and was_slow and may_stream and not streaming
             raise
+        if (limit := fields.get("max_output_tokens")) and reply.usage.output_tokens == limit:
+            reply = replace(reply, truncated=True)  # llama-server and LiteLLM call such a response "completed"
         call.seconds = time.monotonic() - started
         self._accepted |= call.choices if call.tools else call.choices - {PROTOCOL}
         return text_tools.with_calls(reply) if call.tools and TOOLS in shape.left_out else reply

@@ -69,9 +69,11 @@ class ContentFiltered(RequestRefused):
 class Transient(Exception):
     """Asking again may work. `reached` says that a model service, or the proxy before one, is at the address."""
 
-    def __init__(self, message: str, wait: float | None = None, *, reached: bool = True, cut: bool = False) -> None:
+    def __init__(
+        self, message: str, wait: float | None = None, *, status: int = 0, reached: bool = True, cut: bool = False
+    ) -> None:
         super().__init__(message)
-        self.wait, self.reached = wait, reached
+        self.wait, self.status, self.reached = wait, status, reached
         self.cut = cut  # something between us and the model ended the exchange
         self.was_silent = False  # and did so while the model was at work, which a stream would prevent
 
@@ -133,7 +135,7 @@ def classify(
     if should_retry == "false" and status >= 500:
         return ModelError(f"The model service failed, and says not to try again ({said})")
     if should_retry == "true" or status in (408, 409, 424, 425, 498, 499) or status >= 500:
-        return Transient(said, wait, cut=status in (408, 499, 502, 503, 504, 520, 522, 524))
+        return Transient(said, wait, status=status, cut=status in (408, 499, 502, 503, 504, 520, 522, 524))
     return refusal
 
 

@@ -112,6 +112,7 @@ class Reply:
     id: str = ""
     raw: Any = field(default=None, repr=False)
     usage: Usage = field(default_factory=Usage)
+    model: str = ""  # as the server names it
 
     @property
     def answer(self) -> str:

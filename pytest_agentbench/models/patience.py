@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from pytest_agentbench.models.failures import (
@@ -25,7 +26,16 @@ T = TypeVar("T")
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 1.0, 30.0
 POLL_SECONDS = 0.5  # meanwhile another caller may find that the service is back, or shorten the wait
 REFUSED_CONTROL_SECONDS = 15.0
+SET_UP_FAULT_SECONDS = 30.0  # with the pauses between tries, the run then stops within a minute
 MAX_FAILURES_IN_A_ROW = 20
+
+
+@dataclass(frozen=True)
+class Control:
+    """A tiny request that tests the service. It has an image if the call that it stands for has one."""
+
+    send: Callable[[Health, bool], object]  # is told whether to include an image
+    has_image: bool
 
 
 class Patience:
@@ -40,8 +50,8 @@ class Patience:
     def health(self) -> Health:
         return self._traffic.health(self._name)
 
-    def call(self, send: Callable[[Health], T], control: Callable[[Health], object]) -> T:
-        """Try `send` until it works or patience runs out. `control` sends a tiny request to test the service."""
+    def call(self, send: Callable[[Health], T], control: Control) -> T:
+        """Try `send` until it works or patience runs out."""
         started, failures = time.monotonic(), 0
         while True:
             number, health = self._turn()
@@ -54,12 +64,14 @@ class Patience:
                 self._traffic.failed(self._name, problem.reached, problem.was_silent)
                 if problem.was_silent:  # the next try is streamed
                     continue
+                if not self.health.last_answered:
+                    self._stop_if_set_up_wrongly(problem)
                 with timed("waiting"):
                     failures = self._after_failure(failures + 1, problem, control)
                 if not failures:
                     self._check_patience(started, problem)
             else:
-                self._traffic.answered(self._name, number, failures > 0)
+                self._traffic.answered(self._name, number, failures > 0, control.has_image)
                 return answer
 
     def works_within_moments(self, control: Callable[[], object]) -> bool:
@@ -82,7 +94,7 @@ class Patience:
             f"{MAX_FAILURES_IN_A_ROW} model calls in a row failed. Fix that, then resume. Last: {message}", cause
         )
 
-    def _after_failure(self, failures: int, problem: Transient, control: Callable[[Health], object]) -> int:
+    def _after_failure(self, failures: int, problem: Transient, control: Control) -> int:
         """Wait until it is time for the next try, and return how many tries count against the call."""
         health = self.health
         # Where calls often fail and then come through, a few failures in a row are only bad luck.
@@ -99,14 +111,14 @@ class Patience:
             )
         return failures
 
-    def _await_service(self, since: int, control: Callable[[Health], object]) -> bool:
+    def _await_service(self, since: int, control: Control) -> bool:
         """Wait until a request later than `since` is answered. Returns whether the service was down meanwhile."""
-        while (health := self.health).last_answered <= since:
-            number, health = self._turn(unless_answered_after=since)
+        while not (health := self.health).has_answered_after(since, control.has_image):
+            number, health = self._turn(since, control.has_image)
             if not number:
                 break
             try:
-                control(health)
+                control.send(health, control.has_image)
             except Throttled as problem:
                 self._throttled(number, problem)
                 continue
@@ -115,18 +127,45 @@ class Patience:
                     advice = "Check that a model server is running at --bench-base-url."
                     raise ModelRefused(f"Cannot reach {self._name} ({problem}). {advice}", "unreachable") from None
                 self._traffic.down(self._name, number, str(problem), problem.wait)
+                self._stop_if_set_up_wrongly(problem, control)
                 continue
             except (Refusal, RequestRefused):
                 pass  # it is up
-            self._traffic.answered(self._name, number, None)
+            self._traffic.answered(self._name, number, None, control.has_image)
         return health.last_down > since
 
-    def _turn(self, unless_answered_after: int | None = None) -> tuple[int, Health]:
+    def _stop_if_set_up_wrongly(self, problem: Transient, failed_control: Control | None = None) -> None:
+        """Stop waiting for a server that gives HTTP 500 to every request from the start, or to every image."""
+        if problem.cut and not problem.status:  # no evidence: llama-server sometimes closes a connection that is reused
+            return
+        if problem.status == 500 and failed_control and self._fails_on_images_alone(failed_control):
+            fault = (
+                f"{self._name} answers text, but fails every request with an image ({problem}). "
+                "Serve a model that takes images (for llama-server, with --mmproj), then resume."
+            )
+        elif problem.status == 500 and not self.health.last_answered:
+            fault = f"{self._name} has failed every request ({problem}). See the server's log, fix it, then resume."
+        else:
+            self._traffic.drop_suspicion(self._name)
+            return
+        if confirmed := self._traffic.suspect(self._name, fault, min(SET_UP_FAULT_SECONDS, self._seconds / 2)):
+            raise ModelRefused(confirmed) from None
+
+    def _fails_on_images_alone(self, failed_control: Control) -> bool:
+        if failed_control.has_image:
+            with contextlib.suppress(Transient, Refusal, RequestRefused):
+                failed_control.send(self.health, False)
+                return True
+        return False
+
+    def _turn(self, unless_answered_after: int | None = None, with_image: bool = False) -> tuple[int, Health]:
         with timed("waiting"), self._queue:
             while True:
-                number, wait, health = self._traffic.admit(self._name, self._seconds, unless_answered_after)
+                number, wait, health = self._traffic.admit(self._name, self._seconds, unless_answered_after, with_image)
                 if not wait:
                     return number, health
+                if health.set_up_fault:
+                    raise ModelRefused(health.set_up_fault)
                 if health.troubled_seconds > self._seconds:
                     raise self._run_out(health.cause)
                 time.sleep(min(wait, max(wait / 8, 0.02), POLL_SECONDS))

@@ -18,7 +18,8 @@ def record(attempt: Attempt, request: Request, reply: Reply) -> None:
     body = openai_chat.body(plain)
     tools = [{"tools": body["tools"]}] if request.tools else []
     messages = [*tools, *(_with_pictures(message, attempt) for message in body["messages"]), _as_given(reply)]
-    facts = {"model": request.model, "id": reply.id, "continues": request.params.get("previous_response_id")}
+    continues = request.params.get("previous_response_id")
+    facts = {"model": request.model, "served_model": reply.model, "id": reply.id, "continues": continues}
     attempt.trajectory.calls.add(messages, **{name: value for name, value in facts.items() if value})
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from pytest_agentbench.config.model import ProtocolName
 from pytest_agentbench.models import anthropic, openai_chat, openai_responses, streams
 from pytest_agentbench.models.failures import Transient, status_within
-from pytest_agentbench.models.messages import Json, Reply, Tokens
+from pytest_agentbench.models.messages import Json, Reply, Tokens, text_of
 from pytest_agentbench.models.request import Request
 from pytest_agentbench.models.transport import Exchange
 from pytest_agentbench.run.records import Usage
@@ -68,4 +68,5 @@ def reply_in(reader: Reader, answer: bytes | Iterable[Json], spend: Spend, failu
     finally:
         if counted or reply:
             usage = spend(reader.tokens(counted if isinstance(counted, dict) else {}), reply is not None)
-    return replace(reply, usage=usage)
+    model = text_of(payload.get("model") or payload.get("modelVersion"))
+    return replace(reply, usage=usage, model=one_line(model, 200))

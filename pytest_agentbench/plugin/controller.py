@@ -47,7 +47,6 @@ class Controller:
         self._earlier_seconds: dict[str, dict[str, float]] = {}  # by suite
         self._reported: set[Place] = set()
         self._other_failures = 0
-        self._is_usage_error = False
         self._announced: set[Place] = set()  # to the hook, or scored before a resume
         self._has_begun = False
         self._watch: Watch | None = None
@@ -112,8 +111,7 @@ class Controller:
 
     def refuse(self, reason: str) -> None:
         """Stop every variant, and end as a usage error does."""
-        self._is_usage_error = True
-        self._experiment.stop(reason)
+        self._experiment.refuse(reason)
 
     def _is_scored(self, place: Place) -> bool:
         return self._experiment.ledgers[place[0]].state.is_scored(place[1])
@@ -279,7 +277,7 @@ class Controller:
                     if self._watch:
                         self._watch.close()
                     reported = self._ending.conclude(session, self._other_failures)
-                if self._is_usage_error:
+                if self._experiment.is_refused:
                     session.exitstatus = pytest.ExitCode.USAGE_ERROR
                 for variant, metrics in reported.items():
                     folder = self._experiment.ledgers[variant].folder.path

@@ -12,7 +12,7 @@ from pytest_agentbench.config.variant import on_disk
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.run.folder import LEADERBOARD_FILES, RunFolder, refusing_unwritable
 from pytest_agentbench.run.ledger import Commons, Ledger
-from pytest_agentbench.run.opening import check_fair, continued_plans
+from pytest_agentbench.run.opening import SERVED_MODEL, Served, check_fair, continued_plans
 from pytest_agentbench.run.pool import Pool
 from pytest_agentbench.run.records import Plan
 from pytest_agentbench.run.state import RunState
@@ -28,6 +28,8 @@ class Experiment:
         self.commons = Commons(Pool(say))
         self.ledgers: dict[str, Ledger] = {}  # of the variants that run, once all are open
         self.variants: list[str] = []  # those, and the stored ones that do not run this time
+        self.is_refused = False  # it was stopped for a mistake of the user's
+        self._idle_plans: list[Plan] = []
         self._say = say
         self._made: dict[str, Ledger] = {}  # benchmarks use theirs before anything is open
         self._held = contextlib.ExitStack()
@@ -63,6 +65,9 @@ class Experiment:
         for name, its_plans in plans.items():
             self._ledger(name).open(its_plans, self.path / name, home, resume=name in stored, selection=selection)
         self.ledgers, self.variants = {name: self._made[name] for name in plans}, [*plans, *idle]
+        self._idle_plans = [plan for its_plans in idle.values() for plan in its_plans]
+        for ledger in self.ledgers.values():
+            ledger.objection_to_model = self._refuse_same_model
         for ledger in self.ledgers.values() if len(plans) > 1 else ():
             ledger.on_stop = lambda reason, say=ledger.say: say(f"This variant has stopped. {reason}")
 
@@ -71,6 +76,18 @@ class Experiment:
         self._held.enter_context(folder.locked("Wait for it, or stop it."))
         for name in LEADERBOARD_FILES:  # a kill must not leave them looking current
             (folder.path / name).unlink(missing_ok=True)
+
+    def _refuse_same_model(self, plan: Plan, model: str) -> str | None:
+        """Refuse the experiment if this variant's `model` is also another's, and return the reason."""
+        plans = [*self._idle_plans, *(one for ledger in self.ledgers.values() for one in ledger.plans.values())]
+        known = (Served.under(one, name) for one in plans for name in one.observed.get(SERVED_MODEL, ()))
+        if clash := Served.under(plan, model).clash_with(known):
+            self.refuse(clash)
+        return clash
+
+    def refuse(self, reason: str) -> None:
+        self.is_refused = True
+        self.stop(reason)
 
     def stop(self, reason: str) -> None:
         """Start no more attempts of any variant."""

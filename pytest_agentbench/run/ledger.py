@@ -14,7 +14,7 @@ from pytest_agentbench.errors import FatalError, InfraError, RunStopped
 from pytest_agentbench.files import write_all
 from pytest_agentbench.run.folder import REPORTS, RunFolder, refusing_unwritable, safe_name
 from pytest_agentbench.run.link import Log, Run
-from pytest_agentbench.run.opening import continued_plans
+from pytest_agentbench.run.opening import SERVED_MODEL, continued_plans
 from pytest_agentbench.run.pool import Pool
 from pytest_agentbench.run.records import Key, Plan, Result, Usage, now, to_json
 from pytest_agentbench.run.review import marked
@@ -45,6 +45,7 @@ class Ledger:
         self.say = say
         self.on_call: Callable[[str, tuple[Any, ...], Any], None] = lambda method, args, answer: None
         self.on_stop: Callable[..., None] = lambda reason: None
+        self.objection_to_model: Callable[[Plan, str], str | None] = lambda plan, model: None
         self.plans: dict[str, Plan] = {}
         self.state = RunState()
         self.stopped: str | None = None
@@ -213,6 +214,19 @@ class Ledger:
         if not self.plans[suite].observed.get(name):
             self.observe(suite, name, value)
         return self.plans[suite].observed[name][0]
+
+    def served(self, suite: str, asked: str, model: str) -> str | None:
+        """Record the `model` that a reply names. Returns the reason if the experiment cannot go on with that."""
+        plan = self.plans.get(suite)
+        if not plan or asked != plan.setup.get("model"):  # a judge, for example
+            self.observe(suite, f"{SERVED_MODEL} for {asked}", model)
+            return None
+        if objection := self.objection_to_model(plan, model):
+            return objection
+        if (earlier := plan.observed.get(SERVED_MODEL)) and model not in earlier:
+            self.say(f"Note: replies for {asked} now name the model {model}. Earlier ones named {earlier[-1]}.")
+        self.observe(suite, SERVED_MODEL, model)
+        return None
 
     def stop(self, reason: str) -> None:
         """Start no more attempts. Those under way may finish."""

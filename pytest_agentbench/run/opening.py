@@ -1,7 +1,8 @@
 """Whether a run may continue a stored one, and with which plans; and whether variants can be ranked."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.run.folder import RunFolder
@@ -11,6 +12,7 @@ from pytest_agentbench.run.state import RunState
 from pytest_agentbench.secret import scrub_json
 from pytest_agentbench.text import some
 
+SERVED_MODEL = "served model"  # in a plan's `observed`
 CODE_CHANGED = "The agent's or the test's code was edited before a resume, so the attempts ran under different code."
 
 
@@ -93,6 +95,30 @@ def _unfairness(one: Plan, other: Plan) -> Iterator[str]:
             yield f"{name} is {first!r} and {second!r}"
     if _ids(one) != _ids(other):
         yield f"they have different tasks ({len(one.tasks)} and {len(other.tasks)})"
+
+
+class Served(NamedTuple):
+    """A variant asked an endpoint for one model, and the reply named this one."""
+
+    variant: str
+    base_url: str
+    asked: str
+    model: str
+
+    @classmethod
+    def under(cls, plan: Plan, model: str) -> "Served":
+        base_url = plan.environment.get("base_url") or plan.observed.get("base_url", [""])[-1]  # a gateway observes it
+        return cls(plan.variant, base_url, plan.setup["model"], model)
+
+    def clash_with(self, others: Iterable["Served"]) -> str | None:
+        """Say so if another variant gets the same model there under another name, as llama-server answers to any."""
+        for other in others:
+            if (other.base_url, other.model) == (self.base_url, self.model) and other.asked != self.asked:
+                return (
+                    f"The variants {other.variant} and {self.variant} ask {self.base_url} for {other.asked} and "
+                    f"{self.asked}, but both get {self.model}. Give each model its own base_url, and start a new run."
+                )
+        return None
 
 
 def _ids(plan: Plan) -> set[str]:

@@ -21,18 +21,25 @@ class Health(NamedTuple):
 
     started: int
     last_answered: int
+    last_image_answered: int
     last_down: int  # the latest control that failed
     reached: bool  # something at this address has behaved like a model service
     recoveries: int  # how many recent calls failed at first and came through when tried again
     troubled_seconds: float  # since the last answer, if it is down or throttling
     cause: str
     cuts_silent_calls: bool
+    set_up_fault: str  # why waiting for it is of no use, once that is known
+
+    def has_answered_after(self, number: int, with_image: bool) -> bool:
+        """Whether it has answered a later request. An answer to text says nothing of requests with an image."""
+        return (self.last_image_answered if with_image else self.last_answered) > number
 
 
 @dataclass
 class _Endpoint:
     pace: Pace = field(default_factory=Pace)
     last_answered: int = 0
+    last_image_answered: int = 0
     last_down: int = 0
     reached: bool = False
     recovered: deque[bool] = field(default_factory=lambda: deque(maxlen=100))
@@ -44,6 +51,8 @@ class _Endpoint:
     probe_seconds: float = 0.0  # between requests, while it is down
     next_reminder: float = 0.0
     outage_announced: bool = False
+    suspected_since: float | None = None  # of being set up wrongly
+    set_up_fault: str = ""
 
 
 class Traffic:
@@ -51,13 +60,17 @@ class Traffic:
         self._say = say
         self._endpoints: defaultdict[str, _Endpoint] = defaultdict(_Endpoint)
 
-    def admit(self, name: str, patience: float, unless_answered_after: int | None) -> tuple[int, float, Health]:
+    def admit(
+        self, name: str, patience: float, unless_answered_after: int | None, with_image: bool = False
+    ) -> tuple[int, float, Health]:
         """The number of a request that may start now, or 0 and the seconds to wait; and the endpoint's `Health`.
 
         A control is needless once a later request has been answered, and then gets neither a number nor a wait.
         """
         endpoint, now = self._endpoints[name], time.monotonic()
-        if unless_answered_after is not None and endpoint.last_answered > unless_answered_after:
+        if unless_answered_after is not None and self.health(name).has_answered_after(
+            unless_answered_after, with_image
+        ):
             return 0, 0.0, self.health(name)
         if (wait := max(endpoint.held_until, endpoint.pace.next_start) - now) > 0:
             self._remind(name, endpoint, wait, patience)
@@ -68,13 +81,17 @@ class Traffic:
     def health(self, name: str) -> Health:
         it = self._endpoints[name]
         troubled = 0.0 if it.troubled_since is None else time.monotonic() - it.troubled_since
-        counts = it.pace.started, it.last_answered, it.last_down, it.reached, sum(it.recovered)
-        return Health(*counts, troubled, it.cause, it.cuts_silent_calls)
+        counts = it.pace.started, it.last_answered, it.last_image_answered, it.last_down, it.reached, sum(it.recovered)
+        return Health(*counts, troubled, it.cause, it.cuts_silent_calls, it.set_up_fault)
 
-    def answered(self, name: str, number: int, recovered: bool | None) -> None:
+    def answered(self, name: str, number: int, recovered: bool | None, with_image: bool = False) -> None:
         """Note an answered request. `recovered` says whether it had failed at first, and is None for a control."""
         endpoint = self._endpoints[name]
         endpoint.pace.succeeded(number)
+        if with_image or not endpoint.last_answered:
+            self.drop_suspicion(name)
+        if with_image:
+            endpoint.last_image_answered = max(endpoint.last_image_answered, number)
         endpoint.reached, endpoint.last_answered = True, max(endpoint.last_answered, number)
         if recovered is not None:
             endpoint.recovered.append(recovered)
@@ -106,6 +123,19 @@ class Traffic:
             endpoint.probe_seconds = min(1.5 * endpoint.probe_seconds or FIRST_PROBE_SECONDS, LONGEST_PROBE_SECONDS)
             self._troubled(name, cause, max(wait or 0, endpoint.probe_seconds))
         endpoint.last_down = max(endpoint.last_down, number)
+
+    def suspect(self, name: str, fault: str, seconds: float) -> str:
+        """Note a failure that looks like a `fault` of the set-up. Returns it once all have, for this many `seconds`."""
+        endpoint, now = self._endpoints[name], time.monotonic()
+        if endpoint.suspected_since is None:
+            endpoint.suspected_since = now
+        elif now - endpoint.suspected_since >= seconds:
+            endpoint.set_up_fault = fault
+        return endpoint.set_up_fault
+
+    def drop_suspicion(self, name: str) -> None:
+        endpoint = self._endpoints[name]
+        endpoint.suspected_since, endpoint.set_up_fault = None, ""
 
     def gave_up(self, name: str) -> int:
         self._endpoints[name].given_up_in_a_row += 1

@@ -324,3 +324,13 @@ def test_a_url_that_is_only_text_is_no_reason_to_refuse():
         {"functionDeclarations": [{"name": "f", "parametersJsonSchema": schema}]},
     ]
     assert screen(user(*parts) | {"tools": tools, "input": url, "enable_search": False}, is_online=False) is None
+
+
+@pytest.mark.parametrize("fails", [b"", b"image_url"], ids=["every request", "images"])
+def test_a_server_that_is_set_up_wrongly_stops_the_run(gate, monkeypatch, fails):
+    monkeypatch.setattr("pytest_agentbench.models.patience.SET_UP_FAULT_SECONDS", 0.02)
+    gateway = gate(lambda request: error(500, "no mmproj") if fails in request.body else answers(request))
+    gateway.post(messages=[{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}])
+    assert isinstance(gateway.stop, ModelRefused)
+    assert "no mmproj" in str(gateway.stop)
+    assert ("with an image" in str(gateway.stop)) == bool(fails)

@@ -15,7 +15,7 @@ from pytest_agentbench.models.gateway.screening import Forbidden, screen
 from pytest_agentbench.models.gateway.upstream import Upstream
 from pytest_agentbench.models.gateway.waits import Waits
 from pytest_agentbench.models.messages import Reply, Tokens
-from pytest_agentbench.models.patience import MAX_FAILURES_IN_A_ROW
+from pytest_agentbench.models.patience import MAX_FAILURES_IN_A_ROW, Control
 from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.records import Usage
 from pytest_agentbench.serving import Client, Incoming, Peer
@@ -104,10 +104,20 @@ class Gateway:
             return
         with self._admitted(outlet):
             try:
-                if self._answer(request, outlet, peer).filtered:
-                    self._attempt.flags.add("content_filter")
+                reply = self._answer(request, outlet, peer)
             except (AgentbenchError, Transient) as problem:
                 self._fail(request, outlet, problem)
+            else:
+                self._note_reply(request, reply)
+
+    def _note_reply(self, request: ProgramsRequest, reply: Reply) -> None:
+        if reply.filtered:
+            self._attempt.flags.add("content_filter")
+        try:
+            if self._upstream.is_the_model(request.model):
+                self._upstream.served.note(self._attempt, reply)
+        except AgentbenchError as problem:  # the program has its answer already
+            self.stop = self.stop or problem
 
     def _count_tokens(self, request: ProgramsRequest, outlet: Outlet) -> None:
         try:
@@ -161,9 +171,9 @@ class Gateway:
         self, request: ProgramsRequest, outlet: Outlet, peer: Peer | None, control: ProgramsRequest
     ) -> Reply:
         """Wait out an outage. Without a `peer` the request is itself a control."""
-        answer = self._upstream.patience.call(
-            lambda _: self._try(request, outlet, peer), lambda _: self._try(control, Outlet(), None)
-        )
+        has_image = request.has_image and control.model == request.model  # another model may take none
+        tiny = Control(lambda _, with_image: self._try(control.control(with_image), Outlet(), None), has_image)
+        answer = self._upstream.patience.call(lambda _: self._try(request, outlet, peer), tiny)
         if isinstance(answer, Transient):
             raise answer
         return answer

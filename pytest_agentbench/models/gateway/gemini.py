@@ -3,8 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pytest_agentbench.models.call import TINY_QUESTION, small_picture
 from pytest_agentbench.models.messages import Json, Reply, Tokens, token_count
 from pytest_agentbench.models.streams import UNFINISHED
+
+
+def tiny_conversation(with_image: bool) -> Json:
+    parts: list[Json] = [{"text": TINY_QUESTION}]
+    if with_image:
+        parts.append({"inlineData": {"mimeType": "image/png", "data": small_picture().base64.decode()}})
+    return {"contents": [{"role": "user", "parts": parts}]}
 
 
 def assemble(stream: Iterable[Json]) -> Json:

@@ -1,6 +1,7 @@
 """A program's request, made ready to go to the model service."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,8 @@ from pytest_agentbench.serving import Incoming
 # Only these go on, since some proxies take a header that says where to send the request and its key.
 _HEADERS = {"accept", "anthropic-beta", "anthropic-version", "openai-beta", "originator", "user-agent", "x-app"}
 _HEADERS |= {"session-id", "session_id", "x-claude-code-session-id", "x-goog-api-client"}
+# An image's part in any protocol. This cannot match within a text, whose quotes are escaped.
+_IMAGE = re.compile(rb'"type"\s*:\s*"(?:image|image_url|input_image)"|"mime_?[tT]ype"\s*:\s*"image/')
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class ProgramsRequest:
     def streams(self) -> bool:
         return bool(self.fields.get("stream")) or "alt=sse" in self.route.query
 
+    @property
+    def has_image(self) -> bool:
+        return bool(_IMAGE.search(self.body))
+
     def with_usage(self) -> "ProgramsRequest":
         """The request, asking for its token counts if its protocol streams none unasked."""
         options = self.fields.get("stream_options")
@@ -53,7 +60,7 @@ class ProgramsRequest:
         fields = self.fields | {"stream_options": options | {"include_usage": True}}
         return replace(self, fields=fields, original=None, adds_usage=True)
 
-    def control(self) -> "ProgramsRequest":
+    def control(self, with_image: bool = False) -> "ProgramsRequest":
         """The same request with a tiny conversation."""
-        fields = without(self.fields, {"previous_response_id", "conversation"}) | self.route.api.tiny_conversation
-        return replace(self, fields=fields, original=None)
+        fields = without(self.fields, {"previous_response_id", "conversation"})
+        return replace(self, fields=fields | self.route.api.tiny_conversation(with_image), original=None)

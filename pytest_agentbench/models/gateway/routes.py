@@ -1,17 +1,19 @@
 """The requests that the gateway forwards, and what it must know of each protocol."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import parse_qsl
 
 from pytest_agentbench.models import anthropic, openai_chat, openai_responses
-from pytest_agentbench.models.call import TINY_QUESTION
+from pytest_agentbench.models.call import tiny_question
 from pytest_agentbench.models.endpoint import Dialect
 from pytest_agentbench.models.gateway import gemini
 from pytest_agentbench.models.messages import Json
-from pytest_agentbench.models.request import without
-from pytest_agentbench.models.wires import Reader
+from pytest_agentbench.models.request import Request, encode_body, without
+from pytest_agentbench.models.wires import Reader, Wire
 
 _GEMINI = re.compile(r"/v1(?:alpha|beta)?/models/([\w.-]{1,200}):(generateContent|streamGenerateContent|countTokens)")
 _QUERIES = {("alt", "sse"), ("beta", "true")}
@@ -22,7 +24,7 @@ class Api:
     dialect: Dialect
     reader: Reader
     outline: Callable[[Json], Json]  # an event without its content, which would add up to the whole stream
-    tiny_conversation: Json  # the fields that make a request a control
+    tiny_conversation: Callable[[bool], Json]  # the fields that make a request a control, with or without an image
 
 
 def _chat_outline(event: Json) -> Json:
@@ -35,11 +37,20 @@ def _dropping(*prefixes: str) -> Callable[[Json], Json]:
     return lambda event: {} if str(event.get("type")).startswith(prefixes) else event
 
 
-_QUESTION = [{"role": "user", "content": TINY_QUESTION}]
-CHAT = Api("openai-chat", openai_chat, _chat_outline, {"messages": _QUESTION})
-RESPONSES = Api("openai-responses", openai_responses, _dropping("response.output_item"), {"input": _QUESTION})
-MESSAGES = Api("anthropic", anthropic, _dropping("content_block"), {"messages": _QUESTION})
-GEMINI = Api("gemini", gemini, dict, {"contents": [{"role": "user", "parts": [{"text": TINY_QUESTION}]}]})
+def _tiny_conversation(wire: Wire, field: str, with_image: bool) -> Json:
+    body = wire.body(Request("", [tiny_question(with_image)], "", (), {}, stream=False))
+    return {field: json.loads(b"".join(encode_body(body)))[field]}
+
+
+CHAT = Api("openai-chat", openai_chat, _chat_outline, partial(_tiny_conversation, openai_chat, "messages"))
+RESPONSES = Api(
+    "openai-responses",
+    openai_responses,
+    _dropping("response.output_item"),
+    partial(_tiny_conversation, openai_responses, "input"),
+)
+MESSAGES = Api("anthropic", anthropic, _dropping("content_block"), partial(_tiny_conversation, anthropic, "messages"))
+GEMINI = Api("gemini", gemini, dict, gemini.tiny_conversation)
 _PATHS = {
     "/chat/completions": CHAT,
     "/responses": RESPONSES,

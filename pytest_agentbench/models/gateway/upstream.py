@@ -18,6 +18,7 @@ from pytest_agentbench.models.messages import Reply, Tokens
 from pytest_agentbench.models.patience import Patience
 from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.models.refusals import Referee
+from pytest_agentbench.models.served import ServedModels
 from pytest_agentbench.models.streams import is_stream
 from pytest_agentbench.models.transport import Exchange, Transport, check_size
 from pytest_agentbench.models.wires import Spend, read_reply, reply_in
@@ -37,6 +38,7 @@ class Upstream:
         self.model, self.endpoint = str(options.name), Endpoint(options, provider.dialect, provider)
         self.patience = Patience(run, f"{self.model} at {self.endpoint.base_url}", options.patience, max_retries)
         self.referee = Referee(run, self.patience, self.endpoint.key_variable)
+        self.served = ServedModels(run, self.model)
         self.streams_usage = True  # until it refuses the request for that
         self._options, self._provider = options, provider
         self._transports: dict[Dialect, Transport] = {}
