@@ -31,7 +31,12 @@ class ImageWatch:
         """Whether a call had an image, though its text alone could account for the tokens that were counted."""
         if self._are_dropped is False or not (tokens := reply.usage.input_tokens) or not call.has_image:
             return False
-        return bool(self._are_dropped) or tokens <= _text_bytes(call) // 2 + _TEMPLATE_TOKENS
+        if self._are_dropped or self._lock.locked():
+            return True
+        if tokens % 100 == 0:  # likely a stand-in for a count; if it is real, the next one raises the doubt
+            return False
+        size = _text_bytes(call)
+        return size // 8 <= tokens <= size // 2 + _TEMPLATE_TOKENS  # a token is 2 to 8 bytes of text
 
     def probe(self, ask: Ask) -> None:
         with self._lock:
