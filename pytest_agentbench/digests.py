@@ -6,17 +6,26 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
+_SCALAR = str | int | float | None
+
 
 def digest(value: object) -> str:
     """A SHA-256 of data that is the same on every machine: a path counts by its name alone."""
+    return hashlib.sha256(json.dumps(_plain(value)).encode()).hexdigest()
 
-    def plain(item: Any) -> object:
-        if is_dataclass(item):
-            return {name: getattr(item, name) for name in item.__dataclass_fields__}
-        if isinstance(item, set | frozenset):
-            return sorted(map(str, item))
-        if isinstance(item, Path):
-            return item.name
-        return getattr(item, "__qualname__", None) or (type(item).__name__ if " at 0x" in repr(item) else repr(item))
 
-    return hashlib.sha256(json.dumps(value, default=plain, skipkeys=True).encode()).hexdigest()
+def _plain(item: Any) -> object:
+    """The item as JSON data. A key that JSON cannot hold, such as a tuple, is replaced by its own digest."""
+    if isinstance(item, _SCALAR):
+        return item
+    if isinstance(item, dict):
+        return {key if isinstance(key, _SCALAR) else digest(key): _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return list(map(_plain, item))
+    if is_dataclass(item):
+        return {name: _plain(getattr(item, name)) for name in item.__dataclass_fields__}
+    if isinstance(item, set | frozenset):
+        return sorted(map(str, item))
+    if isinstance(item, Path):
+        return item.name
+    return getattr(item, "__qualname__", None) or (type(item).__name__ if " at 0x" in repr(item) else repr(item))

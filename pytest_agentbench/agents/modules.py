@@ -1,9 +1,12 @@
-"""Importing the user's own code, which variants may have in different folders under the same names."""
+"""The user's own code: importing it, though variants may use the same names, and finding what it imports."""
 
-import re
+import ast
 import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from itertools import filterfalse
 from pathlib import Path
 from types import ModuleType
 
@@ -11,7 +14,6 @@ from pytest_agentbench.digests import digest
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import is_installed
 
-_IMPORT = re.compile(r"^[ \t]*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
 _folders: set[str] = set()  # that modules were asked for in
 
 
@@ -60,11 +62,64 @@ def _place_of(name: str) -> Path | None:
     return next((Path(place) for place in places or () if place), None)
 
 
+def own_imports(files: Iterable[Path]) -> list[Path]:
+    """The user's modules that these files import, directly or not, in an order that is the same on every machine.
+
+    They are found by reading the code, because some imports run only once a task does.
+    """
+    given = [file.resolve() for file in files]
+    found, pending = dict.fromkeys(given), deque(given)
+    while pending:
+        importer = pending.popleft()
+        for file in (file.resolve() for name in _imports_in(importer) for file in _files_of(name, importer)):
+            if file not in found:
+                found[file] = None
+                pending.append(file)
+    return [file for file in found if file not in given]
+
+
+def _files_of(name: str, importer: Path) -> Iterator[Path]:
+    """The source files that importing this name runs: those of its packages, and its own. A library has none."""
+    depth, parts = len(name) - len(name.lstrip(".")), name.lstrip(".").split(".")
+    if depth:
+        folders = list(importer.parents[depth - 1 : depth])
+    elif parts[0] == __name__.partition(".")[0]:
+        return
+    elif place := _place_of(parts[0]):
+        folders = [(place.parent if place.name == "__init__.py" else place).parent]
+    else:  # its folder may be put on the path later
+        folders = [importer.parent]
+    for folder in filterfalse(is_installed, folders):
+        for part in parts:
+            yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
+            folder /= part
+
+
 def _imported_by(files: list[Path]) -> set[str]:
-    """The top-level names in their import statements, wherever those stand: some run only once a task does."""
-    texts = (file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file.is_file())
-    lists = ("".join(found) for text in texts for found in _IMPORT.findall(text))
-    return {name for names in lists for name in re.findall(r"(?:^|,) *(\w+)", names)}
+    """The top-level names that the files import."""
+    return {name.partition(".")[0] for file in files if file.is_file() for name in _imports_in(file)} - {""}
+
+
+def _imports_in(file: Path) -> list[str]:
+    """The dotted names in a file's import statements, wherever those stand, and those that it gives `import_module`."""
+    try:
+        tree = ast.parse(file.read_bytes() if file.suffix == ".py" else b"")
+    except (SyntaxError, ValueError, RecursionError):  # importing it will say so
+        return []
+    names = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import():
+                names += [alias.name for alias in node.names]
+            case ast.ImportFrom():
+                package = "." * node.level + (f"{node.module}." if node.module else "")
+                names += [package + alias.name for alias in node.names]
+            case ast.Call(
+                ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                [ast.Constant(str(name)), *_],
+            ) if name:
+                names.append(name)
+    return names
 
 
 def _module_in(file: Path) -> ModuleType:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pytest_agentbench.agents.modules import own_imports
 from pytest_agentbench.agents.registry import UsersAgent
+from pytest_agentbench.agents.turn import TURN_FLAGS
 from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Group, pick
 from pytest_agentbench.digests import digest
 from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes
 from pytest_agentbench.models.client import MODEL_FLAGS
-from pytest_agentbench.run.records import OWN_CODE, UNUSED, Plan, PlannedTask, to_json
+from pytest_agentbench.run.records import OWN_CODE, OWN_IMPORTS, UNUSED, Plan, PlannedTask, to_json
 from pytest_agentbench.secret import public_url, scrub
 
 _OWN_FIELDS_OF_PLAN = {"aggregation_mode", "category_hierarchy"}
@@ -38,8 +40,8 @@ def make_plan(bench: AnyBenchmark, test: str, own_test_file: Path | None = None)
     own_code = [own_test_file, agent.file if isinstance(agent, UsersAgent) else None]
     own_code += [override.file for override in bench.overrides.values()]
     own_code += bench.own_files()
-    if any(own_code):
-        setup[OWN_CODE] = digest([read_bytes(file, MAX_TEXT_BYTES).splitlines() for file in own_code if file])
+    if files := list(filter(None, own_code)):
+        setup |= {OWN_CODE: _checksum(files), OWN_IMPORTS: _checksum(own_imports(files))}
     return Plan(
         suite=bench.suite,
         variant=bench.variant,
@@ -54,11 +56,15 @@ def make_plan(bench: AnyBenchmark, test: str, own_test_file: Path | None = None)
         shown=[*bench.shown, *fixtures],
         environment=_storable(environment),
         readings={} if bench.config.validating else dict(bench.readings),
-        flags={**MODEL_FLAGS, **bench.flags},
+        flags={**MODEL_FLAGS, **TURN_FLAGS, **bench.flags},
         notes=[scrub(note) for note in bench.notes],
         aggregation_mode=bench.settings.aggregation_mode,
         category_hierarchy=bench.settings.category_hierarchy,
     )
+
+
+def _checksum(files: list[Path]) -> str:
+    return digest([read_bytes(file, MAX_TEXT_BYTES).splitlines() for file in files])
 
 
 def _leaves(tree: dict[str, Group | None]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
+from pytest_agentbench.agents.turn import OUT_OF_TIME
 from pytest_agentbench.benchmarks.grounding.rescoring import Rescorer
 from pytest_agentbench.cli.common import add_flags, say
 from pytest_agentbench.config.options import parse_pairs
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
 def _carry_over(totals: Result, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:
     key, setup = totals.key, rescorer.plan.setup
     old = source.read_result(key)
-    attempt = Attempt(key, ledger.run, agent_identity(setup["agent"], setup["model"])) if old and old.scored else None
+    has_answer = old and old.scored and old.status != OUT_OF_TIME
+    attempt = Attempt(key, ledger.run, agent_identity(setup["agent"], setup["model"])) if has_answer else None
     ledger.state.inherit(totals)  # only now, since a start takes all earlier usage for abandoned
     if old and attempt:
         attempt.trajectory.calls = _model_calls(source.attempt_path(key) / "trajectory.json")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.secret import is_secret_name
@@ -135,6 +135,15 @@ Hierarchy = Annotated[dict[str, Group | None], BeforeValidator(_with_root)]
 Aggregation = Literal["micro_weighted", "category_mean"]
 
 
+def _unset_if_default(seconds: float | None) -> float | None:
+    """Treat the default as unset, so that naming it changes nothing and runs stored without it still match."""
+    return None if seconds == DEFAULT_TIME_LIMIT else seconds
+
+
+DEFAULT_TIME_LIMIT = 3600.0
+TimeLimit = Annotated[float | None, Field(gt=0, le=7 * 86400), AfterValidator(_unset_if_default)]
+
+
 class SuiteSettings(Settings):
     """Parameters of every suite. Selection is operational because the plan records its outcome."""
 
@@ -152,6 +161,7 @@ class SuiteSettings(Settings):
     max_retries: Annotated[int, OPERATIONAL] = Field(3, ge=1, le=100)
     """Tries, in all, for a model call that fails while the service answers others."""
     allow_code_change: Annotated[bool, OPERATIONAL] = False
-    """Let a resume go on after the file of your agent, test or fixture was edited; the report says so."""
+    """Let a resume go on after the code of your agent, test or fixture was edited, and run the attempts in which the
+    agent crashed again; the report says so."""
     max_reruns: int = Field(0, ge=0, le=10)
     """How often an attempt may run again after an infra error."""

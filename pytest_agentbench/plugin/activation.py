@@ -15,6 +15,7 @@ from pytest_agentbench.plugin.debugging import Debugging
 from pytest_agentbench.plugin.internals import workers_channel
 from pytest_agentbench.plugin.link import COORDINATOR, Coordinator, WorkerLink
 from pytest_agentbench.plugin.masking import Masking
+from pytest_agentbench.plugin.predictions import Predictions
 from pytest_agentbench.plugin.runner import Runner
 from pytest_agentbench.plugin.suites import Suites
 from pytest_agentbench.run.link import stand_in
@@ -38,7 +39,8 @@ class Activation:
         self._coordinator = cast(Coordinator, stand_in(self._link.carry_out, COORDINATOR))
         self.suites = Suites(config, self._link.carry_out, self._coordinator, lambda: self.variants)
         debugging = Debugging()
-        runner = Runner(config, self._coordinator, debugging)
+        predictions = Predictions(config, debugging)
+        runner = Runner(config, self._coordinator, predictions)
         project = Project(home)
         collector = Collector(config, self._coordinator, self.suites, project)
         parts = {
@@ -48,6 +50,7 @@ class Activation:
             "collector": collector,
             "runner": runner,
             "debugging": debugging,
+            "predictions": predictions,
             "masking": Masking(config),
         }
         for name, part in parts.items():

@@ -5,48 +5,44 @@ import copy
 import dis
 import functools
 import inspect
-import time
+import signal
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, cast
 
 import pytest
 from pytest_timeout import is_debugging
 
-from pytest_agentbench.agents.turn import finished
+from pytest_agentbench.agents.turn import out_of_time
 from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.errors import AgentbenchError, RunStopped, WrongFixture
 from pytest_agentbench.models.client import Model
-from pytest_agentbench.plugin.debugging import Debugging
-from pytest_agentbench.plugin.fixtures import SLOT, slots_of
-from pytest_agentbench.plugin.internals import run_once, worker_count, workers_channel
+from pytest_agentbench.plugin.fixtures import SLOT
+from pytest_agentbench.plugin.internals import run_once, worker_count
 from pytest_agentbench.plugin.link import Coordinator
 from pytest_agentbench.plugin.masking import mask_report
 from pytest_agentbench.plugin.outcomes import Failure, failure_of, late_failure, stops_the_run
-from pytest_agentbench.plugin.overrides import per_test_fixtures, use_overrides
-from pytest_agentbench.plugin.prefetch import Prefetch
-from pytest_agentbench.plugin.slots import Slot
+from pytest_agentbench.plugin.predictions import Predictions
+from pytest_agentbench.plugin.slots import Slot, skip_marks
 from pytest_agentbench.plugin.suites import is_only_listing
 from pytest_agentbench.report.junit import failure_context
 from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.interrupts import Children, repeat_interrupt
-from pytest_agentbench.text import one_line, some
+from pytest_agentbench.run.clock import OutOfTime
+from pytest_agentbench.run.interrupts import Handler, on_main_thread, repeat_interrupt
+from pytest_agentbench.text import one_line
 
 MOST_UPCOMING = 3  # and so the most spare phones that a worker has
 
 
 class Runner:
-    def __init__(self, config: pytest.Config, coordinator: Coordinator, debugging: Debugging) -> None:
+    def __init__(self, config: pytest.Config, coordinator: Coordinator, predictions: Predictions) -> None:
         self._config = config
         self._coordinator = coordinator
-        self._debugging = debugging
+        self._predictions = predictions
         self._folder_url = functools.cache(coordinator.folder_url)
-        self._prefetches: dict[str, Prefetch[Slot, Any]] = {}  # by suite, so that its variants keep level
-        self._ahead: list[Slot] = []  # those that threads predict
-        self._children = Children()
         self._positions: dict[pytest.Item, int] = {}  # in the session's order
 
     @pytest.hookimpl(tryfirst=True)
@@ -71,8 +67,7 @@ class Runner:
             # Through the hook, so that other plugins wrap each try: pytest-timeout sets its timer there.
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
             return True
-        if slot in self._prefetches.get(slot.bench.suite, ()):  # a hook skipped it before its turn to wait
-            self._prefetches[slot.bench.suite].drop(slot)
+        self._predictions.drop(slot)  # a hook may have skipped it before its turn to wait
         for report in reports if may_rerun else ():
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -95,14 +90,10 @@ class Runner:
         if is_only_listing(self._config):
             pytest.skip("a benchmark's fixtures are set up only in a run")
         _refuse_another_try(slot)
-        slot.predict = self._prediction
+        slot.predict = self._predictions.of
         try:
-            if slot in self._prefetches.get(slot.bench.suite, ()):
-                slot.made_ahead = self._wait_for(slot)
-                if isinstance(stop := slot.made_ahead.exception(), RunStopped):
-                    raise stop
-            else:
-                slot.begun()
+            self._predictions.wait_for(slot)
+            slot.begun()
         except RunStopped:
             pytest.skip("not run: the run has stopped")
 
@@ -131,60 +122,26 @@ class Runner:
             raise errors[0]
         return None
 
-    def _prediction(self, slot: Slot) -> Any:
-        """Get the slot's prediction. The first call starts prefetching, once the user's session fixtures are up."""
-        if slot.bench.suite not in self._prefetches:
-            ahead = self._prefetches[slot.bench.suite] = self._start_ahead(slot)
-            slot.made_ahead = self._wait_for(slot) if slot in ahead else None
-        return slot.made_ahead.result() if slot.made_ahead else self._predict(slot)
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> Generator[None, object, object]:
+        """Make pytest's `--timeout` end the turn of an agent that is at work, so that its work is scored, once.
 
-    def _wait_for(self, slot: Slot) -> Future[Any]:
-        with self._debugging.idle():
-            return self._prefetches[slot.bench.suite].wait(slot)
+        At any other moment it fails the test as usual, which is an infra error.
+        """
+        is_set = yield
+        if (slot := item.stash.get(SLOT, None)) and settings.method == "signal" and on_main_thread():
+            fail_test = cast(Handler, signal.getsignal(signal.SIGALRM))
 
-    def _may_look_ahead(self, first: Slot) -> bool:
-        """Whether predictions may be made ahead. With per-test fixtures, they would see those of another task."""
-        if workers_channel(self._config) or first.bench.config.options.concurrency == 1:
-            return False
-        if is_debugging():  # as in an IDE, whose breakpoint every thread would stop at
-            return False
-        if names := per_test_fixtures(first.item, first.bench):
-            first.bench.say(
-                f"Tasks run one at a time, since each has fixtures of its own: {some(names)}. Use -n for more at once."
-            )
-        return not names
+            def on_alarm(number: int, frame: FrameType | None) -> None:
+                if not (slot.attempt and slot.is_agent_at_work) or is_debugging():
+                    fail_test(number, frame)
+                elif (left := settings.timeout - slot.attempt.clock.used) > 0:  # booting and waiting are not its time
+                    signal.setitimer(signal.ITIMER_REAL, left)
+                else:
+                    slot.attempt.clock.strike(settings.timeout)
 
-    def _start_ahead(self, first: Slot) -> Prefetch[Slot, Any]:
-        if not self._may_look_ahead(first):
-            return Prefetch([], self._predict, 0, 0)
-        suite = [slot for slot in slots_of(first.item.session.items) if slot.bench.suite == first.bench.suite]
-        harmless = _skip_marks(first.item)  # they did not skip this test
-        slots = [slot for slot in suite[suite.index(first) :] if _skip_marks(slot.item) <= harmless]
-        for bench in dict.fromkeys(slot.bench for slot in slots):  # before another variant's first test is set up
-            use_overrides(first.item, bench, first.task, ("model", "agent"))
-        threads = first.bench.config.options.concurrency
-        # Replies are stored as they arrive, so only -x can waste one. Without it a slow call holds up no other.
-        window = 4 * threads if self._config.option.maxfail else len(slots)
-        self._ahead += slots
-        return Prefetch(slots, self._predict_ahead, threads, window)
-
-    def _predict_ahead(self, slot: Slot) -> Any:
-        try:
-            return self._predict(slot)
-        finally:
-            if slot.attempt:  # until its test's turn comes, it holds up nothing
-                slot.attempt.stopwatch.charge_rest_to(None)
-
-    def _predict(self, slot: Slot) -> Any:
-        attempt, started = slot.begun(), time.perf_counter()
-        try:
-            return finished(slot.bench.predict(slot.bench.task_of(attempt), attempt))
-        except AgentbenchError as problem:
-            if stops_the_run(problem):  # now, not when the test's turn comes
-                slot.bench.link.log.stop(str(problem))
-            raise
-        finally:
-            attempt.seconds += time.perf_counter() - started
+            signal.signal(signal.SIGALRM, on_alarm)
+        return is_set
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport | None:
@@ -196,6 +153,8 @@ class Runner:
         if slot.subtest_errors is not None:
             slot.subtest_errors += [error] if error else []
             return None
+        if slot.attempt and isinstance(error, OutOfTime):  # outside `take_turn`, as when the test itself asks the model
+            error = out_of_time(slot.attempt)
         if slot.attempt and call.when == "call":
             slot.attempt.seconds += call.duration
         if error is None:  # stored by the wrapper, once other plugins have had their say
@@ -249,14 +208,6 @@ class Runner:
             report.duration = 0  # the wait for a prediction; the call's report has the time that it took
         return report
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
-        for ahead in self._prefetches.values():
-            ahead.cancel()
-        if exitstatus == pytest.ExitCode.INTERRUPTED and self._children.may_have_run:
-            for attempt in filter(None, (slot.attempt for slot in self._ahead)):
-                attempt.interrupt()
-
 
 def _tell_observers(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     """Call the other plugins' `pytest_runtest_protocol` hooks that only watch, as PyCharm's does to learn the item.
@@ -285,13 +236,9 @@ def _observe_prices(bench: AnyBenchmark) -> None:
         bench.observe("prices", source)
 
 
-def _skip_marks(item: pytest.Item) -> set[int]:
-    return {id(mark) for mark in item.iter_markers() if mark.name in ("skip", "skipif", "xfail")}
-
-
 def _will_ask_for_device(item: pytest.Item, current: pytest.Item) -> bool:
     slot = item.stash.get(SLOT, None)
-    return bool(slot and "device" in slot.item.fixturenames and _skip_marks(item) <= _skip_marks(current))
+    return bool(slot and "device" in slot.item.fixturenames and skip_marks(item) <= skip_marks(current))
 
 
 def _bad_figures(attempt: Attempt) -> Failure | None:

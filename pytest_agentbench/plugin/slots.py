@@ -47,6 +47,13 @@ class Slot:
         return f"{self.bench.variant}/{name}" if self.bench.variant else name
 
     @property
+    def is_agent_at_work(self) -> bool:
+        """Whether the agent is having its turn, or a test that is its own agent is in a model call. Waiting is not."""
+        if not self.attempt or (part := self.attempt.stopwatch.part) in ("waiting", "boot"):
+            return False
+        return self.attempt.clock.is_in_turn or (part == "model" and not self.bench.own_fixtures)
+
+    @property
     def model(self) -> Model:
         return self.bench.model
 
@@ -102,6 +109,11 @@ class Slot:
 
     def __repr__(self) -> str:
         return self.task.id
+
+
+def skip_marks(item: pytest.Item) -> set[int]:
+    """The identities of the marks that may keep the item from running."""
+    return {id(mark) for mark in item.iter_markers() if mark.name in ("skip", "skipif", "xfail")}
 
 
 def interleaved(

@@ -32,6 +32,7 @@ _OPTIONAL = (
     "review",
     "abandoned_usage",
     "time_spent",
+    "retries",
     "goal",
     "last_reply",
 )

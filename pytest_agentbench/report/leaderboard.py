@@ -24,7 +24,7 @@ from pytest_agentbench.text import some
 
 MAX_RUNS_COMPARED = 100
 _COUNTS = ("tasks", "runs", "planned", "scored", "passed", "complete")
-_OF_EACH_RUN = (*_COUNTS, "ci_method", "aggregation_mode", "usage", "stopped", "notes", "warnings", "review")
+_OF_EACH_RUN = (*_COUNTS, "ci_method", "aggregation_mode", "usage", "stopped", "notes", "warnings", "review", "retries")
 _SCORES = ("pass_at_1", "ci95", "mean_score", "category_mean")
 _SCORE_TABLES = ("readings", "pass_at_k", "pass_hat_k")
 _DETAILS = ("fixed", "broken", "categories", "without_awaiting")

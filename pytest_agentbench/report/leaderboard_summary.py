@@ -6,7 +6,7 @@ from pytest_agentbench.report import comparison_summary as words
 from pytest_agentbench.report.document import Block, Heading, Line, Table
 from pytest_agentbench.report.metrics import Metrics, awaiting
 from pytest_agentbench.report.statistics import grouped
-from pytest_agentbench.report.summary import without_awaiting
+from pytest_agentbench.report.summary import retry_lines, without_awaiting
 from pytest_agentbench.report.wording import dollars, percent, plain, span
 from pytest_agentbench.text import count, some
 
@@ -79,6 +79,7 @@ def remarks(suite: Metrics) -> Iterator[Line]:
     for label, run in suite["runs"].items():
         if awaiting(run):
             yield Line(f"{label}: {without_awaiting(run)}", "warning")
+        yield from (Line(f"{label}: {line.text}", line.tone) for line in retry_lines(run))
         if does := words.SCRIPTED_AGENTS.get(run["agent"]):
             yield Line(f"{label} is the {run['agent']} agent, which {does}: its score is no model's.", "warning")
     yield from (Line(f"Stopped, in {text}", "warning") for text in _said(suite, "stopped"))

@@ -3,8 +3,8 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, get_args
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from pytest_agentbench.config.settings import Group
 from pytest_agentbench.report import statistics
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.statistics import DRAWS, SEED, Tally, cluster_sums, estimate, grouped, mean, wilson
-from pytest_agentbench.run.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, Usage
+from pytest_agentbench.run.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, RetryKind, Usage
+from pytest_agentbench.run.review import unsolved
 from pytest_agentbench.run.stopwatch import PARTS
 from pytest_agentbench.text import canonical, some
 
@@ -64,10 +65,12 @@ def metrics_document(runs: Iterable[SuiteRun]) -> Metrics:
 
 
 def suite_metrics(run: SuiteRun) -> Metrics:
-    """A suite's figures. It has `review` only if a pass awaits review or has had one."""
+    """A suite's figures. It has `review` and `retries` only if some attempt has had one."""
     figures = _figures(run)
     if any(result.review for result in run.results.values()):
         figures["review"] = _review(run, figures)
+    if any(result.retries for result in run.results.values()):
+        figures["retries"] = _retries(run)
     return figures
 
 
@@ -90,6 +93,19 @@ def _review(run: SuiteRun, figures: Metrics) -> Metrics:
         **{state: states[state] for state in ("awaiting", "accepted", "rejected")},
         "without_awaiting": {name: without[name] for name in _WITHOUT_AWAITING},
         "attempts": attempts,
+    }
+
+
+def _retries(run: SuiteRun) -> Metrics:
+    """What was tried again, and the score with each pass that had a second chance counted as a failure."""
+    results = list(run.results.values())
+    attempts = Counter(kind for result in results for kind in {retry.kind for retry in result.retries})
+    passes = {result.key: unsolved(result) for result in results if result.correct and result.had_second_chance}
+    without = _rates(list(rows_of(replace(run, results=run.results | passes)).values()))
+    return {
+        "attempts": {kind: attempts[kind] for kind in get_args(RetryKind)},
+        "passes": len(passes),
+        "without_retried": {name: without[name] for name in ("passed", "pass_at_1", "ci95", "ci_method")},
     }
 
 

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.records import Flag, Key, Plan, PlannedTask, Result
+from pytest_agentbench.run.records import Flag, Key, Plan, PlannedTask, Result, Retry
 from pytest_agentbench.run.review import keeping_serious, marked, unsolved, updated
 from pytest_agentbench.run.state import RunState
 from pytest_agentbench.text import count, some
@@ -131,6 +131,8 @@ def _earliest_scored(parts: list[SuiteRun]) -> tuple[dict[Key, Result], dict[Key
         for key, result in part.results.items():
             held = results.get(key)
             if held is None or _completeness(result) > _completeness(held):
+                if held and held.blame and started[key] != part.plan.started:  # CI ran the shard again, from nothing
+                    result = replace(result, retries=(*result.retries, Retry("restart", held.message)))
                 results[key], started[key] = result, part.plan.started
             elif (reviewed := updated(held, started[key], result)) is not held:
                 results[key] = reviewed

@@ -35,6 +35,7 @@ def suite_summary(name: str, metrics: Metrics) -> Iterator[Block]:
             f"{without_awaiting(metrics)} Gates use this score until `agentbench review` accepts more.", "warning"
         )
     yield from _incomplete(metrics)
+    yield from retry_lines(metrics)
     yield setup_line(metrics)
     yield Line(_counts(metrics))
     yield from _other_readings(metrics)
@@ -74,11 +75,33 @@ def stop_line(metrics: Metrics) -> Line:
 def without_awaiting(metrics: Metrics) -> str:
     """The second score of a suite, or of a run in a comparison."""
     rates = metrics["review"]["without_awaiting"]
-    within = f" (95% CI {span(rates['ci95'])}, {_METHODS[rates['ci_method']]})" if rates["ci95"] else ""
-    score = f"pass@1 {percent(rates['pass_at_1'])}{within}, {rates['passed']}/{metrics['planned']}"
+    score = _score(rates, metrics["planned"])
     if metrics.get("aggregation_mode") == "category_mean":
         score += f"; mean of the categories {percent(rates['category_mean'])}"
     return f"Without the {passes_awaiting(awaiting(metrics))}: {score}."
+
+
+def retry_lines(metrics: Metrics) -> Iterator[Line]:
+    """How many attempts had a second chance, and what the score is without the passes among them."""
+    if not (retries := metrics.get("retries")):
+        return
+    kinds = {"call": "had a model call sent again for an unclear reason", "restart": "had to start again"}
+    parts = [f"{count(n, 'attempt')} {words}" for kind, words in kinds.items() if (n := retries["attempts"][kind])]
+    if passes := retries["passes"]:
+        score = _score(retries["without_retried"], metrics["planned"])
+        needed = (
+            "1 pass needed another try. Without it"
+            if passes == 1
+            else f"{passes} passes needed another try. Without them"
+        )
+        yield Line(f"Retried: {'; '.join(parts)}. {needed}: {score}.", "warning")
+    elif parts:
+        yield Line(f"Retried: {'; '.join(parts)}. None of them passed.")
+
+
+def _score(rates: Metrics, planned: int) -> str:
+    within = f" (95% CI {span(rates['ci95'])}, {_METHODS[rates['ci_method']]})" if rates["ci95"] else ""
+    return f"pass@1 {percent(rates['pass_at_1'])}{within}, {rates['passed']}/{planned}"
 
 
 def _reviews(suite: str, metrics: Metrics) -> Iterator[Block]:

@@ -12,11 +12,23 @@ from pytest_agentbench.errors import InfraError, RunStopped, TurnOver
 from pytest_agentbench.run.clock import Clock
 from pytest_agentbench.run.interrupts import repeat_interrupt
 from pytest_agentbench.run.link import Run
-from pytest_agentbench.run.records import FAILED, PASSED, RUN_ERROR, Blame, Key, Result, Usage, release, to_json
+from pytest_agentbench.run.records import (
+    CRASHED,
+    FAILED,
+    PASSED,
+    RUN_ERROR,
+    Blame,
+    Key,
+    Result,
+    RetryKind,
+    Usage,
+    release,
+    to_json,
+)
 from pytest_agentbench.run.stopwatch import Stopwatch
 from pytest_agentbench.run.trajectory import Trajectory
-from pytest_agentbench.secret import masked, scrub_json, unmasked
-from pytest_agentbench.text import one_line
+from pytest_agentbench.secret import masked, scrub_json, scrub_parts, unmasked
+from pytest_agentbench.text import one_line, printable
 
 T = TypeVar("T")
 
@@ -45,6 +57,7 @@ class Attempt:
         self.fault: InfraError | None = None  # of its model or device: it ends the attempt, even if it is caught
         self.on_reply: Callable[[], None] = lambda: None  # called before a reply to the agent is counted
         self._log = run.log
+        self._at_risk = False  # the agent has done work that is not stored, and would do it again after a kill
         self._prefix = ""  # of the names of saved files
         self._done: dict[str, float] = {}  # by `once`, in this try, and when
         self._is_interrupted, self._storing = False, threading.Lock()
@@ -87,6 +100,7 @@ class Attempt:
         if not (judge or wasted):
             self.on_reply()
             self.usage += usage
+            self._set_at_risk(True)
         self._log.spend(self.key, "judge" if judge else "agent", Usage(**json.loads(to_json(usage))))
 
     def once(self, name: str, work: Callable[[], T]) -> T:
@@ -103,7 +117,7 @@ class Attempt:
             if exact := saved.get("exact"):
                 return cast(T, json.loads(unmasked(exact["text"].encode(), exact["masks"])))
             return cast(T, saved["value"])
-        started, acted_before = time.perf_counter(), self.acted
+        started, acted_before, at_risk_before = time.perf_counter(), self.acted, self._at_risk
         value = work()
         repeat_interrupt()
         state = {"value": value, "seconds": time.perf_counter() - started, "details": self.details, "flags": self.flags}
@@ -117,6 +131,7 @@ class Attempt:
             self._log.checkpoint(self.key, name, stored)
             self._done[name] = time.monotonic()
         self.set_acted(acted_before)
+        self._set_at_risk(at_risk_before)
         return value
 
     def interrupt(self) -> None:
@@ -125,6 +140,7 @@ class Attempt:
             self._is_interrupted, since = True, time.monotonic() - _SIGNAL_SECONDS
             for name in [name for name, ended in self._done.items() if ended > since]:
                 self.forget(name)
+                self._set_at_risk(True)
 
     def forget(self, name: str) -> None:
         """Drop what `once` has kept under this name, so that a rerun or a resume does that work again."""
@@ -136,6 +152,22 @@ class Attempt:
         if acted != self.acted:
             self.acted = acted
             self._log.set_acted(self.key, acted)
+        if acted:
+            self._set_at_risk(True)
+
+    def _set_at_risk(self, at_risk: bool) -> None:
+        if at_risk != self._at_risk:
+            self._at_risk = at_risk
+            self._log.set_at_risk(self.key, at_risk)
+
+    def note_retry(self, kind: RetryKind, reason: str) -> None:
+        """Record that something is tried again, in the server's words if there are any. `Retry` explains the kinds."""
+        self._log.note_retry(self.key, kind, one_line(reason))
+
+    def note_crash(self, traceback: str) -> None:
+        """Record that the agent has raised an exception of its own."""
+        self.flags.add(CRASHED)
+        self._log.note_crash(self.key, printable(scrub_parts(traceback)))
 
     def cut_short(self, reason: TurnOver) -> None:
         """Note why the agent's turn ended early. If its work then fails, this is the status that it gets."""
@@ -145,7 +177,7 @@ class Attempt:
         """Store the verdict. The harness calls this, not the suite."""
         status = status or (None if blame == "infra" else self.status)
         if blame == "agent" and (cut := self.details.get("cut_short")):
-            status = cut["status"] if status in (None, FAILED) else status
+            status = cut["status"] if status in (None, FAILED) or CRASHED in self.flags else status
             message = f"{cut['message']} {message}"
         result = Result(*self.key, blame=blame, correct=blame is None, message=one_line(message))
         result.seconds, result.flags = round(self.seconds, 3), tuple(sorted(self.flags))
@@ -185,4 +217,7 @@ class _Part(Attempt):
         pass
 
     def set_acted(self, acted: bool) -> None:
+        pass
+
+    def _set_at_risk(self, at_risk: bool) -> None:
         pass

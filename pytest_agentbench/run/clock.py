@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from typing import NoReturn
 
 from pytest_agentbench.run.interrupts import on_main_thread, repeat_interrupt
 
@@ -22,6 +23,7 @@ class Clock:
         self.start(None)
         self._lock = threading.Lock()
         self._sheltered = 0
+        self.is_in_turn = False
         self._enforcing, self._turns_thread = False, 0
 
     def start(self, limit: float | None) -> None:
@@ -65,32 +67,42 @@ class Clock:
                 self.excuse(time.monotonic() - started)
 
     @contextlib.contextmanager
-    def enforced(self) -> Iterator[None]:
-        """Raises `OutOfTime` in the block once the time is up, again and again until the block ends.
+    def turn(self, *, enforce: bool) -> Iterator[None]:
+        """The agent's turn. With `enforce`, `OutOfTime` is raised in it once the time is up, until the block ends.
 
         If the block catches it, it is raised at the end. Threads that the block leaves get it when they next ask us.
+        Only the main thread can be interrupted, so whoever waits for another thread's turn must watch `is_overdue`.
         """
         ended, self._turns_thread = threading.Event(), threading.get_ident()
 
         def watch() -> None:
             while not ended.wait(_WATCH_SECONDS):
-                if self.left <= 0 and not self._sheltered:
+                if self.is_overdue:
                     signal.pthread_kill(self._turns_thread, _ALARM)
 
-        if self.limit is not None and on_main_thread():
+        if enforce and self.limit is not None and on_main_thread():
             signal.signal(_ALARM, lambda *_: self._interrupt())  # it stays: by default a late alarm ends the process
             threading.Thread(target=watch, daemon=True, name="time limit").start()
         try:
-            self._enforcing = True
+            self.is_in_turn, self._enforcing = True, enforce
             yield
+            is_late = self.is_overdue and not on_main_thread()
         finally:
-            self._enforcing = False
+            self.is_in_turn = self._enforcing = False
             ended.set()
-        if self._has_struck:
+        if self._has_struck or is_late:
             raise OutOfTime
 
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the agent's own code is still running after its time."""
+        return self._enforcing and not self._sheltered and self.left <= 0
+
+    def strike(self, limit: float | None) -> NoReturn:
+        """End the turn now, as having used up this limit."""
+        self.limit, self._has_struck = limit, True
+        raise OutOfTime
+
     def _interrupt(self) -> None:
-        is_left_behind = self._has_struck and threading.get_ident() != self._turns_thread
-        if is_left_behind or (self._enforcing and not self._sheltered and self.left <= 0):
-            self._has_struck = True
-            raise OutOfTime
+        if self.is_overdue or (self._has_struck and threading.get_ident() != self._turns_thread):
+            self.strike(self.limit)

@@ -16,13 +16,15 @@ from pytest_agentbench.run.folder import REPORTS, RunFolder, refusing_unwritable
 from pytest_agentbench.run.link import Log, Run
 from pytest_agentbench.run.opening import SERVED_MODEL, continued_plans
 from pytest_agentbench.run.pool import Pool
-from pytest_agentbench.run.records import Key, Plan, Result, Usage, now, to_json
+from pytest_agentbench.run.records import CRASHED, Key, Plan, Result, RetryKind, Usage, now, to_json
 from pytest_agentbench.run.review import marked
 from pytest_agentbench.run.state import RunState
 from pytest_agentbench.run.stopwatch import added
 from pytest_agentbench.run.traffic import Traffic
 from pytest_agentbench.secret import scrub
 from pytest_agentbench.text import one_line
+
+CRASHES_TO_STOP = 5  # if they are the first attempts of a run
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Ledger:
         self._pool, self._lock = self._commons.pool, self._commons.lock
         self._parts: dict[str, Log | Pool | Traffic] = {"log": self, "pool": self._pool, "traffic": Traffic(say)}
         self.acted: set[Key] = set()  # attempts whose agent would start again in a rerun
+        self._first_crashes: dict[Key, bool] = {}  # whether each of the first attempts to start has crashed
         self._manifest: dict[str, Any] = {}
         self._closed = False
         self._held = contextlib.ExitStack()
@@ -91,6 +94,19 @@ class Ledger:
         for name in REPORTS:  # they are about to be out of date, and a kill must not leave them looking current
             (folder.path / name).unlink(missing_ok=True)
         self._begin_writing(manifest, continued)
+        for plan in plans:
+            if plan.has_other_code(stored[plan.suite]):
+                self._discard_crashes(plan)
+
+    def _discard_crashes(self, plan: Plan) -> None:
+        """Have the attempts that an agent's crash cut short run again, now that its code has been edited."""
+        for key in plan.attempts():
+            result, stored_work = self.state.result(key), self.state.checkpoints.get(key, {}).values()
+            if not result.correct and (CRASHED in result.flags or any(f'"{CRASHED}"' in one for one in stored_work)):
+                self._log("discard", key)
+                self._log("at_risk", key, False)
+                self.note_retry(key, "restart", "The agent crashed, and its code was edited before the resume.")
+                self._archive(key)
 
     def _take(self, folder: RunFolder) -> None:
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -130,13 +146,20 @@ class Ledger:
         if self.state.is_scored(key):
             raise RunStopped("this attempt already has a score")
         self.acted.discard(key)
-        checkpoints = dict(self.state.checkpoints.get(key, {}))
+        if key in self.state.at_risk:
+            self.note_retry(key, "restart", self.state.result(key).message or "The run was interrupted or killed.")
+            self._log("at_risk", key, False)
+        if len(self._first_crashes) < CRASHES_TO_STOP:
+            self._first_crashes.setdefault(key, False)
+        self._archive(key)
+        self._log("start", key)
+        return dict(self.state.checkpoints.get(key, {}))
+
+    def _archive(self, key: Key) -> None:
         with self._writing():
-            if self.folder.archive(key, keep_artifacts=bool(checkpoints)):
+            if self.folder.archive(key, keep_artifacts=bool(self.state.checkpoints.get(key))):
                 self.state.drop(key)
                 self._log("rerun", key)
-        self._log("start", key)
-        return checkpoints
 
     def step(self, key: Key, steps: int, offset: int, data: bytes) -> None:
         """Extend a trajectory, which now has this many steps. `data` is the rest of its file from `offset`."""
@@ -158,6 +181,28 @@ class Ledger:
 
     def set_acted(self, key: Key, acted: bool) -> None:
         (self.acted.add if acted else self.acted.discard)(key)
+
+    def set_at_risk(self, key: Key, at_risk: bool) -> None:
+        self._log("at_risk", key, at_risk)
+
+    def note_retry(self, key: Key, kind: RetryKind, reason: str) -> None:
+        self._log("retry", key, kind, reason)
+
+    def note_crash(self, key: Key, traceback: str) -> None:
+        """Stop the run if its first attempts all crash: the agent is broken, and the rest would be paid for in vain.
+
+        They are the first to start, not to end, because a crash ends sooner than an answer.
+        """
+        if key not in self._first_crashes:
+            return
+        self._first_crashes[key] = True
+        has_worked = any(result.scored and CRASHED not in result.flags for result in self.state.results.values())
+        if sum(self._first_crashes.values()) == CRASHES_TO_STOP and not (has_worked or self.stopped):
+            self.say(traceback.rstrip())
+            self.stop(
+                f"The agent crashed in each of its first {CRASHES_TO_STOP} attempts. Mend it, and resume with "
+                f"--bench-param allow_code_change=true to run them again. {traceback.rstrip().splitlines()[-1]}"
+            )
 
     def write(self, key: Key, name: str, data: bytes) -> str:
         with self._writing():

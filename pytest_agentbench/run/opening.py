@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.records import OWN_CODE, Plan, to_json
+from pytest_agentbench.run.records import OWN_CODE, OWN_IMPORTS, Plan, to_json
 from pytest_agentbench.run.review import keeping_serious
 from pytest_agentbench.run.state import RunState
 from pytest_agentbench.secret import scrub_json
@@ -47,7 +47,9 @@ def _changes(old: Plan, new: Plan) -> list[str]:
     old = old.model_copy(update={"setup": json.loads(scrub_json(to_json(old.setup)))})
     pairs = old.differences(new) | {"shard": (old.shard, new.shard)}
     changes = [
-        f"{name} was {was!r}, now {now!r}" for name, (was, now) in pairs.items() if was != now and name != OWN_CODE
+        f"{name} was {was!r}, now {now!r}"
+        for name, (was, now) in pairs.items()
+        if was != now and name not in (OWN_CODE, OWN_IMPORTS)
     ]
     if new.runs < old.runs:
         changes.append(f"runs was {old.runs}, now {new.runs}, and it can only be raised")
@@ -57,11 +59,12 @@ def _changes(old: Plan, new: Plan) -> list[str]:
 
 
 def _continued(folder: RunFolder, old: Plan, new: Plan) -> Plan:
-    edited = OWN_CODE in old.differences(new)
+    edited = new.has_other_code(old)
     if edited and not new.environment.get("allow_code_change"):
         raise SetupError(
-            f"Cannot resume {folder.path}: the agent's or the test's file has been edited. Start a new run; "
-            "or, if the edit cannot change a verdict, add --bench-param allow_code_change=true."
+            f"Cannot resume {folder.path}: the agent's or the test's file has been edited, or a module that it "
+            "imports. Start a new run; or, if the edit only mends a crash or cannot change a verdict, add "
+            "--bench-param allow_code_change=true."
         )
     notes = [*new.notes, CODE_CHANGED] if edited or CODE_CHANGED in old.notes else new.notes
     flags = keeping_serious(new.flags, old.flags)

@@ -16,12 +16,16 @@ from pytest_agentbench.errors import SetupError
 FORMAT = 1
 MAX_ATTEMPTS = 2_000_000
 OWN_CODE = "own_code_sha256"  # in a plan's setup: of the user's agent file and test file
+OWN_IMPORTS = "own_imports_sha256"  # the same, of the user's modules that those import; earlier releases stored none
 PASSED, FAILED, RUN_ERROR, NOT_RUN = "PASSED", "FAILED", "RUN_ERROR", "NOT_RUN"
 UNUSED = "unused_settings"  # in a plan's environment: those of its setup that cannot affect this run's scores
+CRASHED = "agent_crashed"  # the flag of an attempt whose agent raised an exception
 REJECTED = "REJECTED"  # a pass, by a person
+_OMITTED_IF_EMPTY = ("review", "abandoned_usage", "time_spent", "retries", "goal", "last_reply")  # of a result
 _ASKS_FOR_REVIEW = (": review it", "; read it")  # how the labels of serious flags ended before flags had `serious`
 
 Blame = Literal["agent", "infra"]
+RetryKind = Literal["wait", "call", "restart"]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Score = Annotated[float, Field(ge=-1e15, le=1e15)]
@@ -59,6 +63,19 @@ class Usage:
 
 def _known_sum(first: N | None, second: N | None) -> N | None:
     return second if first is None else first if second is None else first + second
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Something that an attempt did again.
+
+    A `wait` repeats a model call after an outage or a throttle, which is known not to be the model's doing. A `call`
+    repeats one that failed for an unclear reason, and a `restart` repeats the agent's work. Those are second chances.
+    """
+
+    kind: RetryKind
+    reason: str
+    times: int = 1
 
 
 @dataclass(frozen=True)
@@ -113,6 +130,7 @@ class Result:
     review: Review | None = None
     abandoned_usage: Usage | None = None  # the part of `usage` that went on tries which had to start again
     time_spent: dict[str, Amount] = field(default_factory=dict)  # seconds by part, of every try and its clean-up
+    retries: tuple[Retry, ...] = ()
     goal: str = ""  # the start of it, unless the attempt passed
     last_reply: str = ""  # the start of the model's, unless the attempt passed
 
@@ -123,6 +141,10 @@ class Result:
     @property
     def scored(self) -> bool:
         return self.correct or self.blame == "agent"
+
+    @property
+    def had_second_chance(self) -> bool:
+        return any(retry.kind != "wait" for retry in self.retries)
 
     @property
     def awaits_review(self) -> bool:
@@ -209,11 +231,16 @@ class Plan(BaseModel):
         tasks = self.own_tasks()
         return (Key(self.suite, task.id, number) for number in range(1, self.runs + 1) for task in tasks)
 
+    def has_other_code(self, other: "Plan") -> bool:
+        return bool({OWN_CODE, OWN_IMPORTS} & self.differences(other).keys())
+
     def differences(self, other: "Plan") -> dict[str, tuple[Any, Any]]:
         names = dict.fromkeys([*self.setup, *other.setup])
         unused = [*self.environment.get(UNUSED, ()), *other.environment.get(UNUSED, ())]
         # A setting that an earlier release kept in the setup may since have become free to differ.
         unused += [name for plan in (self, other) for name in plan.environment if name not in plan.setup]
+        if not (OWN_IMPORTS in self.setup and OWN_IMPORTS in other.setup):
+            unused.append(OWN_IMPORTS)
         pairs = {name: (self.setup.get(name), other.setup.get(name)) for name in names if name not in unused}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
@@ -260,9 +287,7 @@ def _encoder(indent: int | None) -> json.JSONEncoder:
 def _plain(value: Any) -> object:
     if hasattr(value, "__dataclass_fields__"):
         fields = {name: getattr(value, name) for name in value.__dataclass_fields__}
-        for name in (
-            ("review", "abandoned_usage", "time_spent", "goal", "last_reply") if isinstance(value, Result) else ()
-        ):
+        for name in _OMITTED_IF_EMPTY if isinstance(value, Result) else ():
             if not fields[name]:
                 del fields[name]
         return fields

@@ -72,7 +72,7 @@ def are_copies(one: Result, other: Result) -> bool:
     """Whether they are one result, whatever was decided on each. A decision passes only between copies."""
     if one.review and other.review and one.review.origin != other.review.origin:
         return False
-    return replace(as_verified(one), details={}) == replace(as_verified(other), details={})
+    return replace(as_verified(one), details={}, retries=()) == replace(as_verified(other), details={}, retries=())
 
 
 def updated(result: Result, origin: str, copy: Result) -> Result:

@@ -8,9 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.records import Key, Plan, Result, Usage
+from pytest_agentbench.run.records import Key, Plan, Result, Retry, RetryKind, Usage
 from pytest_agentbench.run.review import marked
 from pytest_agentbench.run.stopwatch import added
+
+MOST_RETRY_REASONS = 20  # of one attempt, since a server's messages may all differ
 
 
 class RunState:
@@ -27,6 +29,8 @@ class RunState:
         self._abandoned: dict[Key, Usage | None] = {}
         self._reruns: Counter[Key] = Counter()
         self._earlier_time: dict[Key, dict[str, float]] = {}
+        self._retries: defaultdict[Key, Counter[tuple[RetryKind, str]]] = defaultdict(Counter)
+        self.at_risk: set[Key] = set()  # attempts whose agent has done work that is not stored
 
     @classmethod
     def read(cls, folder: RunFolder, plans: Iterable[Plan]) -> "RunState":
@@ -57,6 +61,14 @@ class RunState:
             self._abandoned[key] = self._usage["agent"][key]
         elif event == "rerun":
             self._reruns[key] += 1
+        elif event == "discard":
+            self.checkpoints.pop(key, None)
+        elif event == "at_risk":
+            (self.at_risk.add if values[0] else self.at_risk.discard)(key)
+        elif event == "retry":
+            retries, (kind, reason) = self._retries[key], values
+            is_listed = (kind, reason) in retries or len(retries) < MOST_RETRY_REASONS
+            retries[kind, reason if is_listed else "Other reasons."] += 1
 
     def keep(self, result: Result) -> None:
         self.results[result.key] = replace(result, details={})
@@ -73,17 +85,22 @@ class RunState:
         if result.usage:
             self._usage["agent"][result.key] = result.usage
         self._reruns[result.key], self._abandoned[result.key] = result.reruns, result.abandoned_usage
+        self._retries[result.key] = Counter({(retry.kind, retry.reason): retry.times for retry in result.retries})
 
     def is_scored(self, key: Key) -> bool:
         return key in self.results and self.results[key].scored
 
     def with_totals(self, result: Result) -> Result:
         key = result.key
-        usage, judge_usage = self._usage["agent"].get(key), self._usage["judge"].get(key)
-        abandoned, reruns = self._abandoned.get(key), self._reruns[key]
         spent = added(result.time_spent, self._earlier_time[key]) if key in self._earlier_time else result.time_spent
         return replace(
-            result, usage=usage, judge_usage=judge_usage, abandoned_usage=abandoned, reruns=reruns, time_spent=spent
+            result,
+            usage=self._usage["agent"].get(key),
+            judge_usage=self._usage["judge"].get(key),
+            abandoned_usage=self._abandoned.get(key),
+            reruns=self._reruns[key],
+            retries=tuple(Retry(*cause, times) for cause, times in self._retries.get(key, Counter()).items()),
+            time_spent=spent,
         )
 
     def result(self, key: Key) -> Result:

@@ -35,7 +35,8 @@ def test_only_a_turn_that_the_agent_ends_is_scored_and_none_is_taken_twice(kind,
     project.write("mine.py", AGENT.format(define=define))
     run = project.pytest(*args, "--bench-agent=mine.py:solve", "--bench-out=run")
     results = project.results()
-    assert [results[name]["blame"] for name in ids] == ["agent"] * 2 + ["infra"] * 3, run
+    assert [results[name]["blame"] for name in ids] == ["agent"] * 4 + ["infra"], run
+    assert [results[name]["status"] for name in ids[2:4]] == ["AGENT_CRASHED"] * 2
     assert (project.path / "turns").read_text().split() == ["turn"] * 5
     assert len(list(project.path.glob("run/details/**/agent-traceback.txt"))) == 2
     assert "INCOMPLETE" in run.text

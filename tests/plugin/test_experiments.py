@@ -46,7 +46,7 @@ def figures(project, out):
     """All but the times, and what a kill adds: attempts that started again, and the calls that they had paid for."""
 
     def kept(value):
-        varying = ("date", "latency_seconds", "time_spent", "reruns", "usage")
+        varying = ("date", "latency_seconds", "time_spent", "reruns", "retries", "usage")
         return {k: kept(v) for k, v in value.items() if k not in varying} if isinstance(value, dict) else value
 
     return kept(project.metrics(out=out))

@@ -244,20 +244,6 @@ def test_the_timeout_applies_to_a_rerun_too(project, own, notes):
     assert "Timeout" in project.results()["a"]["message"]
 
 
-@pytest.mark.parametrize("suite", ["osworld-g", "androidworld"])
-def test_an_agent_that_crashes_gets_no_second_chance(project, suite):
-    project.write("crashing.py", "def act(_):\n    print('x', file=open('calls', 'a'))\n    raise KeyError('bug')")
-    params = "--bench-param=limit=1", "--bench-param=max_reruns=2"
-    run = project.pytest(f"--bench={suite}", "--bench-demo", "--bench-agent=crashing:act", "--bench-out=run", *params)
-    (result,) = project.results().values()
-    assert (result["status"], result["blame"], (project.path / "calls").read_text()) == (
-        "AGENT_CRASHED",
-        "infra",
-        "x\n",
-    )
-    assert "INCOMPLETE" in run.text
-
-
 def test_many_replies_at_the_output_limit_get_a_warning_with_the_remedy(project, scripted):
     cut = chat("") | {"choices": [{"message": {"content": "Let me"}, "finish_reason": "length"}]}
     run = project.pytest("--bench=osworld-g", "--bench-demo", *scripted(lambda _: cut).flags)

@@ -65,7 +65,7 @@ def test_an_attempt_is_a_list_of_events(run, ledger):
     attempt.trajectory.save()
     attempt.spend(Usage(1, cost_usd=0.5))
     attempt.finish(None)
-    assert [event[0] for event in events(ledger)] == ["start", "step", "spend", "step", "end"]
+    assert [event[0] for event in events(ledger)] == ["start", "step", "at_risk", "spend", "step", "end"]
     assert ledger.folder.read_result(KEY).usage == Usage(1, cost_usd=0.5)
 
 

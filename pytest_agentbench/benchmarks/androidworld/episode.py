@@ -11,8 +11,9 @@ from pytest_agentbench.agents.base import Solver
 from pytest_agentbench.agents.turn import take_turn
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.benchmarks.androidworld.recording import Recording, Step
-from pytest_agentbench.benchmarks.androidworld.settings import DEFAULT_SECONDS, AndroidWorldSettings
+from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
+from pytest_agentbench.config.settings import DEFAULT_TIME_LIMIT
 from pytest_agentbench.devices.actions import MAX_ACTIONS_PER_STEP, Action, InvalidAction
 from pytest_agentbench.devices.adapting import aimed, nearest_plain, off_screen, untypable
 from pytest_agentbench.devices.apps import Apps
@@ -84,7 +85,7 @@ class Episode:
         with self._on_phone("setup"):
             self.goal = attempt.details["goal"] = device.start(task)
         self._recording.begin(self.goal)
-        attempt.clock.start(settings.time_limit or DEFAULT_SECONDS)
+        attempt.clock.start(settings.time_limit or DEFAULT_TIME_LIMIT)
 
     @property
     def model(self) -> Model:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, Words
+from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, TimeLimit, Words
 from pytest_agentbench.network import check_url, is_loopback
 from pytest_agentbench.profiles.phone.style import StyleSettings
 from pytest_agentbench.profiles.registry import name_or_file
@@ -15,7 +15,6 @@ from pytest_agentbench.secret import is_secret_name, public_url, remember
 
 DEFAULT_FAMILY = "android_world"
 DEFAULT_IMAGE = "ailabdocker/ac-android_world_bench:initialized"
-DEFAULT_SECONDS = 3600.0
 SERVER_PORT = 5000
 KVM = "/dev/kvm"
 
@@ -90,7 +89,7 @@ class AndroidWorldSettings(SuiteSettings, StyleSettings):
     max_steps: int = Field(50, ge=1, le=1000)
     """The step budget of a type that the map lacks, as it lacks all practice types."""
 
-    time_limit: Annotated[float | None, DEFINING] = Field(None, gt=0, le=7 * 86400)
+    time_limit: Annotated[TimeLimit, DEFINING] = None
     """Seconds of the agent's own time in an episode, 3600 unless set: its code and its answered model calls, but not
     screenshots, actions or waiting."""
     agent_style: Annotated[str, AfterValidator(name_or_file)] = "qwen3vl"
@@ -155,12 +154,6 @@ class AndroidWorldSettings(SuiteSettings, StyleSettings):
     def may_preboot(self) -> bool:
         is_ruled_out = self.reuse_container or self.keep_environment or any(published_ports(self.ports).values())
         return self.preboot is not False and not is_ruled_out
-
-    @field_validator("time_limit")
-    @classmethod
-    def _unset_if_default(cls, seconds: float | None) -> float | None:
-        """Treat the default as unset, so that naming it changes nothing and runs stored without it still match."""
-        return None if seconds == DEFAULT_SECONDS else seconds
 
     @field_validator("ports")
     @classmethod

@@ -21,9 +21,9 @@ from pytest_agentbench.benchmarks.grounding.scoring import (
 from pytest_agentbench.benchmarks.grounding.settings import LIMITS, GroundingSettings
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
 from pytest_agentbench.config.options import Config
-from pytest_agentbench.config.settings import SuiteSettings
+from pytest_agentbench.config.settings import DEFAULT_TIME_LIMIT, SuiteSettings
 from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.errors import SetupError, TurnOver
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import PROFILES, is_file, located
 from pytest_agentbench.profiles.spaces import Point
@@ -77,7 +77,13 @@ class Grounding(Benchmark[S, GroundingTask], Generic[S]):
             image = task.screenshot
             attempt.trajectory.screen = str(image.path)
             screen = Screen(task.instruction, image.path, image.size, attempt, lambda: self.model, task.id, self.asker)
-            answer = take_turn(attempt, self.agent, screen, self.agent_method)
+            attempt.details["instruction"] = task.instruction
+            attempt.clock.start(self.settings.time_limit or DEFAULT_TIME_LIMIT)
+            try:
+                answer = take_turn(attempt, self.agent, screen, self.agent_method)
+            except TurnOver as reason:  # stored as any answer is, so that a resume gives no second chance
+                attempt.cut_short(reason)
+                return []
             return reply_as_data(answer) if isinstance(answer, Reply) else _as_points(answer)
 
         return self.read_answer(task, attempt.once("reply" if self.agent_kind.calls_model else "points", locate))

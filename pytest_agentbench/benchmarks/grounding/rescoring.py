@@ -57,7 +57,7 @@ class Rescorer:
             target=Target(details["target"]["kind"], tuple(details["target"]["coordinates"])),
         )
         attempt.details, attempt.seconds = dict(details), old.seconds or 0
-        if details["reply"] is None and self.plan.setup["agent"] == IMPORTED:  # it came in pixels
+        if details["reply"] is None:  # it was imported in pixels, or the turn ended without one
             Prediction(task, [(x, y) for x, y in details["points"]]).conclude(attempt)
         else:
             read_prediction(task, details["reply"], self._profile, self._settings.resize).conclude(attempt)

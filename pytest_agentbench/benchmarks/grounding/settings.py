@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from pytest_agentbench.config.settings import OPERATIONAL, SuiteSettings
+from pytest_agentbench.config.settings import OPERATIONAL, SuiteSettings, TimeLimit
 from pytest_agentbench.profiles.registry import name_or_file
 from pytest_agentbench.profiles.spaces import Resize
 
@@ -23,6 +23,9 @@ class GroundingSettings(SuiteSettings):
     `{height}` are filled in, and a resume needs the same content."""
     refusal_hint: bool = False
     """Tell the model that it may answer (-1, -1); no prompt mentions refusal otherwise."""
+    time_limit: TimeLimit = None
+    """Seconds of the agent's own time for a task, 3600 unless set: its code and its answered model calls, but not
+    waiting."""
     resize_factor: int = Field(Resize().factor, ge=1, le=1024)
     """For a profile in resized pixels, the number that the server rounds each side to a multiple of."""
     min_pixels: int = Field(Resize().min_pixels, ge=1, le=10**9)

@@ -97,7 +97,7 @@ def test_an_agent_of_the_users_gets_no_second_chance_and_no_extra_steps(project)
     endless, crashed, exited = (project.results()[task] for task in tasks)
     assert (exited["status"], exited["reruns"]) == ("AGENT_CRASHED", 0)
     assert (endless["status"], endless["blame"], len(endless["details"]["steps"])) == ("OUT_OF_STEPS", "agent", 3)
-    assert (crashed["status"], crashed["blame"], crashed["reruns"]) == ("AGENT_CRASHED", "infra", 0)
+    assert (crashed["status"], crashed["blame"], crashed["reruns"]) == ("AGENT_CRASHED", "agent", 0)
     assert "no cameras" in (attempt_folder(project, "CameraSnap_0") / "artifacts/agent-traceback.txt").read_text()
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 from pytest_agentbench.agents.base import Solver
-from pytest_agentbench.agents.turn import AGENT_CRASHED
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending
 from pytest_agentbench.benchmarks.coding.android_bench.agents import ReadyPatch
 from pytest_agentbench.benchmarks.coding.android_bench.images import ImageBuilder
@@ -155,7 +154,7 @@ def _named_failures() -> Iterator[None]:
         problem.status = MODEL_FAILURES.get(problem.cause, Status.API_ERROR).value
         raise
     except InfraError as problem:
-        problem.status = Status.AGENT_UNKNOWN if problem.status == AGENT_CRASHED else problem.status or Status.INFRA
+        problem.status = problem.status or Status.INFRA
         raise
     except AgentError as problem:
         problem.status = problem.status or Status.FAILED_TO_APPLY

@@ -128,13 +128,12 @@ def test_a_failure_of_the_model_service_is_no_verdict(solve, tmp_path, code, sta
     assert "+right" in next(tmp_path.glob("run/details/*/*/*/artifacts/unfinished.diff")).read_text()
 
 
-def test_an_agent_of_the_users_that_raises_is_no_verdict(solve, tmp_path):
-    quick.lay(
-        tmp_path, {"raising_agent.py": "def solve(workspace):\n    assert not workspace.run('true').ok, 'oops'\n"}
-    )
-    with pytest.raises(InfraError, match="AssertionError: oops") as raised:
-        solve(SUBMIT, agent="raising_agent.py:solve")
-    assert raised.value.status == "INFRA_FAILURE_AGENT"
+def test_an_agent_of_the_users_that_raises_keeps_its_work(solve, tmp_path):
+    code = "def solve(workspace):\n    assert not workspace.run('echo x > made.txt').ok, 'oops'\n"
+    quick.lay(tmp_path, {"raising_agent.py": code})
+    assert solve(SUBMIT, agent="raising_agent.py:solve") == ["made.txt"]
+    assert solve.attempt.details["cut_short"]["status"] == "AGENT_CRASHED"
+    assert "AssertionError: oops" in solve.attempt.details["cut_short"]["message"]
 
 
 def test_an_agent_whose_code_never_ran_is_not_scored(solve, tmp_path):
