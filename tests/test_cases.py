@@ -21,5 +21,5 @@ def test_case(case, project, request, monkeypatch):
     if case["kind"] == "harbor":
         project.env |= request.getfixturevalue("docker").env
     monkeypatch.setattr(cases, "ENV", project.env)
-    got = getattr(cases, case["kind"])(case, project.path)
+    got = cases.play(case, project.path)
     assert [key for key, wanted in case["expect"].items() if not cases.agrees(key, wanted, got)] == [], got["output"]

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Runs small inputs through an installed product, against loopback mocks, and says which give the right value.
 
-    python cases.py ../data/cases/8-*.json
+    python cases.py ../data/cases/*.json
 
 Use the Python of the environment that has the product. A case has a `kind` (grounding, phone or harbor), the mock
-model's `replies` in turn (the last repeats), and what to `expect`.
-Harbor cases need DOCKER_HOST and AGENTBENCH_TEST_IMAGE.
+model's `replies` in turn (the last repeats), and what to `expect`. A reply's `events` are sent as a stream, which
+`"stream": true` makes the product ask for. Harbor cases need DOCKER_HOST and AGENTBENCH_TEST_IMAGE, which replaces
+@IMAGE@.
 """
 
 import base64
@@ -93,6 +94,8 @@ class Model:
         if self.case.get("restart_with_conversation"):
             turn = sum(m["role"] == "assistant" for m in request["messages"])
         reply = replies[min(turn, len(replies) - 1)]
+        if "events" in reply:
+            return 200, "".join(f"data: {data}\n\n" for data in [*map(json.dumps, reply["events"]), "[DONE]"]).encode()
         if "body" in reply:
             return reply.get("http", 200), reply["body"]
         if "blocks" in reply:
@@ -286,6 +289,14 @@ def harbor(case, folder):
     return got | {"calls": len(model.requests)}
 
 
+def play(case, folder):
+    """Run one case in `folder`, and give what came of it."""
+    case = json.loads(json.dumps(case).replace("@IMAGE@", os.environ.get("AGENTBENCH_TEST_IMAGE", "")))
+    if case.get("stream"):
+        write(folder, {"agentbench.yaml": "model:\n  stream: true\n"})
+    return {"grounding": grounding, "phone": phone, "harbor": harbor}[case["kind"]](case, folder)
+
+
 def agrees(key, wanted, got):
     name, _, how = key.partition(" ")
     value = got.get(name)
@@ -302,7 +313,7 @@ def main():
     for path in map(Path, sys.argv[1:]):
         case = json.loads(path.read_text())
         with tempfile.TemporaryDirectory() as folder:
-            got = {"grounding": grounding, "phone": phone, "harbor": harbor}[case["kind"]](case, Path(folder))
+            got = play(case, Path(folder))
         wrong = [key for key, wanted in case["expect"].items() if not agrees(key, wanted, got)]
         failed += [path.stem] * bool(wrong)
         print(f"{'FAIL' if wrong else 'pass'}  {path.stem}", flush=True)
