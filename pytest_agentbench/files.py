@@ -19,6 +19,17 @@ MAX_JSON_BYTES = 128 * MIB
 MAX_TEXT_BYTES = 16 * MIB
 MAX_YAML_DEPTH = 64
 MAX_YAML_NODES = 500_000
+# Digits grouped as in 16_384 are not in YAML 1.2, but can only be a number.
+_INTEGER = re.compile(r"[-+]?([0-9]{1,100}|[0-9]{1,3}(_[0-9]{3}){1,9})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_CONSTANTS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+# Text in YAML 1.2, though its writer may have meant a switch or a number: off, None, 0,7, 1 000, 70%.
+_UNCLEAR = re.compile(r"(?i:yes|no|on|off|true|false|null)[,;]?|None|[-+\u2212]?[.,]?\d[\d\s.,_']*[%;]?")
+_PLAIN = "!plain"  # our tag for a value with no quotes
 _LIBRARIES = (Path(threading.__file__).parent, Path(__file__).parent)  # the standard one, and this one
 
 
@@ -83,6 +94,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(source: bytes | str, origin: str) -> Any:
+    """Read YAML by the core schema of version 1.2, in which `off` and dates are text, and `010` is ten."""
     try:
         _check_yaml_size(source)
         return yaml.load(source, _Loader)
@@ -96,31 +108,85 @@ def parse_yaml(source: bytes | str, origin: str) -> Any:
         raise SetupError(f"{origin} cannot be read: {problem}. Correct it.") from None
 
 
-class Exponent(str):
-    """An unquoted `1e-6`. It is a number in JSON and YAML 1.2, text in YAML 1.1, and may be a commit's ID."""
+class Written:
+    """An unquoted value whose `str` is what the user wrote. A setting that takes text so gets 010, or 4.10, whole."""
 
-    @property
-    def number(self) -> float:
-        value = float(self)
-        return int(value) if value.is_integer() and abs(value) < 1e15 else value
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Integer(Written, int):
+    pass
+
+
+class _Float(Written, float):
+    pass
+
+
+class Unquoted(str):
+    """Text that no quotes mark as such. Where no setting gives it a type, it may have been meant as something else."""
+
+
+def plain_value(text: str) -> Any:
+    """What `text` means in YAML when it has no quotes."""
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if (number := _number(text)) is None:
+        return Unquoted(text) if _UNCLEAR.fullmatch(text) else text
+    if str(number) == text:
+        return number
+    written = _Integer(number) if isinstance(number, int) else _Float(number)
+    written.text = text
+    return written
+
+
+def _number(text: str) -> float | None:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if re.fullmatch(r"0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}", text):
+        return int(text, 0)
+    if re.fullmatch(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", text):
+        return float(text.replace(".", ""))
+    if not _FLOAT.fullmatch(text):
+        return None
+    value = float(text)
+    is_a_count = "e" in text.lower() and value.is_integer() and abs(value) < 1e15  # as in max_tokens: 1e3
+    return int(value) if is_a_count else value
 
 
 class _Loader(yaml.CSafeLoader):
+    """libyaml's parser, with `plain_value` in place of PyYAML's rules, which are those of YAML 1.1."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        is_plain = kind is yaml.ScalarNode and implicit[0] and value != "<<"
+        return _PLAIN if is_plain else super().resolve(kind, value, implicit)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                if node.flow_style and (value.tag, value.value) == (_PLAIN, ""):
+                    _check_lone_key(key)
                 seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"  # a name stays as it is written, even 4.10 or no
+                key.tag = "tag:yaml.org,2002:str"  # a name stays as it is written, even 4.10 or true
         return super().construct_mapping(node, deep)
 
 
-# Dates stay text, as in JSON: API versions look like dates.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: str(node.value))
-_Loader.add_implicit_resolver("!exponent", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d{1,2}$"), "+-.0123456789")
-_Loader.add_constructor("!exponent", lambda _, node: Exponent(node.value))
+_Loader.add_constructor(_PLAIN, lambda _, node: plain_value(node.value))
+
+
+def _check_lone_key(key: yaml.ScalarNode) -> None:
+    """Refuse the slips that YAML reads as a key with no value: {a: 0,7} has the key 7, and {a:1} the key a:1."""
+    if _FLOAT.fullmatch(key.value):
+        problem = "between braces a comma ends a value, so a number must look like 0.7 or 4096"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+    if not key.style and re.search("[:=]", key.value):
+        problem = "a key needs a colon and a space before its value"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
 
 
 def _check_yaml_size(source: bytes | str) -> None:

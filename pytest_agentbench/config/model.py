@@ -1,14 +1,17 @@
 """The `model:` section of the config file."""
 
+import contextlib
+import json
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from pytest_agentbench.config.settings import Settings
-from pytest_agentbench.files import Exponent, map_leaves
+from pytest_agentbench.config.settings import Settings, as_switch, is_textual
+from pytest_agentbench.files import Unquoted, Written, map_leaves, plain_value
 from pytest_agentbench.network import check_url
-from pytest_agentbench.secret import is_secret_name
+from pytest_agentbench.secret import is_secret_name, remember_within
 from pytest_agentbench.text import canonical
 
 DEFAULT_KEY_VARIABLE = "MODEL_API_KEY"
@@ -18,10 +21,73 @@ _KEY_ADVICE = "Put the key in an environment variable (default: MODEL_API_KEY), 
 
 
 def _as_stream_mode(given: object) -> object:
-    mode = canonical(str(given))
+    mode = canonical(str(as_switch(given)))
     if mode not in ("auto", "true", "false"):
         raise ValueError(f"it must be auto, true or false, not {given!r}.")
     return mode
+
+
+def _as_meant(given: object) -> object:
+    """Settle the type of each value. Request fields have no schema that would, and a server may take any text."""
+    if not isinstance(given, dict):
+        return given
+    return {name: _field_as_meant(name, value) for name, value in given.items()}
+
+
+def _field_as_meant(name: str, field: Any) -> Any:
+    def settled(value: Any) -> Any:
+        if isinstance(value, str) and (left := re.search(r"\$\{[A-Z_][A-Z0-9_]*|^\$[A-Z_][A-Z0-9_]+$", value)):
+            variable = left[0].lstrip("${")
+            raise ValueError(
+                f"{name} would be sent with the variable {variable} not filled in. "
+                f"Only the config file can use one, as ${{{variable}}} or ${{{variable}:-default}}."
+            )
+        if name == EXTRA_HEADERS:  # these are always text
+            return str(value) if isinstance(value, Written | Unquoted) else value
+        return _unquoted_as_meant(name, value) if isinstance(value, Unquoted) else value
+
+    return map_leaves(field, settled)
+
+
+def _unquoted_as_meant(name: str, text: Unquoted) -> Any:
+    if text.startswith(('"', "[", "{")):  # a variable's value
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(text)
+    value = plain_value(text.strip() or text)
+    if isinstance(value, Unquoted):
+        raise ValueError(
+            f"it is unclear whether {value} in {name} is text. Write a switch as true or false, a number as 0.7 or "
+            f"""4096, and no value as null. Quote text: "{value}", or in a shell '"{value}"'."""
+        )
+    return str(text) if isinstance(value, str) else value
+
+
+def _checked(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    remember_within(params)
+    for name in params:
+        if is_secret_name(name) and canonical(name).startswith(("api", "auth")):
+            raise ValueError(f"{name} would be sent in the request body and stored. {_KEY_ADVICE}")
+    headers_in(params)
+    return params
+
+
+# The fields of a request, wherever the user gives them: in the config file, in a profile or on the command line.
+Params = Annotated[dict[str, JsonValue], BeforeValidator(_as_meant), AfterValidator(_checked)]
+
+
+def headers_in(params: Mapping[str, Any]) -> dict[str, str]:
+    extra = params.get(EXTRA_HEADERS) or {}
+    if not isinstance(extra, dict):
+        raise ValueError(f"{EXTRA_HEADERS} must be a mapping of names to values.")
+    given = {name: value for name, value in extra.items() if value is not None}
+    return _sendable({name: value if isinstance(value, str) else json.dumps(value) for name, value in given.items()})
+
+
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or not re.fullmatch(r"[ -~]*", value.strip()):
+            raise ValueError(f"the header {name!r} must have a plain name and a printable ASCII value.")
+    return {name.lower(): value.strip() for name, value in headers.items()}
 
 
 class Prices(Settings):
@@ -44,9 +110,9 @@ class ModelOptions(Settings):
     """`openai-chat`, `openai-responses` or `anthropic`; by default that of the profile or style."""
     api_key_env: str | None = None
     """The name of the variable that holds the key, never the key itself; by default `MODEL_API_KEY`."""
-    params: dict[str, JsonValue] = Field(default_factory=dict)
+    params: Params = Field(default_factory=dict)
     """Fields of the request, also given by `--bench-model-param`; `extra_headers` among them are sent as headers."""
-    headers: dict[str, str] = Field({}, repr=False)
+    headers: Annotated[dict[str, str], AfterValidator(_sendable)] = Field({}, repr=False)
     """More request headers, which are not stored."""
     prices: Prices | None = None
     """US dollars per million tokens: `input`, `output`, and optionally `cache_read` and `cache_write`."""
@@ -67,22 +133,14 @@ class ModelOptions(Settings):
 
     @property
     def all_headers(self) -> dict[str, str]:
-        extra = self.params.get(EXTRA_HEADERS) or {}
-        if not isinstance(extra, dict):
-            raise ValueError(f"{EXTRA_HEADERS} must be a mapping of names to values.")
-        return self.headers | self._can_be_sent({name: str(value) for name, value in extra.items()})
-
-    @model_validator(mode="after")
-    def _has_sendable_headers(self) -> Self:
-        _ = self.all_headers
-        return self
+        return self.headers | headers_in(self.params)
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
         if isinstance(given, dict) and any(canonical(str(key)) == "api_key" for key in given):
             raise ValueError(f"a key cannot be given here. {_KEY_ADVICE} The setting is api_key_env.")
-        return {"name": given} if isinstance(given, str) else given
+        return {"name": given} if is_textual(given) else given
 
     @field_validator("api_key_env")
     @classmethod
@@ -90,25 +148,3 @@ class ModelOptions(Settings):
         if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise ValueError(f"this is not the name of a variable. {_KEY_ADVICE}")
         return name
-
-    @field_validator("params", mode="before")
-    @classmethod
-    def _with_numbers(cls, given: Any) -> Any:
-        """Turn 1e-6 into a number, since request fields have no schema that would."""
-        return map_leaves(given, lambda value: value.number if isinstance(value, Exponent) else value)
-
-    @field_validator("params")
-    @classmethod
-    def _holds_no_key(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        for name in params:
-            if is_secret_name(name) and canonical(name).startswith(("api", "auth")):
-                raise ValueError(f"{name} would be sent in the request body and stored. {_KEY_ADVICE}")
-        return params
-
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or not re.fullmatch(r"[ -~]*", value.strip()):
-                raise ValueError(f"the header {name!r} must have a plain name and a printable ASCII value.")
-        return {name.lower(): value.strip() for name, value in headers.items()}

@@ -16,10 +16,18 @@ from pydantic import BeforeValidator, Field
 from pytest_agentbench.config.flags import BUILT_IN_NAMES, CONFIG_NAME
 from pytest_agentbench.config.model import DEFAULT_KEY_VARIABLE, ModelOptions
 from pytest_agentbench.config.sandbox import SandboxOptions
-from pytest_agentbench.config.settings import MAX_RUNS, Settings
+from pytest_agentbench.config.settings import MAX_RUNS, Settings, is_textual
 from pytest_agentbench.config.variant import Variants
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MAX_TEXT_BYTES, Exponent, from_folder, map_leaves, parse_yaml, read_bytes
+from pytest_agentbench.files import (
+    MAX_TEXT_BYTES,
+    Unquoted,
+    from_folder,
+    map_leaves,
+    parse_yaml,
+    plain_value,
+    read_bytes,
+)
 from pytest_agentbench.secret import is_secret_name, remember, remember_keys, remember_within
 from pytest_agentbench.text import canonical, suggest
 
@@ -194,7 +202,7 @@ class Config:
         paths = {name for name, field in kind.model_fields.items() if field.annotation in (Path, Path | None)}
         base = self.file.parent if self.file else self.cwd
         return {
-            key: from_folder(base, value.strip()) if canonical(key) in paths and isinstance(value, str) else value
+            key: from_folder(base, str(value).strip()) if canonical(key) in paths and is_textual(value) else value
             for key, value in section.items()
         }
 
@@ -222,17 +230,11 @@ def _expanded(value: Any, file: Path) -> Any:
             remember(text.strip())
         return text
 
-    if not isinstance(value, str) or isinstance(value, Exponent):
+    if not isinstance(value, str) or (text := _VARIABLE.sub(variable, value)) == value:
         return value
-    text = _VARIABLE.sub(variable, value)
-    return _as_number(text) if text != value else text
-
-
-def _as_number(text: str) -> Any:
-    """Turn text such as "0.2" or "1e-3" into a number, since request fields have no schema that would."""
-    if re.fullmatch(r"-?(0|[1-9]\d{0,14})", text):
-        return int(text)
-    return float(text) if re.fullmatch(r"-?(\d{1,15}\.\d{0,14}[1-9]|\d(\.\d{1,15})?[eE]-\d{1,2})", text) else text
+    # Quotes say nothing of its type, since a variable needs them between braces. A number keeps its spelling.
+    meant = plain_value(text.strip())
+    return meant if is_textual(meant) and not isinstance(meant, str) else Unquoted(text)
 
 
 def parse_pairs(items: Iterable[str] | None, flag: str) -> dict[str, str]:
@@ -246,15 +248,13 @@ def parse_pairs(items: Iterable[str] | None, flag: str) -> dict[str, str]:
 
 
 def _value(key: str, text: str, annotation: object = None) -> Any:
-    """Read a flag's value as YAML. Text stays as typed, since YAML would cut it at ` #` and read the ID 010 as 8."""
+    """Read a flag's value as YAML. Text stays as typed, since YAML would cut it at ` #` and read `true` as a switch."""
     kinds, quoted = set(_union_members(annotation)), bool(re.fullmatch(r"'[^']*'|\"[^\"]*\"", text))
     takes_text = kinds & {str, Path} or (list[str] in kinds and not text.startswith("["))
     if not text or text.startswith("#") or (takes_text and not quoted and text != "null"):
         return text
     value = parse_yaml(text, f"The value of {key}")
-    if isinstance(value, Exponent):
-        return value.number
-    return _as_number(text) if isinstance(value, str) and text[0] not in "'\"" else value
+    return plain_value(text) if isinstance(value, str) and text[0] not in "'\"" else value
 
 
 def _union_members(annotation: object) -> Iterator[object]:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -27,9 +28,21 @@ OPERATIONAL = Role.OPERATIONAL
 DEFINING = Role.DEFINING
 
 
+def is_textual(value: object) -> bool:
+    """Whether it can stand for a name or a path. YAML reads some of those, such as 2024 or 4.10, as numbers."""
+    return isinstance(value, str | int | float) and not isinstance(value, bool)
+
+
+def as_switch(value: object) -> object:
+    """True or False for a word that a boolean setting takes, such as `yes` or `off`. Any other value is returned."""
+    if isinstance(value, str) and canonical(value) in ("true", "yes", "on", "false", "no", "off"):
+        return canonical(value) in ("true", "yes", "on")
+    return value
+
+
 def _as_names(value: object) -> object:
-    items = value.split(",") if isinstance(value, str) else [value] if isinstance(value, int) else value
-    if isinstance(items, list | tuple) and all(isinstance(item, str | int) for item in items):
+    items = value.split(",") if isinstance(value, str) else [value] if isinstance(value, int | float) else value
+    if isinstance(items, list | tuple) and all(isinstance(item, str | int | float) for item in items):
         return [name for item in items if (name := str(item).strip())]
     return value
 
@@ -73,8 +86,10 @@ class Settings(BaseModel):
 
 
 def _tidy_value(name: str, value: object, annotation: object) -> object:
-    if isinstance(value, bool) and annotation in (int, float):
+    if annotation in (int, float, int | None, float | None) and isinstance(as_switch(value), bool):
         raise ValueError(f"{name} must be a number, not {str(value).lower()}.")
+    if annotation in (Path, Path | None) and is_textual(value):
+        value = str(value)
     if not isinstance(value, str):
         return value
     choices = {canonical(choice): choice for choice in _choices(annotation)}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pytest_agentbench.config.model import EXTRA_HEADERS, ModelOptions, ProtocolName
+from pytest_agentbench.config.model import EXTRA_HEADERS, ModelOptions, ProtocolName, headers_in
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.models import anthropic, text_tools
 from pytest_agentbench.models.call import Call, tiny_question
@@ -123,12 +123,12 @@ class Model:
 
     def params(self, defaults: Mapping[str, Any] | None = None, overrides: Mapping[str, Any] | None = None) -> Json:
         """Merge `defaults`, then the user's parameters (null removes one), then the `overrides` that are set."""
-        users = without(self.options.params, {*self.ignored_params, EXTRA_HEADERS})
+        users = without(self.options.params, self.ignored_params)
         merged: Json = {}
         for layer in (defaults or {}, users, without_nulls(overrides or {})):
             if any(name in layer for name in _OUTPUT_LIMITS):  # three names for one setting
                 merged = without(merged, _OUTPUT_LIMITS)
-            merged |= layer
+            merged |= without(layer, {EXTRA_HEADERS})
         if self.protocol == "openai-chat" and "max_tokens" in merged:
             usual = "max_completion_tokens" if self.endpoint.is_providers_own else "max_tokens"
             merged[self.options.max_tokens_field or usual] = merged.pop("max_tokens")
@@ -205,6 +205,7 @@ class Model:
         wire, fields = WIRES[shape.protocol], self._body(call, shape, streaming)
         version = self.options.anthropic_version or anthropic.version_for(fields)
         headers = {"anthropic-version": version} if shape.protocol == "anthropic" else {}
+        headers |= without(headers_in(call.defaults), self.options.all_headers)
         body = encode_body(fields)
         try:
             with timed("model"):

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pytest_agentbench.config.settings import Names
+from pytest_agentbench.config.settings import Names, as_switch
 from pytest_agentbench.profiles.section import Section
 from pytest_agentbench.profiles.spaces import Point, Space, is_refusal
 
@@ -24,7 +24,7 @@ def _pattern(text: str) -> str:
 
 
 def _not_a_switch(given: object) -> object:
-    if isinstance(given, bool):
+    if isinstance(as_switch(given), bool):
         raise ValueError("it lists the keys of a reply whose value has y first. Give them, as in [point, box_2d].")
     return given
 

@@ -1,12 +1,15 @@
 import contextlib
+import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.grounding.osworld_g import OSWorldGSettings
+from pytest_agentbench.config.experiment import load_variants
 from pytest_agentbench.config.options import Config, Source
 from pytest_agentbench.errors import SetupError
+from pytest_agentbench.profiles.registry import PROFILES, STYLES
 from tests.support.benches import make_bench
 
 CLEAN = """\
@@ -89,6 +92,9 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1
         ("benchmarks: {osworld-g: {1: 2}}", {}, "unknown key"),
         ("runs: 1\nruns: 2", {}, "line 2.*given twice"),
         ("runs: yes", {}, "must be a number"),
+        ("model: {params: {temperature: 0,7}}", {}, "line 1.*a comma ends a value"),
+        ("model: {params: {temperature:0.7}}", {}, "line 1.*a colon and a space"),
+        ("model: {params: {temperature: '${T-0.7}'}}", {}, "variable T not filled in"),
         ("- a list", {}, "mapping"),
         ("runs: !!python/object/apply:os.getpid []", {}, "not valid YAML"),
         (b"agent: caf\xe9", {}, "Save it as UTF-8"),
@@ -146,10 +152,77 @@ def test_other_values_are_yaml(load):
     assert options.model.params == {"stop": "a #b", "user": "12", "seed": 12, "tag": "#1"}
 
 
-def test_an_exponent_in_the_file_is_a_number_unless_it_is_quoted(tmp_path):
-    text = b"model: {params: {temperature: 1e-6, max_tokens: 1E3, stop: ['1e-6', 2e-1]}}"
-    config = Config.load({}, tmp_path, Source(str(tmp_path / "agentbench.yaml"), text, {}))
-    assert config.options.model.params == {"temperature": 1e-6, "max_tokens": 1000, "stop": ["1e-6", 0.2]}
+@pytest.fixture(params=["file", "braces", "flag", "variable", "default", "variant", "profile"])
+def request_field(request, tmp_path, monkeypatch):
+    """What is sent for a field `f` that is written in this way, in each place where one can be."""
+
+    def read(written):
+        if request.param == "profile":
+            (path := tmp_path / "mine.yaml").write_text(f"phone:\n  extends: base\n  params:\n    f: {written}")
+            return STYLES[str(path)].params["f"]
+        monkeypatch.setenv("GIVEN", written)
+        text = {
+            "file": f"model:\n  params:\n    f: {written}",
+            "braces": 'model: {params: {f: "${GIVEN}"}}',
+            "variable": "model:\n  params:\n    f: ${GIVEN}",
+            "default": f"model:\n  params:\n    f: ${{UNSET:-{written}}}",
+            "variant": f"variants:\n  a:\n    model:\n      params:\n        f: {written}",
+        }.get(request.param, "")
+        flags = {"model_param": [f"f={written}"] * (request.param == "flag")}
+        (config,) = load_variants(flags, tmp_path, Source(str(tmp_path / "agentbench.yaml"), text.encode(), {}))
+        return config.options.model.params["f"]
+
+    return read
+
+
+def test_a_request_field_is_read_the_same_everywhere(request_field):
+    numbers = {"0.0": 0.0, "0.70": 0.7, ".5": 0.5, "+1": 1, "010": 10, "08": 8, "1e-6": 1e-6, "1E3": 1000}
+    numbers |= {"16_384": 16384, "0x10": 16, "-1": -1}
+    others = {"false": False, "True": True, "null": None, "none": "none", "16:9": "16:9", "2023-06-01": "2023-06-01"}
+    others |= {'"off"': "off", '"010"': "010", '"1e-6"': "1e-6", '["a",2e-1]': ["a", 0.2], "5m": "5m"}
+    for written, meant in (numbers | others).items():
+        assert json.dumps(request_field(written)) == json.dumps(meant), written
+
+
+def test_an_unclear_request_field_is_refused_everywhere(request_field):
+    for written in ("0,7", "4,096", "4 096", "0.7,", "70%", "\u22121", "off", "No", "YES", "None", "false,"):
+        with pytest.raises(SetupError, match=f"unclear whether {written} in f is text"):
+            request_field(written)
+    with pytest.raises(SetupError, match="finite"):
+        request_field(".inf")
+
+
+def test_a_profiles_params_are_checked_as_the_models_are(tmp_path):
+    bad = {'t: "${T:-0}"': "variable T not filled in", "api_key: k": "would be sent", "extra_headers: a": "a mapping"}
+    bad |= {"model: other": "cannot set model"}
+    for params, message in bad.items():
+        (path := tmp_path / "mine.yaml").write_text(f"phone: {{extends: base, params: {{{params}}}}}")
+        with pytest.raises(SetupError, match=message):
+            STYLES[str(path)]
+
+
+@pytest.mark.parametrize(("word", "meant"), [("yes", True), ("No", False), ("on", True), ("OFF", False)])
+def test_a_setting_that_is_a_switch_takes_any_word_for_one(load, tmp_path, word, meant):
+    for written in (word, f'"${{UNSET:-{word}}}"'):
+        options, settings = load(
+            f"model: {{stream: {written}}}\nbenchmarks: {{osworld-g: {{refusal_hint: {written}}}}}"
+        )
+        assert (options.model.stream, settings.refusal_hint) == (meant, meant)
+    (path := tmp_path / "mine.yaml").write_text(f"grounding: {{y_first: {word}}}")
+    with pytest.raises(SetupError, match="lists the keys"):
+        PROFILES[str(path)]
+
+
+@pytest.mark.parametrize("text", ["010", "4.10", "12345e7", "1234e567", "0x1F", "no", "1:30", "2024"])
+def test_a_setting_that_is_text_keeps_its_spelling(load, tmp_path, text):
+    for written in (text, f'"${{UNSET:-{text}}}"'):
+        options, settings = load(
+            f"model: {{name: {written}, headers: {{a: {written}}}, params: {{extra_headers: {{b: {written}}}}}}}\n"
+            f"out: {written}\nbenchmarks: {{osworld-g: {{sample_ids: [{written}], prompt_file: {written}}}}}"
+        )
+        assert (options.model.name, options.model.all_headers) == (text, {"a": text, "b": text})
+        assert settings.sample_ids == [text]
+        assert options.out == settings.prompt_file == tmp_path / "settings" / text
 
 
 def test_variants_share_an_engine_and_the_images_of_one_base():

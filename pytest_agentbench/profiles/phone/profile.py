@@ -1,11 +1,12 @@
 """The `phone` section of a profile: how a model is asked for its next action."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pytest_agentbench.config.model import ProtocolName
+from pytest_agentbench.config.model import Params, ProtocolName
 from pytest_agentbench.config.settings import Settings
+from pytest_agentbench.models.wires import WIRES
 from pytest_agentbench.profiles.phone.forms import FORMS
 from pytest_agentbench.profiles.section import Section
 from pytest_agentbench.profiles.templates import IMAGE, Template, fill, placeholders, text_of
@@ -30,7 +31,7 @@ class History(Settings):
 
 class PhoneProfile(Section):
     protocol: ProtocolName = "openai-chat"
-    params: dict[str, Any] = Field({})  # the request's fields, unless the user gives others
+    params: Params = Field({})  # the request's fields, unless the user gives others
     reply: Annotated[str, AfterValidator(_form)] = "action_tags"
     fractions: bool = False  # a point with both values from 0 to 1 is a share of the screen
     marks: bool = False  # the screenshot has each element outlined and numbered
@@ -53,6 +54,13 @@ class PhoneProfile(Section):
             and "elements" not in placeholders(self.system + text_of(self.next))
         ):
             raise ValueError("only the first screen's elements would be sent. Put {elements} in next too.")
+        return self
+
+    @model_validator(mode="after")
+    def _leaves_our_fields(self) -> Self:
+        """As under `model.params`, these cannot be set. Only a profile has tools, so it may say how they are chosen."""
+        if ours := sorted(self.params.keys() & WIRES[self.protocol].RESERVED - {"tool_choice"}):
+            raise ValueError(f"params cannot set {ours[0]}, which the harness writes itself. Leave it out.")
         return self
 
     @property

@@ -93,11 +93,13 @@ def test_a_file_sets_the_request_its_history_and_how_the_reply_is_read(play, pho
           resize: [4, 4]
           coordinates: pixels
           history: {steps: 1, images: 2}
-          params: {seed: 7}
+          params: {seed: 7, top_p: 1e-6, extra_headers: {X-Team: blue}}
         """
     )
     tap = chat("Action: click(point='<point>1 2</point>')")
-    _, bodies = play(phone, in_turn(tap, tap, chat("Action: finished()")), agent_style="mine.yaml")
+    answer, teams = in_turn(tap, tap, chat("Action: finished()")), set()
+    _, bodies = play(phone, lambda sent: teams.add(sent.headers["x-team"]) or answer(sent), agent_style="mine.yaml")
+    assert (teams, bodies[0]["top_p"], "extra_headers" in bodies[0]) == ({"blue"}, 1e-6, False)
     assert phone.actions[0] == {"action_type": "click", "x": 2, "y": 8}
     system, user = bodies[2]["messages"]
     text, _, image = user["content"]

@@ -74,7 +74,7 @@ def read_ids(path: Path) -> list[str]:
     listed = read_yaml(path)
     if isinstance(listed, str):  # one ID a line, without the dashes
         listed = listed.replace(",", " ").split()
-    if not isinstance(listed, list) or not all(isinstance(name, str | int | None) for name in listed):
+    if not isinstance(listed, list) or not all(isinstance(name, str | int | float | None) for name in listed):
         raise SetupError(f"{path} is not a list of task IDs. Write one on each line, as `- ID`.")
     return [str(name).strip() for name in listed if name]
 

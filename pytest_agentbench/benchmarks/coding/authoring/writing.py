@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import parse_yaml, read_text, write_atomic
+from pytest_agentbench.files import Unquoted, Written, map_leaves, parse_yaml, read_text, write_atomic
 from pytest_agentbench.text import canonical
 
 Lists = Mapping[str, Sequence[str]]
@@ -28,8 +28,13 @@ class _Dumper(yaml.SafeDumper):
             "tag:yaml.org,2002:str", data, '"' if re.search("[\x85\u2028\u2029]", data) else style
         )
 
+    def represent_unquoted(self, data: Written | Unquoted) -> yaml.ScalarNode:
+        return self.represent_scalar(self.resolve(yaml.ScalarNode, str(data), (True, False)), str(data))
+
 
 _Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(Unquoted, _Dumper.represent_unquoted)
+_Dumper.add_multi_representer(Written, _Dumper.represent_unquoted)
 
 
 def as_yaml(document: Mapping[str, Any]) -> str:
@@ -59,7 +64,7 @@ def _in_yaml(text: str, lists: Lists, path: Path) -> str:
         if parse_yaml(new, str(path)) == wanted:
             return new
     heading = re.findall(r"\A(?:#.*\n|\n)*", text)[0]  # such as a licence
-    return str(heading + as_yaml(json.loads(json.dumps(wanted))))
+    return str(heading + as_yaml(map_leaves(wanted, lambda leaf: leaf)))  # a copy, which has no aliases
 
 
 def _in_toml(text: str, lists: Lists, path: Path) -> str:
