@@ -76,14 +76,27 @@ def in_detail(old: Mapping[str, Row], new: Mapping[str, Row]) -> Metrics:
 
 
 def decide(comparisons: Sequence[Metrics]) -> None:
-    """Add each verdict, after Holm's adjustment over the overall tests and, separately, over the categories."""
+    """Add each verdict, after Holm's adjustment over the overall tests and, separately, over the categories.
+
+    An incomplete pair gets no verdict, so it can raise no false alarm and does not count against the complete ones.
+    Its own provisional p-value is adjusted among all.
+    """
     wholes = [(comparison, comparison["complete"]) for comparison in comparisons]
     parts = [(part, whole["complete"]) for whole in comparisons for part in whole.get("categories", {}).values()]
     for family in (wholes, parts):
-        for (test, complete), p in zip(family, holm([test["p_value"] for test, _ in family]), strict=True):
-            verdict = "no_difference" if p > ALPHA else "better" if test["difference"] > 0 else "worse"
-            test |= {"p_adjusted": p, "tests": len(family), "verdict": verdict if complete else "incomplete"}
-            test["too_few_tasks"] = p > ALPHA and complete and test["clusters"] < clusters_needed(len(family))
+        for test in _adjusted([test for test, _ in family]):
+            test |= {"verdict": "incomplete", "too_few_tasks": False}
+        for test in _adjusted([test for test, is_complete in family if is_complete]):
+            if test["p_adjusted"] <= ALPHA:
+                test["verdict"] = "better" if test["difference"] > 0 else "worse"
+            else:
+                test |= {"verdict": "no_difference", "too_few_tasks": test["clusters"] < clusters_needed(test["tests"])}
+
+
+def _adjusted(tests: Sequence[Metrics]) -> Sequence[Metrics]:
+    for test, p in zip(tests, holm([test["p_value"] for test in tests]), strict=True):
+        test |= {"p_adjusted": p, "tests": len(tests)}
+    return tests
 
 
 def _paired(old: Mapping[str, Row], new: Mapping[str, Row]) -> list[Pair]:

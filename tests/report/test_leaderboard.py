@@ -119,6 +119,15 @@ def test_an_experiment_ends_in_files_whatever_became_of_its_variants(experiment,
     assert not list(tmp_path.glob("out/leaderboard.*"))
 
 
+@pytest.mark.parametrize("outcomes", ["-" * 40, "E" * 40, "P" + "-" * 39])
+def test_a_run_that_gets_no_verdict_changes_no_other(experiment, outcomes):
+    alone = experiment(a=scoring(20), b=scoring(26))["comparisons"]["b"]
+    suite = experiment(dead=made_run(outcomes, category=lambda n: "ab"[n // 20]))
+    assert (alone["verdict"], alone["p_adjusted"]) == ("better", pytest.approx(2 / 2**6))
+    assert suite["comparisons"]["b"] == alone
+    assert (suite["comparisons"]["dead"]["verdict"], suite["groups"]) == ("incomplete", {"a": ["b"], "b": ["a"]})
+
+
 def test_too_few_independent_tasks_is_the_verdict(experiment):
     def clustered(letter):
         return made_run(letter * 12, cluster=lambda n: str(n // 2))
