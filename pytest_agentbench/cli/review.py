@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.report.loading import load_runs, sources_in
+from pytest_agentbench.report.loading import load_runs, read_source, sources_in
 from pytest_agentbench.report.metrics import awaiting, metrics_document
 from pytest_agentbench.report.reviewing import held, record
 from pytest_agentbench.report.runs import SuiteRun
@@ -84,12 +84,18 @@ def _account() -> str | None:
 def _decide(path: Path, task: str, decision: Decision) -> list[str]:
     sources = sources_in(path)
     with held(sources):
-        entry = _only_pass(_named(task, _entries(load_runs(sources))), task, decision)
+        entry = _only_pass(_named(task, _entries(_runs_at(path))), task, decision)
         places = list(record(decided(entry.result, decision, entry.run.started(entry.result.key)), sources))
-        suite = metrics_document(load_runs(sources))["suites"][entry.result.suite]
+        suite = metrics_document(_runs_at(path))["suites"][entry.result.suite]
     before = f" It was {review.state} before." if (review := entry.result.review) and review.decisions else ""
     lines = [f"{_flat(entry.name)} is {decision.state}.{before} Recorded in {some(map(str, places))}.", headline(suite)]
     return [*lines, without_awaiting(suite)] if awaiting(suite) else lines
+
+
+def _runs_at(path: Path) -> list[SuiteRun]:
+    """A shard that is named stands for itself. Merged, it would seem to lack the attempts of all the others."""
+    own = read_source(path) if sources_in(path) == [path] else []
+    return own if any(run.plan.shard for run in own) else load_runs([path])
 
 
 def _entries(runs: Sequence[SuiteRun]) -> list[Entry]:
@@ -127,7 +133,7 @@ def _only_pass(named: Sequence[Entry], name: str, decision: Decision) -> Entry:
 
 
 def _listing(path: Path, task: str | None) -> Iterator[str]:
-    entries = _entries(load_runs([path]))
+    entries = _entries(_runs_at(path))
     reviewed = [entry for entry in entries if entry.result.review]
     shown = _named(task, entries) if task is not None else sorted(reviewed, key=lambda one: one.result.awaits_review)
     for entry in shown:

@@ -246,6 +246,18 @@ def test_shards_and_their_merged_report(here):
     assert "do t002" in (here.path / "merged/report.html").read_text()
 
 
+@pytest.mark.parametrize("path", ["shards/1", "shards/1/junit.xml"])
+@pytest.mark.parametrize("letter", "?E")
+def test_a_shard_is_incomplete_only_if_its_own_attempts_are(here, path, letter):
+    whole = flagged_run(["?" + letter] * 4)
+    plan = whole.plan.model_copy(update={"shard": (1, 2)})
+    results = {key: whole.results[key] for key in plan.attempts()}
+    write_folder(here.path / "shards/1", replace(whole, plan=plan, results=results))
+    for text in (review(path), accept(path, f"{plan.own_tasks()[0].id}-run1")):
+        assert ("INCOMPLETE" in text) == (letter == "E"), text
+    assert "INCOMPLETE" in review("shards")  # the other shard is missing
+
+
 def test_a_decision_on_a_shards_second_try_is_not_about_its_first(here):
     (here.path / "tries").mkdir()
     for name in ("first", "second"):
