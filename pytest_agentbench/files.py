@@ -101,7 +101,9 @@ def parse_yaml(source: bytes | str, origin: str) -> Any:
     except yaml.MarkedYAMLError as problem:
         # Not str(problem): that quotes the line, which may hold a key.
         line = f", line {problem.problem_mark.line + 1}" if problem.problem_mark else ""
-        raise SetupError(f"{origin}{line} is not valid YAML: {problem.problem}. Correct it.") from None
+        has_odd_space = re.search("^ *\t|:\xa0", os.fsdecode(source), re.MULTILINE)
+        advice = "Replace its tabs and no-break spaces with spaces." if has_odd_space else "Correct it."
+        raise SetupError(f"{origin}{line} is not valid YAML: {problem.problem}. {advice}") from None
     except yaml.reader.ReaderError:
         raise SetupError(f"{origin} is not UTF-8 text, or holds control characters. Save it as UTF-8.") from None
     except (ValueError, LookupError, AttributeError) as problem:  # what PyYAML's tagged scalars raise

@@ -95,6 +95,8 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1
         ("model: {params: {temperature: 0,7}}", {}, "line 1.*a comma ends a value"),
         ("model: {params: {temperature:0.7}}", {}, "line 1.*a colon and a space"),
         ("model: {params: {temperature: '${T-0.7}'}}", {}, "variable T not filled in"),
+        ("model:\n\tname: a", {}, "line 2.*Replace its tabs"),
+        ("model:\n  name:\xa0a\n  timeout: 5", {}, "no-break spaces"),
         ("- a list", {}, "mapping"),
         ("runs: !!python/object/apply:os.getpid []", {}, "not valid YAML"),
         (b"agent: caf\xe9", {}, "Save it as UTF-8"),
