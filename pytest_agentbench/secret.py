@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import threading
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit, urlunsplit
 
@@ -19,11 +20,20 @@ _SHORTEST_PART = 10
 _STAND_INS = frozenset({"anything", "localhost", "password", "placeholder", "required", "undefined", "whatever"})
 _KEY_IN_A_PATH = re.compile(r"(?<=[^/]/)(?=[^/]*[A-Za-z0-9]{20})(?=[^/]*\d)[^/]+")
 _URL = re.compile(r"""https?://[^\s"']+""")
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+# These are matched against a name in the form that `_in_words` gives it.
+_SECRET_NAME = re.compile(
+    r"(keys?|token|secrets?|pass(word|wd|phrase)|credentials?|authorization|auth|cookie|sig|signature)\b"
+    r"|\b(api|auth|access) tokens\b|\b(creds|jwt|bearer|pat)\b|(?<!\bto )\bpass\b| pwd\b"
+)
+_NOTHING_BUT_A_SECRET = re.compile(r"((api|access|secret) ?key|token|secret|pass(word|wd|phrase))$")
+_WORD = re.compile(r"([a-z]{1,15}|[A-Z]{1,15}|([A-Z][a-z]{2,14})+)\d{0,2}|\d{1,8}[A-Za-z]{0,2}|\w{0,3}")
 
 # Where a key stood in the unmasked data, its length, a salt and a slow hash of it.
 Mask = tuple[int, int, str, str]
 
 _known: tuple[str, ...] = ()
+_remembering = threading.Lock()
 
 
 class Secret:
@@ -46,14 +56,62 @@ def remember(value: str) -> None:
     if len(value) >= SHORTEST_SCRUBBED and value.lower() not in _STAND_INS and value not in _known:
         escaped, raw = json.dumps(value)[1:-1], value.encode(errors="replace")
         forms = {value, escaped, escaped.replace("/", r"\/"), quote(raw), quote(raw, safe=""), quote_plus(raw)}
-        _known = tuple(sorted({*_known, *forms}, key=lambda form: (-len(form), form)))
+        with _remembering:
+            _known = tuple(sorted({*_known, *forms}, key=lambda form: (-len(form), form)))
+
+
+@functools.lru_cache(4096)
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, setting, header or query parameter of this name may hold a credential."""
+    return bool(_SECRET_NAME.search(_in_words(name)))
+
+
+def _in_words(name: str) -> str:
+    """OPENROUTER_KEY_2, openrouter-key and openrouterKey all become "openrouter key"."""
+    return " ".join(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def remember_named(name: str, value: str, *, is_handed_over: bool = False) -> None:
+    """Mask what a variable or setting holds, if its name is a secret's.
+
+    Masking an ordinary value would garble results, and SORT_KEY or TOKEN_FILE only look secret. So a path, a number
+    or a short word is never masked. Several words are, if the name leaves no doubt, as DB_PASSWORD does, or if the
+    user has handed the variable over to a task or an agent.
+    """
+    value = value.strip()
+    if not is_secret_name(name) or _is_ordinary(value):
+        return
+    is_certain = is_handed_over or _NOTHING_BUT_A_SECRET.search(_in_words(name))
+    calls_itself_one = len(value) >= SHORTEST_ISSUED_KEY and is_secret_name(value) and not value.isupper()
+    if is_certain or calls_itself_one:
+        remember(value)
+    for part in re.split(r"""[\s,;"']+""", value):  # it may be a list of keys, JSON, or "Bearer KEY"
+        if _looks_issued(part):
+            remember(part)
+
+
+def _is_ordinary(value: str) -> bool:
+    """Whether it is a short word, a number, a model's marker such as <|im_end|>, or a path."""
+    if re.fullmatch(r"[A-Z]?[a-z]{0,10}|[A-Z]{1,10}|[-+]?[\d.,_]{1,19}|<\S*>", value) or os.path.lexists(value):
+        return True
+    is_base64 = re.fullmatch(r"(?=.*[A-Z])[A-Za-z0-9+/=]{32,}", value)  # which may start with a slash too
+    return bool(re.fullmatch(r"(~|\.{0,2})/.*|[\w./-]+\.[a-z]{2,4}", value)) and not is_base64
+
+
+def _looks_issued(text: str) -> bool:
+    """Whether it has a part that is neither a word nor a small number, as keys do and gpt-4o-mini does not."""
+    is_words = all(map(_WORD.fullmatch, re.split(r"[\W_]+", text)))
+    return text.startswith("sk-") or not (is_words or _is_ordinary(text))
 
 
 def remember_keys(*named: str | None) -> None:
-    """Mask the keys in the variables `named`, and any provider's, since a user's agent reads its own without us."""
+    """Mask the keys in the variables `named`, and in all others, since a user's agent reads its own without us."""
     for name, value in os.environ.items():
-        if name in named or (name.endswith(("_API_KEY", "_TOKEN")) and len(value) >= SHORTEST_ISSUED_KEY):
+        if name in named:
             remember(value.strip())
+        remember_named(name, value)
+        for password in filter(_looks_issued, _URL_PASSWORD.findall(value)):
+            remember(password)
 
 
 def remember_within(value: object, path: tuple[str, ...] = ()) -> None:
@@ -72,20 +130,14 @@ def remember_within(value: object, path: tuple[str, ...] = ()) -> None:
         if path and _is_in_a_request(path):
             for name, inner in re.findall(r'"([^"]*)"\s*:\s*"([^"]*)"', str(value)):  # a header that holds JSON
                 remember_within(inner, (*path, name))
-        if path and _names_a_credential(path, str(value)):
-            _remember_header(str(value))
+            if _is_secret_field(path[-1].lower(), str(value)):
+                _remember_header(str(value))
+        elif path and not path[-1].lower().endswith("env"):  # api_key_env and the like hold a variable's name
+            remember_named(path[-1], str(value))
 
 
 def _is_in_a_request(path: tuple[str, ...]) -> bool:
     return any(parent.lower().endswith(("headers", "query")) for parent in path[:-1])
-
-
-def _names_a_credential(path: tuple[str, ...], value: str) -> bool:
-    """Whether a setting holds a credential. Outside headers and queries, names like `eos_token` are harmless."""
-    name = path[-1].lower()
-    if _is_in_a_request(path):
-        return _is_secret_field(name, value)
-    return is_secret_name(name) and bool(re.search(r"(api|auth|access|secret|password|bearer)(?!.*env$)", name))
 
 
 def _is_secret_field(name: str, value: str) -> bool:
@@ -175,12 +227,6 @@ def _salt() -> str:
 @functools.cache
 def _slow_hash(key: bytes, salt: str) -> str:
     return hashlib.scrypt(key, salt=salt.encode(), n=2**14, r=8, p=1, dklen=8).hex()
-
-
-def is_secret_name(name: str) -> bool:
-    """Whether a variable, header or query parameter of this name is likely to hold a credential."""
-    endings = ("key", "token", "secret", "password", "authorization", "auth", "cookie", "sig", "signature")
-    return any(word.endswith(endings) for word in name.lower().replace("-", "_").split("_"))
 
 
 def public_url(url: str) -> str:

@@ -12,6 +12,7 @@ from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.clock import OutOfTime
 from pytest_agentbench.run.interrupts import repeat_interrupt
 from pytest_agentbench.run.records import CRASHED, Flag
+from pytest_agentbench.secret import remember_keys
 
 AGENT_CRASHED, OUT_OF_TIME = "AGENT_CRASHED", "OUT_OF_TIME"
 TURN_FLAGS = {CRASHED: Flag("the agent raised an exception", "Read agent-traceback.txt in those attempts.", many=0.1)}
@@ -60,6 +61,7 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
         raise attempt.fault or problem from None
     except (Exception, SystemExit) as problem:
         repeat_interrupt()
+        remember_keys()  # the agent may have loaded a .env file during its turn
         trace = traceback.format_exc()
         where = attempt.save("agent-traceback.txt", trace)
         message = f"The agent raised {type(problem).__name__}: {problem}. See the attempt's {where}."

@@ -14,7 +14,7 @@ from pytest_agentbench.digests import digest
 from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes
 from pytest_agentbench.models.client import MODEL_FLAGS
 from pytest_agentbench.run.records import OWN_CODE, OWN_IMPORTS, UNUSED, Plan, PlannedTask, to_json
-from pytest_agentbench.secret import public_url, scrub
+from pytest_agentbench.secret import public_url, remember_keys, scrub
 
 _OWN_FIELDS_OF_PLAN = {"aggregation_mode", "category_hierarchy"}
 
@@ -34,6 +34,7 @@ def make_plan(bench: AnyBenchmark, test: str, own_test_file: Path | None = None)
         environment |= {"base_url": bench.model.endpoint.base_url, "model_timeout": options.model.timeout}
     setup |= bench.settings.model_dump(exclude=operational) | facts | dataset
     agent = bench.agent if bench.has_agent else None
+    remember_keys()  # the user's code has been imported by now, and may have loaded a .env file
     setup |= agent.facts() if agent else {}
     fixtures = {f"{name}_fixture": override.label for name, override in bench.overrides.items() if override.file}
     setup |= fixtures

@@ -28,7 +28,7 @@ from pytest_agentbench.files import (
     plain_value,
     read_bytes,
 )
-from pytest_agentbench.secret import is_secret_name, remember, remember_keys, remember_within
+from pytest_agentbench.secret import is_secret_name, remember_keys, remember_named, remember_within
 from pytest_agentbench.text import canonical, suggest
 
 S = TypeVar("S", bound=Settings)
@@ -36,7 +36,7 @@ S = TypeVar("S", bound=Settings)
 VALIDATION_RUNS = 3
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}$]*))?\}")
 MODEL_FLAGS = {"model": "name", "base_url": "base_url", "protocol": "protocol", "api_key_env": "api_key_env"}
-_MODEL_VARIABLES = {"name": "MODEL_NAME", "base_url": "MODEL_BASE_URL"}
+MODEL_VARIABLES = {"name": "MODEL_NAME", "base_url": "MODEL_BASE_URL"}
 
 
 def _as_shard(text: object) -> object:
@@ -107,13 +107,17 @@ class Source(NamedTuple):
 
     @classmethod
     def read(cls, named: str | None, cwd: Path, home: Path) -> "Source":
-        model = {key: value for key, name in _MODEL_VARIABLES.items() if (value := os.environ.get(name, "").strip())}
+        model = {key: value for key, name in MODEL_VARIABLES.items() if (value := os.environ.get(name, "").strip())}
         file = from_folder(cwd, named) if named else home / CONFIG_NAME
         if named or file.exists():
             return cls(str(file), read_bytes(file, MAX_TEXT_BYTES), model)
         if (other := file.with_suffix(".yml")).exists():
             raise SetupError(f"{other} is not read by default. Rename it to {CONFIG_NAME}, or give --bench-config.")
         return cls(None, b"", model)
+
+    def variables(self) -> list[str]:
+        """The names of those that the config file uses, apart from any that go into a header or a secret."""
+        return list(_variables_in(parse_yaml(self.text, str(self.path))))
 
 
 @dataclass(frozen=True)
@@ -226,8 +230,7 @@ def _expanded(value: Any, file: Path) -> Any:
             raise SetupError(
                 f"{file} uses ${{{found[1]}}}, which is not set. Export it, or write ${{{found[1]}:-default}}."
             )
-        if is_secret_name(found[1]):
-            remember(text.strip())
+        remember_named(found[1], text)
         return text
 
     if not isinstance(value, str) or (text := _VARIABLE.sub(variable, value)) == value:
@@ -235,6 +238,16 @@ def _expanded(value: Any, file: Path) -> Any:
     # Quotes say nothing of its type, since a variable needs them between braces. A number keeps its spelling.
     meant = plain_value(text.strip())
     return meant if is_textual(meant) and not isinstance(meant, str) else Unquoted(text)
+
+
+def _variables_in(tree: object) -> Iterator[str]:
+    if not isinstance(tree, dict):
+        yield from (found[1] for found in _VARIABLE.finditer(str(tree)))
+        return
+    for key, value in tree.items():
+        is_private = canonical(key).endswith("headers") or (is_secret_name(key) and canonical(key) != "api_key_env")
+        if not is_private:
+            yield from _variables_in(value)
 
 
 def parse_pairs(items: Iterable[str] | None, flag: str) -> dict[str, str]:

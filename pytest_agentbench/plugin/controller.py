@@ -19,7 +19,7 @@ from pytest_agentbench.errors import AgentbenchError, SetupError
 from pytest_agentbench.plugin.console import Console, header, shown_path
 from pytest_agentbench.plugin.internals import add_junit_property, hand_out_items_singly, was_interrupted
 from pytest_agentbench.plugin.link import COORDINATOR, Place, Workers
-from pytest_agentbench.plugin.resuming import selection
+from pytest_agentbench.plugin.resuming import note_variables, selection
 from pytest_agentbench.report.earlier import earlier_seconds, latest_runs
 from pytest_agentbench.report.junit import PLAN, STATUS, failure_context, result_properties
 from pytest_agentbench.run.experiment import Experiment, Stored, stored_plans
@@ -163,6 +163,7 @@ class Controller:
         experiment.open(selected, options.out, self._home, resume=options.resume, selection=selection(self._config))
         for variant, ledger in experiment.ledgers.items():
             self._announced |= {(variant, key) for key, result in ledger.state.results.items() if result.scored}
+        note_variables(self._config, Source(*self.source()), self._variants())
         self._ending = ending
         self._watch = Watch(self._config, self._console, experiment, places.values())
         self._cleanup.callback(self._watch.close)

@@ -6,11 +6,13 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
 
+from pytest_agentbench.config.options import MODEL_VARIABLES, Config, Source
+from pytest_agentbench.models.endpoint import ANTHROPIC, GOOGLE, OPENAI
 from pytest_agentbench.plugin.console import shown_path
 from pytest_agentbench.secret import is_secret_name
 from pytest_agentbench.text import printable
@@ -18,6 +20,7 @@ from pytest_agentbench.text import printable
 _WITH_A_VALUE = ("-k", "-m", "--deselect")
 _SELECTING_OPTION = re.compile(r"-[km]|--(deselect=|lf$|last-failed$)")
 _PRIVATE_PREFIX = "agentbench-argument-"
+_VARIABLES = pytest.StashKey[dict[str, str]]()
 
 
 def selection(config: pytest.Config) -> list[str]:
@@ -25,17 +28,45 @@ def selection(config: pytest.Config) -> list[str]:
     return [word for word, selects in _arguments(config) if selects]
 
 
+def note_variables(config: pytest.Config, source: Source, variants: Sequence[Config]) -> None:
+    """Note the variables from which the run took its options, since a new terminal will not have them."""
+    names = [*MODEL_VARIABLES.values(), *source.variables(), "PYTEST_ADDOPTS"]
+    urls = {one.options.model.base_url for one in variants if one.options.model.name or one.options.agent}
+    for name in (provider.url_variable for provider in (OPENAI, ANTHROPIC, GOOGLE)):
+        if None in urls or os.getenv(name) in urls:  # it gives the address, or lets the provider's key go there
+            names.append(name)
+    config.stash[_VARIABLES] = {name: os.environ[name] for name in names if os.getenv(name)}
+
+
 def resume_command(config: pytest.Config, folder: Path, *, instead: list[str] | None = None) -> str:
     """The command line that finishes this run. If this resume was narrowed, `instead` replaces its selection."""
-    return shlex.join([*_launcher(), *map(_shown, _resuming_words(config, folder, instead))])
+    return _command(config, list(map(_shown, _resuming_words(config, folder, instead))))
 
 
 def public_resume_command(config: pytest.Config, folder: Path, *, instead: list[str] | None = None) -> str | None:
     """The same for a page that may be published. None if an argument, or a URL's query, may hold a key."""
     words = _resuming_words(config, folder, instead)
-    is_public = all(_may_be_shown(word) and not re.search(r"://\S*\?", word) for word in words)
-    others = [word.partition("=")[0] for word in words if word.startswith("--") and not word.startswith("--bench")]
-    return shlex.join([*_launcher(), *words]) if is_public and not any(map(is_secret_name, others)) else None
+    return _command(config, words) if all(map(_is_public, words)) else None
+
+
+def _command(config: pytest.Config, words: list[str]) -> str:
+    variables = [_assignment(name, value) for name, value in config.stash[_VARIABLES].items()]
+    command = shlex.join([*_launcher(), *words])
+    return " ".join(["env", *variables, command]) if variables else command
+
+
+def _assignment(name: str, value: str) -> str:
+    """A value that may hold a key is not shown. The shell then takes its own, and stops if it has none."""
+    if is_secret_name(name) or "\n" in value or not all(map(_is_public, [value, *value.split()])):
+        return f'{name}="${{{name}:?}}"'
+    return f"{name}={shlex.quote(value)}"
+
+
+def _is_public(word: str) -> bool:
+    is_others_option = word.startswith("--") and not word.startswith("--bench")
+    if is_others_option and is_secret_name(word.partition("=")[0]):
+        return False
+    return _may_be_shown(word) and not re.search(r"://\S*\?", word)
 
 
 def _resuming_words(config: pytest.Config, folder: Path, instead: list[str] | None) -> list[str]:

@@ -4,6 +4,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
+from pytest_agentbench import secret as secrets
 from tests.support.servers import Answer, chat, error
 
 KEY = "sk-planted-0123456789abcdefghij"
@@ -91,6 +92,102 @@ def test_keys_that_the_harness_itself_never_uses_are_masked(project, own):
     run = project.pytest(*args, env={"OTHER_API_KEY": KEY, "MODEL_API_KEY": "short-zq-7x"})
     assert_nowhere(project, run, KEY)
     assert project.results()["a"]["message"] == "RuntimeError: [secret][secret]"
+
+
+STYLES = ("OPENROUTER_KEY", "togetherApiKey", "GROQ_APIKEY2", "AZURE_KEY_PROD", "db_password", "GH_PAT", "MYSQL_PWD")
+ORDINARY = {"SORT_KEY": "instruction", "CACHE_KEY": "osworld-g-practice", "TOKEN_LIMIT": "100000000"}
+ORDINARY |= {"SSH_AUTH_SOCK": "/tmp/ssh-Xq3vB7kL9z/agent.41", "USE_API_KEY": "disabled"}
+RAISING_AGENT = """
+    import os
+
+    os.environ["IMPORTED_KEY"] = os.environ["PLANTED"][::-1]  # as a .env file would
+
+    def solve(screen):
+        os.environ["LATE_KEY"] = os.environ["PLANTED"].swapcase()
+        said = " ".join(os.environ[name] for name in os.environ["NAMES"].split())
+        print(said)
+        raise RuntimeError(said)
+"""
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_an_agents_exception_shows_no_key_whatever_its_variable_is_called(project, workers):
+    keys, planted = {name: f"{n}Zq8vT3xWp9LmRk2bY7cD{n}" for n, name in enumerate(STYLES)}, "u5HnB1sK6jGd0aXy4eMw"
+    env = keys | ORDINARY | {"PLANTED": planted, "NAMES": " ".join([*keys, "IMPORTED_KEY", "LATE_KEY", *ORDINARY])}
+    project.write("mine.py", RAISING_AGENT)
+    args = "--bench=osworld-g", "--bench-demo", "--bench-agent=mine.py:solve", "--bench-param=limit=2"
+    run = project.pytest(*args, "--bench-out=run", *LOUD, workers, env=env)
+    for key in (*keys.values(), planted[::-1], planted.swapcase()):
+        assert_nowhere(project, run, key)
+    said = " ".join(["[secret]"] * 9 + list(ORDINARY.values()))
+    assert [said in result["message"] for result in project.results().values()] == [True, True], run
+    assert project.metrics("osworld-g-practice")["scored"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "shown"),
+    [
+        ("OPENROUTER_KEY", "sk-or-plain-words", "[secret]"),
+        ("vllm.key", "our-team-shared-key-2026", "[secret]"),
+        ("SERVICE_KEY", "123e4567-e89b-12d3-a456-426614174000", "[secret]"),
+        ("AWS_SECRET_ACCESS_KEY", "/Jalr3tnFEMI/K7MDENG/bPxRfiCYzq8vT3xWp9L", "[secret]"),
+        ("PGPASSWORD", "correct horse battery", "[secret]"),
+        ("SMTP_PASS", "Tr0ub4dor&3", "[secret]"),
+        ("GEMINI_KEYS", "Zq8vT3xWp9Lm,Rk2bY7cD4eF6", "[secret],[secret]"),
+        ("AUTH_HEADER", "Bearer Zq8vT3xWp9Lm", "Bearer [secret]"),
+        (
+            "GCP_CREDENTIALS",
+            '{"type": "service_account", "k": "Zq8vT3xWp9Lm"}',
+            '{"type": "service_account", "k": "[secret]"}',
+        ),
+        ("DATABASE_URL", "postgres://me:Zq8vT3xWp9Lm@db/a", "postgres://me:[secret]@db/a"),
+        ("DATABASE_URL", "postgres://postgres:postgres@db/a", None),
+        ("POSTGRES_PASSWORD", "postgres", None),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "keys/project-4f9a1c77e2b3.json", None),
+        ("HF_TOKEN", "~/.cache/huggingface/token", None),
+        ("SHELL_SESSION_KEY", "1234567890123456", None),
+        ("MODEL_KEY", "Qwen/Qwen3-VL-30B-A3B-Instruct", None),
+        ("MODEL_KEY", "claude-sonnet-4-5-20250929", None),
+        ("TASK_KEY", "SystemBrightnessMaxVerify", None),
+        ("KEY_VARIABLE", "COMPANY_OPENROUTER_API_KEY", None),
+        ("OAUTH_SERVER", "http://127.0.0.1:8000/v1", None),
+        ("EOS_TOKEN", "<|endoftext|>", None),
+        ("FAIL_TO_PASS", "Zq8vT3xWp9Lm", None),
+        ("MAX_TOKENS", "Zq8vT3xWp9Lm", None),
+    ],
+)
+def test_which_values_are_masked(monkeypatch, name, value, shown):
+    monkeypatch.setattr(secrets, "_known", ())
+    monkeypatch.setenv(name, value)
+    secrets.remember_keys()
+    assert secrets.scrub(value) == (shown or value)
+
+
+@pytest.mark.parametrize("url_variable", ["MODEL_BASE_URL", "OPENAI_BASE_URL"])
+def test_the_resume_command_works_in_a_terminal_that_has_only_the_keys(project, own, scripted, url_variable):
+    server = scripted(lambda _: error(401, "no"))
+    # Without the variable, a request would go to the provider. The proxy keeps it on this machine.
+    keys = {"MODEL_API_KEY": KEY, "TEAM": "blue-team", "https_proxy": server.url, "HTTPS_PROXY": server.url}
+    project.write("agentbench.yaml", "model: {params: {temperature: '${HEAT:-0}'}, headers: {x-team: '${TEAM}'}}")
+    env = {"MODEL_NAME": "it's mine", url_variable: server.url, "HEAT": "0.5"}
+    env |= {"PYTEST_ADDOPTS": f"{project.env['PYTEST_ADDOPTS']} --bench-runs 2"}
+    run = project.pytest(*own("model.ask(attempt, 'hi')", "a", "model"), env=env | keys)
+    for private in (KEY, "blue-team"):
+        assert_nowhere(project, run, private)
+    server.script = lambda _: chat("hi")
+    assert (resumed := project.finish(run, keys)).code == 0, resumed
+    sent = server.requests[-1].json
+    assert (sent["model"], sent["temperature"], project.metrics()["passed"]) == ("it's mine", 0.5, 2)
+
+
+def test_the_resume_command_asks_for_a_variable_that_holds_a_key(project, own, scripted):
+    server = scripted(lambda _: error(401, "no"))
+    env = {"MODEL_BASE_URL": f"{server.url}/v1?api_key={KEY}"}
+    run = project.pytest(*own("model.ask(attempt, 'hi')", "a", "model"), env=env | {"MODEL_NAME": "m"})
+    assert_nowhere(project, run, KEY)
+    server.script = lambda _: chat("hi")
+    project.finish(run).refused("MODEL_BASE_URL", code=(1, 2, 127))
+    assert project.finish(run, env).code == 0
 
 
 def test_resume_command_of_the_xdist_controller_holds_no_key(project, own):

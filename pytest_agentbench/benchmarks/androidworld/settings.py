@@ -11,7 +11,7 @@ from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Names, Suit
 from pytest_agentbench.network import check_url, is_loopback
 from pytest_agentbench.profiles.phone.style import StyleSettings
 from pytest_agentbench.profiles.registry import name_or_file
-from pytest_agentbench.secret import is_secret_name, public_url, remember
+from pytest_agentbench.secret import public_url, remember_named
 
 DEFAULT_FAMILY = "android_world"
 DEFAULT_IMAGE = "ailabdocker/ac-android_world_bench:initialized"
@@ -165,8 +165,7 @@ class AndroidWorldSettings(SuiteSettings, StyleSettings):
     @classmethod
     def _hide_secrets(cls, variables: dict[str, str]) -> dict[str, str]:
         for name, value in variables.items():
-            if is_secret_name(name):
-                remember(value)
+            remember_named(name, value, is_handed_over=True)
         return variables
 
     @model_validator(mode="after")

@@ -14,7 +14,7 @@ from pytest_agentbench.models.gateway.gateway import Gateway
 from pytest_agentbench.models.gateway.upstream import Upstream
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.containers.relay import Relay
-from pytest_agentbench.secret import SHORTEST_SCRUBBED, is_secret_name, remember
+from pytest_agentbench.secret import SHORTEST_SCRUBBED, remember_named
 from pytest_agentbench.serving import Peer
 from pytest_agentbench.text import some
 
@@ -98,8 +98,8 @@ def passed_env(names: Iterable[str], access: Access | None) -> dict[str, str]:
         env[name] = STAND_IN if is_a_key else os.environ[name]
         if key and key.reveal() in env[name] and len(key.reveal()) >= SHORTEST_SCRUBBED:
             env[name] = env[name].replace(key.reveal(), STAND_IN)
-        if is_secret_name(name) and env[name] != STAND_IN:
-            remember(env[name].strip())
+        if env[name] != STAND_IN:
+            remember_named(name, env[name], is_handed_over=True)
     return env
 
 

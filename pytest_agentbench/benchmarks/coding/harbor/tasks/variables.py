@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_agentbench.errors import SetupError
-from pytest_agentbench.secret import is_secret_name, remember
+from pytest_agentbench.secret import is_secret_name, remember_named
 
 _WHOLE_VALUE = re.compile(r"\$\{([^}:]++)(?::-(.*))?\}")
 
@@ -22,13 +22,13 @@ class Variables:
         if name in self.own:
             return self.own[name]
         value = os.environ.get(name)
-        if value and _is_credential(name):
+        if value and is_secret_name(name):
             if name not in self.allowed:
                 raise SetupError(
                     f"{self.origin} asks for {name}, which looks like a credential. "
                     f"If the task may have it, add --bench-param pass_env={name}."
                 )
-            remember(value)
+            remember_named(name, value, is_handed_over=True)
         return value
 
     def resolve(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -42,8 +42,3 @@ class Variables:
         if value is None and found[2] is None:
             raise SetupError(f"{self.origin} needs the variable {found[1]}, which is not set. Export it.")
         return found[2] if value is None else value
-
-
-def _is_credential(name: str) -> bool:
-    words = name.lower().split("_")
-    return is_secret_name(name) or not {"auth", "credential", "credentials", "pass", "passwd", "pat"}.isdisjoint(words)
