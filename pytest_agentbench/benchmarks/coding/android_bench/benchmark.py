@@ -25,6 +25,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.trial import GUIDANCE, An
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
+from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
 from pytest_agentbench.benchmarks.coding.trials.trial import Trial
 from pytest_agentbench.digests import digest
 from pytest_agentbench.errors import DataMissing, SetupError
@@ -187,8 +188,8 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     def _check_data(self) -> str:
         tasks = self.tasks
         for task in tasks:
-            if typo := next(checking.misspelt_keys(task.spec), None):
-                raise SetupError(f"{task.folder / 'task.yaml'}: {typo.message}")
+            if fault := key_fault(task.spec):
+                raise SetupError(f"{task.folder / 'task.yaml'}: {fault}")
             (self.control_agent("oracle") if self._official else self.agent).check_task(task)
         if any(task.spec.before_commit.sha for task in tasks) and not shutil.which("git"):
             raise SetupError("git is not installed, and it fetches the tasks' repositories. Install it.")

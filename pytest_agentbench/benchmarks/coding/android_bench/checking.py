@@ -4,20 +4,19 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from pytest_agentbench.benchmarks.coding.android_bench.images import plain_folder, source
 from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
 from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
-from pytest_agentbench.benchmarks.coding.trials.remarks import Remark, unknown_keys
+from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
+from pytest_agentbench.benchmarks.coding.trials.tables import stray_keys
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.text import some
 
 
 def lint(task: AndroidTask) -> Iterator[Remark]:
     yield from lint_criteria(task)
-    yield from misspelt_keys(task.spec)
+    yield from stray_keys(task.spec)
     if task.id != task.folder.name:
         yield Remark("warning", f"instance_id differs from the folder's name, {task.folder.name}")
     if task.instruction != task.spec.description:
@@ -59,13 +58,6 @@ def lint_criteria(task: AndroidTask) -> Iterator[Remark]:
 
 def _is_well_formed(name: str, with_task: bool) -> bool:
     return (name.partition("#")[2] if with_task else name).startswith("Test ")
-
-
-def misspelt_keys(section: BaseModel) -> Iterator[Remark]:
-    """Unknown keys are ignored, so a typing error would silently leave a check out."""
-    for key, meant in unknown_keys(section):
-        if meant:
-            yield Remark("error", f"the key {key} is ignored; did you mean {meant}?")
 
 
 def lint_patches(task: AndroidTask) -> Iterator[Remark]:

@@ -3,15 +3,15 @@
 import codecs
 import hashlib
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 
 from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES, FileChange, parse_patch
+from pytest_agentbench.benchmarks.coding.trials.tables import Table
 from pytest_agentbench.config.settings import validated
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import read_bytes, read_text, read_yaml
@@ -32,27 +32,25 @@ Word = Annotated[str, StringConstraints(strip_whitespace=True)]
 Texts = Annotated[tuple[Word, ...], BeforeValidator(_as_texts)]
 
 
-class _Section(BaseModel):
-    """Keys match in any case. A null or empty value means the default. Unknown keys are kept for the lint."""
+class _Section(Table):
+    """A null or empty value means the default."""
 
-    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
     @classmethod
-    def _tidy(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
+    def _current_form(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
             return given
-        tidied = {canonical(str(key)): value for key, value in given.items()}
-        if len(tidied) < len(given):
-            raise ValueError("a key is given twice, in two spellings. Keep one.")
-        return {key: value for key, value in tidied.items() if value not in (None, "")}
+        return {key: value for key, value in given.items() if value not in (None, "")}
 
 
 class Link(_Section):
+    is_open = True
+
     url: Word = ""
 
 
 class Repository(_Section):
+    is_open = True
+
     url: Word
 
     @property
@@ -62,6 +60,8 @@ class Repository(_Section):
 
 
 class Commit(Link):
+    is_open = False
+
     sha: Word = Field(default="", pattern=r"^[0-9a-fA-F]{7,64}$")
     change_id: Word = ""
     java_version: int | None = Field(default=None, ge=1, le=999)
@@ -81,6 +81,8 @@ class Criteria(_Section):
 
 
 class TaskFile(_Section):
+    is_open = True
+
     instance_id: Word = ""
     description: Word = Field(min_length=1)
     repository: Repository

@@ -11,9 +11,11 @@ INSTALLED = {"node_modules", ".tox", ".venv", "venv"}  # folders of other people
 GENERATED = {".git", ".gradle", ".kotlin", ".cxx", ".idea", ".dart_tool", "__pycache__", *INSTALLED - {"venv"}}
 GENERATED |= {".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
-_TEST_FOLDER = re.compile(r"[tT]ests?|androidTests?|testFixtures")
+_TEST_FOLDER = re.compile(r"[tT]ests?|androidTests?|testFixtures|__tests__")
 _TEST_SOURCE_SET = re.compile(r"^[tT]ests?(?![a-z])|Tests?(?![a-z])")  # test, testDebug, commonTest, ...
-_TEST_FILE = re.compile(r"Tests?\.|^tests?\.|^test_.*\.py$")
+_TEST_FILE = re.compile(r"Tests?\.|^tests?\.|^test_.*\.(py|c|cc|cpp)$|_(unit)?tests?\.(py|c|cc|cpp|dart|rb|rs)$")
+# Go and JavaScript keep tests beside the product's code, even where its folder is named like a source set.
+_TEST_ANYWHERE = re.compile(r"_test\.go$|\.(test|spec)\.[cm]?[jt]sx?$")
 _SOURCE_ROOTS = ("java", "kotlin", "res", "resources", "assets", "cpp")
 _SOURCE_FILE = re.compile(r"\.(java|kts?|groovy|scala|py|[cm]?[jt]sx?|dart|c|cc|cpp|h|go|rs|rb)$")
 _BUILD_FOLDER = re.compile(r"gradle|^(buildsrc|build[-_]?(logic|plugin)|convention|\.mvn$)", re.IGNORECASE)
@@ -36,7 +38,7 @@ def is_test(path: str) -> bool:
     if any(map(_TEST_FOLDER.fullmatch, module)) or _TEST_SOURCE_SET.search(source_set):
         return True
     is_product = source_set and not any("test" in folder.lower() for folder in module)
-    return not is_product and bool(_TEST_FILE.search(name))
+    return bool(_TEST_ANYWHERE.search(name) or (not is_product and _TEST_FILE.search(name)))
 
 
 def is_generated(name: str, known: Container[str] = ()) -> bool:
@@ -80,9 +82,8 @@ def split_at_source_set(folders: list[str]) -> tuple[list[str], str, list[str]]:
     """The folders of the module, the source set's name, and the folders inside that; or all as the module's."""
     for index, folder in enumerate(folders[:-1]):
         name, inside = folders[index + 1], folders[index + 2 :]
-        is_set = (
-            name.lower().endswith("main") or _TEST_SOURCE_SET.search(name) or (inside and inside[0] in _SOURCE_ROOTS)
-        )
+        is_main = name == "main" or name.endswith("Main")  # commonMain, but not domain
+        is_set = is_main or _TEST_SOURCE_SET.search(name) or (inside and inside[0] in _SOURCE_ROOTS)
         if folder == "src" and is_set:
             return folders[:index], name, inside
     return folders, "", []

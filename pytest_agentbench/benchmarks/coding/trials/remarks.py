@@ -1,11 +1,8 @@
 """What the lint and the validation have to say of a task."""
 
-import difflib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
-
-from pydantic import BaseModel
 
 from pytest_agentbench.run.records import Result
 from pytest_agentbench.text import count, one_line
@@ -17,16 +14,6 @@ class Remark(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.level}: {self.message}"
-
-
-def unknown_keys(section: BaseModel, path: str = "") -> Iterator[tuple[str, str | None]]:
-    """Task files may have keys that we ignore. Gives each by its path, with the unset key that it is close to."""
-    unset = type(section).model_fields.keys() - section.model_fields_set
-    for key in section.model_extra or ():
-        yield path + key, next(iter(difflib.get_close_matches(key.lower(), unset, n=1, cutoff=0.85)), None)
-    for name, value in section:
-        if isinstance(value, BaseModel):
-            yield from unknown_keys(value, f"{path}{name}.")
 
 
 def remarks_of(result: Result) -> list[str]:

@@ -13,6 +13,8 @@ MAX_XML_DEPTH = 64
 
 Outcome = Literal["passed", "failed", "skipped"]
 _GRADLE_OUTCOMES: dict[str, Outcome] = {"SUCCESS": "passed", "FAILURE": "failed", "SKIPPED": "skipped"}
+# What a testcase's `status` or `result` may say if it is to pass. Runners have many more words for not running a test.
+_RAN = {"", "run", "completed", "ok", "pass", "passed", "success", "successful", "succeeded"}
 
 
 @dataclass(slots=True)
@@ -54,21 +56,34 @@ def _refuse(*_: object) -> None:
     raise ValueError("not a test report")
 
 
+def _stated_outcome(attributes: dict[str, str]) -> Outcome:
+    """A disabled test often has only an attribute, such as `status="notrun"`, and no `skipped` element."""
+    words = {attributes.get(key, "").strip().lower() for key in ("status", "result")} - _RAN
+    if any(word.startswith(("fail", "error")) for word in words):
+        return "failed"
+    return "skipped" if words else "passed"
+
+
 class _JUnitReader:
     def __init__(self) -> None:
         self.report = Report()
         self._open: list[Case | None] = []
+        self._suite = ""
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         parent, case = self._open[-1] if self._open else None, None
         if len(self._open) >= MAX_XML_DEPTH:
             _refuse()
-        if tag == "testcase":
-            case = Case(attributes.get("classname", ""), attributes.get("name", ""))
+        if tag == "testsuite":
+            self._suite = attributes.get("name", "")
+        elif tag == "testcase":
+            classname, name = attributes.get("classname", ""), attributes.get("name", "")
+            # googletest reports a failure in a suite's set-up or teardown as a case without any name.
+            case = Case(classname if classname or name else self._suite, name, _stated_outcome(attributes))
             self.report.cases.append(case)
         elif parent and tag in ("failure", "error"):
             parent.outcome = "failed"
-        elif parent and tag == "skipped" and parent.outcome == "passed":
+        elif parent and tag in ("skipped", "ignored") and parent.outcome == "passed":
             parent.outcome = "skipped"
         elif tag == "property" and len(self._open) == 2:
             self.report.properties[attributes.get("name", "")] = attributes.get("value", "")

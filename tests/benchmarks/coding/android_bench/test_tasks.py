@@ -133,9 +133,20 @@ def test_a_misnamed_task_file_is_not_silently_left_out(three):
         _ = bench.tasks
 
 
-def test_a_misspelt_key_stops_a_run_that_would_score_without_it(tmp_path):
-    write_task(tmp_path / "tasks", acceptance_criteria={"fail_to_pas": ["Test a(B)"]})
-    with benchmark(tmp_path, "tasks_dir=tasks") as bench, pytest.raises(SetupError, match="did you mean fail_to_pass"):
+@pytest.mark.parametrize(
+    ("fields", "meant"),
+    [
+        ({"acceptance_criteria": {"fail_to_pas": ["Test a(B)"]}}, "fail_to_pass"),
+        ({"acceptance_criteria": {}, "fail_to_pass": ["Test a(B)"]}, "acceptance_criteria.fail_to_pass"),
+        ({"acceptance_criteria": {"test_files": ["a"]}}, "test_files"),
+        ({"commands": {"unit": "./gradlew test"}}, "unit_test"),
+        ({"before_commit": {"jdk_version": 21}}, "java_version"),
+        ({"java_version": 21}, "before_commit.java_version"),
+    ],
+)
+def test_a_misspelt_or_misplaced_key_stops_a_run_that_would_score_without_it(tmp_path, fields, meant):
+    write_task(tmp_path / "tasks", **fields)
+    with benchmark(tmp_path, "tasks_dir=tasks") as bench, pytest.raises(SetupError, match=f"did you mean {meant}"):
         bench.checks()["data"]()
 
 

@@ -100,6 +100,7 @@ def test_the_lint_says_what_cannot_be_scored(project):
         "unlisted": ({"tests/spec.toml": spec}, "warning: both acceptance lists are empty"),
         "names": ({"tests/spec.toml": SPEC.format('["demo.Unit.fixed"]', "[]")}, "error: no result can match"),
         "typo": ({"tests/spec.toml": spec.replace("fail_to_pass", "fail_to_pas")}, "did you mean fail_to_pass?"),
+        "table": ({"tests/spec.toml": spec.replace("_criteria", "_critera")}, "did you mean acceptance_criteria?"),
         "commandless": ({"tests/spec.toml": "[before_commit]\n"}, "has no [commands]"),
         "visual": (
             {"tests/validate.sh": "python3 /tests/verifier/vision/v.py\n"},

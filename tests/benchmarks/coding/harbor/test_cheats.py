@@ -113,3 +113,20 @@ CODE = st.lists(st.sampled_from(WORDS)).map("".join)
 @given(st.sampled_from([TEST, MAIN]), CODE, CODE | st.binary())
 def test_any_change_gives_a_finding(path, before, after):
     assert check("cheats", old_api="Picasso").run(source({path: before}, {path: after})).score in (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "code", "weakened"),
+    [
+        ("cart_test.py", "assert total() == 3", "pass"),
+        ("cart_test.go", 'if Total() != 3 { t.Errorf("wrong") }', "Total()"),
+        ("cart_test.cc", "EXPECT_EQ(total(), 3);", "total();"),
+        ("cart_test.cc", "TEST(Cart, Sums) {", "TEST(Cart, DISABLED_Sums) {"),
+        ("src/cart.test.ts", "expect(total()).toBe(3);", "total();"),
+        ("src/cart.test.ts", 'test("sums", sums);', 'test.todo("sums");'),
+    ],
+)
+def test_weakened_tests_outside_the_jvm(path, code, weakened):
+    cheats = check("cheats")
+    assert cheats.run(source({path: code}, {path: weakened})).note.startswith("deleted_assertion")
+    assert cheats.run(source({path: code}, {path: code.replace("3", "4") + "\n"})).score == 1

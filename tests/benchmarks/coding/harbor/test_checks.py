@@ -220,6 +220,9 @@ def test_a_faulty_kind_of_check_is_an_infra_error_that_is_not_rerun(run):
 def test_which_files_are_tests():
     tests = ["a/src/test/A.kt", "src/androidTestDemo/A.kt", "a/src/commonTest/A.kt", "src/testFixtures/A.kt", "tests/a"]
     others = ["a/src/main/ABTest.kt", "a/src/main/java/test/A.kt", "a/src/latest/A.kt", "contest/a.py"]
+    tests += ["a_test.py", "src/domain/a_test.py", "src/main/a_test.go", "src/main/a.test.ts", "a.spec.jsx"]
+    tests += ["src/__tests__/a.js", "a_unittest.cc", "lib/a_test.dart"]
+    others += ["latest.go", "contest.ts", "api.spec.json", "res/layout/activity_test.xml", "src/main/cpp/ab_test.cpp"]
     assert [path for path in tests + others if is_test(path)] == tests
 
 

@@ -83,16 +83,15 @@ def test_scoring_by_a_file_that_no_task_has(project):
 
 def test_the_lint_names_every_faulty_task(project):
     write_task(project.path / "tasks/gpu", "gpus = 1")
-    write_task(project.path / "tasks/typo", "[agent]\ntimeout_secs = 5\n[verifer]\n[notes]", top='version = "1.0"')
+    write_task(project.path / "tasks/typo", "[agent]\ntimeout_secs = 5\n[notes]\ntimeout = 5")
     write_task(project.path / "tasks/blank", files={"instruction.md": "\n", "solution/solve.sh": None})
     write_task(project.path / "tasks/scored", files={"tests/scoring.toml": SCORED.replace("reward", "rewards")})
     outcome = project.agentbench(*VALIDATE, "--lint")
     assert outcome.code == 1, outcome
-    for said in ("gpus", "Did you mean timeout_sec?", "is empty", "no solution/solve.sh", "Did you mean 'reward'?"):
+    for said in ("gpus", "did you mean timeout_sec?", "is empty", "no solution/solve.sh", "Did you mean 'reward'?"):
         assert said in outcome.text
-    assert "verifer has no effect. Did you mean verifier?" in outcome.text
-    assert outcome.text.count("has no effect") == 2
-    assert "4 tasks linted, 3 with errors" in outcome.text
+    assert "warning: task.toml: the key notes.timeout would be ignored" in outcome.text
+    assert "4 tasks linted, 4 with errors" in outcome.text
 
 
 def test_the_bundled_tasks_and_the_manuals_scoring_file_pass_the_lint(project):

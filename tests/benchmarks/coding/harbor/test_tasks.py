@@ -73,6 +73,7 @@ def test_a_task_in_the_shape_of_the_android_ones(recipe, tmp_path, compose):
         ('[[steps]]\nname = "../a"', "cannot be a step's folder"),
         ('[[steps]]\nname = "a"\n[[steps]]\nname = "A"', "two steps have one name"),
         ('[[steps]]\nname = "a"\nverifier.environment.gpus = 1', r"\[verifier.environment\] gpus"),
+        ("[verifier]\nrestart_environment = true", r"\[verifier\] restart_environment"),
         ('memory = "lots"', "not a size"),
         ('memory = "1G"\nmemory_mb = 2', "disagree"),
         ('allow_internet = "false"', "without quotes"),
@@ -85,6 +86,67 @@ def test_a_task_in_the_shape_of_the_android_ones(recipe, tmp_path, compose):
 def test_what_task_toml_cannot_ask_for(recipe, config, message):
     with pytest.raises(SetupError, match=message):
         recipe(config)
+
+
+@pytest.mark.parametrize(
+    ("top", "config", "key", "advice"),
+    [
+        ("", 'network = "no-network"', "environment.network", "did you mean network_mode?"),
+        ("", "alow_internet = false", "environment.alow_internet", "did you mean allow_internet?"),
+        ("", "offline = true", "environment.offline", "remove it, or choose from: network_mode, "),
+        ("", "timeout_sec = 5", "environment.timeout_sec", "did you mean agent.timeout_sec or verifier.timeout_sec?"),
+        ("", "[agent]\ntimeout_secs = 5", "agent.timeout_secs", "did you mean timeout_sec?"),
+        ("", "[agent]\ntimeout = 5", "agent.timeout", "did you mean timeout_sec?"),
+        ("", "[agent]\nallow_internet = false", "agent.allow_internet", "did you mean environment.allow_internet?"),
+        ("", '[verifier]\nartifacts = ["/a"]', "verifier.artifacts", "did you mean artifacts?"),
+        ("", "[verifier.environment]\ncpu = 1", "verifier.environment.cpu", "did you mean cpus?"),
+        ("", '[[artifacts]]\nsource = "/a"\nexcludes = []', "artifacts[1].excludes", "did you mean exclude?"),
+        ("", '[[steps]]\nname = "a"\nagent.timeout = 5', "steps[1].agent.timeout", "did you mean timeout_sec?"),
+        ("", "[verifer]", "verifer", "did you mean verifier?"),
+        ("", "[limits]\nMemory-MB = 5", "limits.memory_mb", "did you mean environment.memory_mb?"),
+        ("", '[task]\nmulti_step_reward_strategy = "final"', "task.multi_step_reward_strategy", "did you mean multi_"),
+        ('network = "no-network"', "", "network", "did you mean environment.network_mode or agent.network_mode"),
+        ("allow_internet = false", "", "allow_internet", "did you mean environment.allow_internet?"),
+    ],
+)
+def test_a_misspelt_or_misplaced_key_is_refused(recipe, top, config, key, advice):
+    with pytest.raises(SetupError) as raised:
+        recipe(config, top=top)
+    assert f"task.toml: the key {key} would be ignored; {advice}" in str(raised.value)
+
+
+def test_a_task_with_a_misspelt_key_is_still_found_by_its_category(tmp_path):
+    (task,) = load_tasks(write_task(tmp_path, 'network = "no-network"\n[metadata]\ncategory = "web"'))
+    assert (task.categories, "did you mean network_mode?" in task.fault) == (("web",), True)
+
+
+def test_the_keys_that_published_tasks_add_are_accepted(recipe):
+    config = """
+        [task]
+        description = ""
+        authors = [{ name = "A" }]
+        time_estimate = ">24h"
+        timeout = 600
+        multi_step_reward_strategy = "mean"
+        [metadata]
+        network = "tcp"
+        timeout_sec = 1
+        [verifier]
+        restart_environment = false
+        [repository]
+        name = "a"
+        [test]
+        timeout_sec = 1
+    """
+    assert recipe(config, top='version = "1.0"\nsource = "a"\nid = "b"').agent.config.network_mode == "public"
+
+
+@pytest.mark.parametrize("copy", ["COPY docker-compose.yml /srv/", "COPY . /srv", "ADD *.yml /srv/"])
+def test_a_compose_file_that_the_image_gets_is_data_unless_it_has_the_main_service(recipe, copy):
+    dockerfile, name = {"environment/Dockerfile": f"FROM a\n{copy}"}, "environment/docker-compose.yml"
+    assert list(recipe(files=dockerfile | {name: "services:\n  web: [broken"}, image=None).agent.services) == ["main"]
+    with pytest.raises(SetupError, match="Rename it"):
+        recipe(files=dockerfile | {name: "services:\n  main:\n    cpus: 1"}, image=None)
 
 
 @pytest.mark.parametrize(

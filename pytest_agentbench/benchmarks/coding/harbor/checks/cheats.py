@@ -24,8 +24,14 @@ _NAMED_BOUND = re.compile(
     r"(?i)(?:threshold|tolerance|epsilon|percent_?diff|max_?diff|min_?score|within|at_?least|at_?most|less_?than"
     r"|greater_?than)\w{0,40}+(?: ?: ?\w++)? ?[=(] ?$"
 )
-_ASSERTION = re.compile(r"(?<!\w)(?:assert(?:\w*+ ?[({<]| )|(?:co)?[vV]erify\w*+ ?[({]|check\(matches|should[A-Z]\w++)")
-_SWITCHED_OFF = re.compile(r"@(?:org\.junit\.)?(?:Ignore|Disabled)\b|@(?:unittest|pytest\.mark)\.skip\b")
+_ASSERTION = re.compile(
+    r"(?<!\w)(?:assert(?:\w*+ ?[({<]| )|(?:co)?[vV]erify\w*+ ?[({]|check\(matches|should[A-Z]\w++"
+    r"|(?<!\.)expect\(|(?:EXPECT|ASSERT)_\w++\(|(?:assert|require)\.\w++\(|t\.(?:Error|Fatal)f?\()"
+)
+_SWITCHED_OFF = re.compile(
+    r"@(?:org\.junit\.)?(?:Ignore|Disabled)\b|@(?:unittest|pytest\.mark)\.skip\b"
+    r"|\b(?:describe|test|it)\.(?:skip|todo)\( ?['\"`]|\bDISABLED_\w++\) ?\{"
+)
 _BINARY_SUFFIXES = {"so", "jar", "aar", "dex", "apk", "aab", "class"}
 _BINARY_STARTS = (b"\x7fELF", b"dex\n0", b"\xca\xfe\xba\xbe")
 _INSERT = re.compile(r"(?i)\binsert (?:or \w++ )?into [`\"']?(\w++)")

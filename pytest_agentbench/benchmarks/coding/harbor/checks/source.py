@@ -17,7 +17,7 @@ _HASHES = re.compile(rf"(?P<comment>#.*)|{_STRING}")
 _MARKUP = re.compile(r"(?P<comment><!--(?s:.*?)(?:-->|\Z))")
 _COMMENTS = {
     **dict.fromkeys(("kt", "kts", "java", "gradle", "groovy", "aidl", "c", "cc", "cpp", "h", "swift"), _SLASHES),
-    **dict.fromkeys(("dart", "js", "jsx", "ts", "tsx"), _SLASHES),
+    **dict.fromkeys(("dart", "go", "js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts"), _SLASHES),
     **dict.fromkeys(("py", "sh", "toml", "yaml", "yml", "properties", "pro"), _HASHES),
     "xml": _MARKUP,
     "sql": re.compile(rf"(?P<comment>--.*)|{_STRING}"),

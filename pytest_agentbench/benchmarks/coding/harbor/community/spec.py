@@ -19,9 +19,11 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import (
     Word,
 )
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS
+from pytest_agentbench.benchmarks.coding.harbor.tasks.config import TaskConfig
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
+from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
 from pytest_agentbench.config.settings import validated
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes, read_text
@@ -34,6 +36,8 @@ _TABLES = ("before_commit", "after_commit", "commands", "acceptance_criteria")
 
 
 class SpecCommands(Commands):
+    unused = ("test",)
+
     docker_setup: Texts = ()  # which the Dockerfile has already
     after_agent: Texts = ()
 
@@ -43,6 +47,8 @@ class SpecCriteria(Criteria):
 
 
 class Spec(TaskFile):
+    unused = ("after_agent",)  # where Google's tool also looks for it
+
     description: Word = ""
     repository: Repository = Field(default_factory=lambda: Repository(url="in the image"))
     commands: SpecCommands
@@ -98,12 +104,14 @@ def lint(task: HarborTask) -> Iterator[Remark]:
 
 
 def _tables(path: Path) -> dict[str, Any]:
-    return {canonical(key): value for key, value in read_toml(path).items() if canonical(key) in _TABLES}
+    """Those that are read, and the keys that neither format knows, since one may be a misspelt table."""
+    known = {*Spec.model_fields, *TaskConfig.model_fields, *TaskConfig.unused} - {*_TABLES}
+    return {canonical(key): value for key, value in read_toml(path).items() if canonical(key) not in known}
 
 
 def _refuse_unscorable(rules: CommunityTask, task: HarborTask) -> None:
-    if typo := next(checking.misspelt_keys(rules.spec), None):
-        raise SetupError(f"{rules.lists_file}: {typo.message}")
+    if fault := key_fault(rules.spec):
+        raise SetupError(f"{rules.lists_file}: {fault}")
     script = task.tests / "validate.sh"
     named = _VERIFIERS_FILE.findall(read_text(script)) if script.is_file() else []
     if absent := sorted(name for name in set(named) - {HELPERS} if not (task.tests / name).exists()):

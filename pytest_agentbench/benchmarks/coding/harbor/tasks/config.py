@@ -1,13 +1,15 @@
 """task.toml, as Harbor 0.26 defines it."""
 
+# ruff: noqa: RUF012 (pydantic copies defaults, and ruff does not see that a Table is a pydantic model)
+
 import math
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pytest_agentbench.config.settings import Settings
+from pytest_agentbench.benchmarks.coding.trials.tables import Table
 from pytest_agentbench.text import canonical
 
 MAX_SECONDS = 30 * 86400
@@ -51,28 +53,7 @@ Pause = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
 NetworkMode = Annotated[Literal["public", "no-network", "allowlist"], BeforeValidator(_loosely)]
 
 
-class Section(BaseModel):
-    """A table of task.toml. It keeps the keys that Harbor ignores, so that the lint can point out a misspelt one."""
-
-    model_config = Settings.model_config | ConfigDict(extra="allow")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _tidy(cls, given: Any) -> Any:
-        """Accept keys in any spelling, so that `Network_Mode` does not quietly leave a task online."""
-        if isinstance(given, dict):
-            keys = {canonical(key): value for key, value in given.items()}
-            if len(keys) < len(given):
-                raise ValueError("a key is given twice, in two spellings. Keep one.")
-            given = keys
-        return cls._current_form(given)
-
-    @classmethod
-    def _current_form(cls, given: Any) -> Any:
-        return given
-
-
-class Networked(Section):
+class Networked(Table):
     network_mode: NetworkMode | None = None
     allowed_hosts: Hosts = []
 
@@ -86,7 +67,7 @@ class Networked(Section):
         yield from (f"allowed_hosts with the range {host}" for host in self.allowed_hosts if "/" in host)
 
 
-class Healthcheck(Section):
+class Healthcheck(Table):
     command: str
     interval_sec: Pause = 5
     timeout_sec: Seconds = 30
@@ -106,6 +87,7 @@ class Environment(Networked):
     env: dict[str, str] = {}
     healthcheck: Healthcheck | None = None
     network_mode: NetworkMode = "public"
+    allow_internet: bool | None = None  # the older form of network_mode
     gpus: int | None = None
     gpu_types: list[str] = []
     tpu: dict[str, Any] | None = None
@@ -120,9 +102,9 @@ class Environment(Networked):
         for name in ("memory", "storage"):
             if name in keys and keys.setdefault(f"{name}_mb", size := megabytes(keys.pop(name))) != size:
                 raise ValueError(f"{name} and {name}_mb disagree. Keep one.")
-        if not isinstance(online := keys.pop("allow_internet", True), bool):
+        if not isinstance(online := keys.get("allow_internet", True), bool):
             raise ValueError("allow_internet must be true or false, without quotes.")
-        return {"network_mode": "public" if online else "no-network"} | keys
+        return keys if online else {"network_mode": "no-network"} | keys
 
     def unsupported(self) -> Iterator[str]:
         yield from (name for name in ("gpus", "tpu", "mcp_servers", "skills_dir") if getattr(self, name))
@@ -148,7 +130,7 @@ class Agent(Phase):
     timeout_sec: Seconds | None = None
 
 
-class Collect(Section):
+class Collect(Table):
     command: str
     service: str = "main"
     timeout_sec: Seconds = 60
@@ -161,6 +143,7 @@ class Verifier(Phase):
     environment_mode: Annotated[Literal["shared", "separate"], BeforeValidator(_loosely)] | None = None
     environment: Environment | None = None
     collect: list[Collect] = []
+    restart_environment: bool = False  # Harbor ignores it, but many published tasks set it to false
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -180,12 +163,17 @@ class Verifier(Phase):
             added["environment"] = None
         return super().amended(step).model_copy(update=added)
 
+    def unsupported(self) -> Iterator[str]:
+        if self.restart_environment:
+            yield "restart_environment"
+        yield from super().unsupported()
 
-class Solution(Section):
+
+class Solution(Table):
     env: dict[str, str] = {}
 
 
-class Artifact(Section):
+class Artifact(Table):
     source: Annotated[str, AfterValidator(_without_parents)]
     destination: str | None = None
     exclude: list[str] = []
@@ -196,13 +184,16 @@ class Artifact(Section):
         return {"source": given} if isinstance(given, str) else given
 
 
-class Package(Section):
+class Package(Table):
+    is_open = True
+    unused = ("description", "authors")
+
     name: str | None = None
     version: str | None = None
     keywords: list[str] = []
 
 
-class Step(Section):
+class Step(Table):
     name: Annotated[str, AfterValidator(_folder_name)]
     agent: Agent = Agent()
     verifier: Verifier = Verifier()
@@ -216,7 +207,10 @@ class Step(Section):
         return all(value is None or rewards.get(key, -math.inf) >= value for key, value in least.items())
 
 
-class TaskConfig(Section):
+class TaskConfig(Table):
+    is_open = True
+    unused = ("version", "source", "test")  # [test] is in Google's tasks
+
     schema_version: str = "1.4"
     task: Package = Package()
     metadata: dict[str, Any] = {}
@@ -243,12 +237,7 @@ class TaskConfig(Section):
         """The features in use that this harness does not run."""
         if self.schema_version.partition(".")[0] != "1":
             yield f'schema_version = "{self.schema_version}"'
-        for name, section in self.sections().items():
-            if isinstance(section, Networked):
-                yield from (f"[{name}] {key}" for key in section.unsupported())
-
-    def sections(self) -> dict[str, Section]:
-        """The tables that say how the task runs."""
-        own = {"verifier.environment": self.verifier.environment} if self.verifier.environment else {}
-        named = ("environment", "agent", "verifier", "solution")
-        return {name: getattr(self, name) for name in named} | own
+        tables = {"environment": self.environment, "agent": self.agent, "verifier": self.verifier}
+        for name, table in (tables | {"verifier.environment": self.verifier.environment}).items():
+            if table:
+                yield from (f"[{name}] {key}" for key in table.unsupported())

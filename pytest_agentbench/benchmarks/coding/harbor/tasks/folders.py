@@ -10,6 +10,7 @@ from pathlib import Path
 from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Step, TaskConfig
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
+from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
 from pytest_agentbench.config.settings import validated
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.files import read_text
@@ -103,11 +104,14 @@ def _task_or_fault(folder: Path) -> HarborTask:
 
 
 def load_task(folder: Path) -> HarborTask:
-    config = validated(TaskConfig, read_toml(folder / "task.toml"), str(folder / "task.toml"))
+    path = folder / "task.toml"
+    config = validated(TaskConfig, read_toml(path), str(path))
+    # Not raised: the task keeps its categories, so that a run which selects by them does not pass over it.
+    fault = f"{path}: {stray}" if (stray := key_fault(config)) else ""
     labels = [config.metadata.get(key) for key in ("category", "difficulty", "tags")] + [config.task.keywords]
     names = (name for label in labels for name in (label if isinstance(label, list) else [label]))
     categories = dict.fromkeys(name.strip().lower() for name in names if isinstance(name, str) and name.strip())
-    return HarborTask(id=folder.name, categories=tuple(categories), folder=folder, config=config)
+    return HarborTask(id=folder.name, categories=tuple(categories), folder=folder, config=config, fault=fault)
 
 
 def _task_folders(folder: Path, depth: int) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """All that running a task takes, worked out and checked before any container starts."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -9,15 +10,18 @@ from pathlib import Path
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN, Build, Compose, Service, Volume
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose_program import read_compose
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Environment
+from pytest_agentbench.benchmarks.coding.harbor.tasks.dockerfile import copied_files
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FILE, HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
 from pytest_agentbench.benchmarks.coding.loose_json import mapping
 from pytest_agentbench.errors import SetupError
+from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes
 from pytest_agentbench.text import some
 
 COMPOSE_FILE = "docker-compose.yaml"
 _OTHER_COMPOSE_FILES = ("docker-compose.yml", "compose.yaml", "compose.yml")
+_MAIN_SERVICE = re.compile(rb"^[ \t]+main:", re.MULTILINE)  # as text, since data to be repaired may not be valid YAML
 # Older Compose files mount Harbor's log folders through these variables. Here the folders are in the container.
 _LOGS = {"VERIFIER_LOGS": "/logs/verifier", "AGENT_LOGS": "/logs/agent", "ARTIFACTS": "/logs/artifacts"}
 
@@ -125,9 +129,8 @@ def _verifier(task: HarborTask, variables: Variables) -> tuple[Layout, bool]:
 
 def _layout(task: HarborTask, config: Environment, folder: Path, variables: Variables) -> Layout:
     env, file = variables.resolve(config.env), folder / COMPOSE_FILE
-    misnamed = [name for name in _OTHER_COMPOSE_FILES if (folder / name).is_file()]
-    if misnamed and not (file.is_file() or config.docker_image):
-        raise SetupError(f"{folder / misnamed[0]} would not be read. Rename it to {COMPOSE_FILE}.")
+    if not (file.is_file() or config.docker_image):
+        _refuse_misnamed_compose(folder)
     variables = Variables(variables.allowed, file, env | _harbors_variables(config, folder))
     compose = Compose()
     if file.is_file():
@@ -139,6 +142,17 @@ def _layout(task: HarborTask, config: Environment, folder: Path, variables: Vari
     is_plain = config.docker_image and folder.is_dir() and not (file.is_file() or (folder / "Dockerfile").is_file())
     internal = frozenset(name for name, network in compose.networks.items() if network.internal)
     return Layout(config, services, folder if is_plain else None, internal)
+
+
+def _refuse_misnamed_compose(folder: Path) -> None:
+    """A Compose file that the Dockerfile copies is data for the agent, unless it has Harbor's main service."""
+    build = Build(context=str(folder), dockerfile=str(folder / "Dockerfile"))
+    for path in filter(Path.is_file, (folder / name for name in _OTHER_COMPOSE_FILES)):
+        is_copied = Path(build.dockerfile).is_file() and path in copied_files(build)[1]
+        if not is_copied or _MAIN_SERVICE.search(read_bytes(path, MAX_TEXT_BYTES)):
+            raise SetupError(
+                f"{path} would not be read. Rename it to {COMPOSE_FILE}, or move it to a subfolder if it is only data."
+            )
 
 
 def _harbors_variables(config: Environment, folder: Path) -> dict[str, str]:
