@@ -74,14 +74,14 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_bytes(path, MAX_JSON_BYTES), object_pairs_hook=_without_repeats)
+        return json.loads(read_bytes(path, MAX_JSON_BYTES), object_pairs_hook=without_repeats)
     except RecursionError:
         raise SetupError(f"{path} is nested too deeply to be read. Check that it is the right file.") from None
     except ValueError as problem:
         raise SetupError(f"{path} is not valid JSON: {problem}. Correct or replace the file.") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if mapping.setdefault(key, value) is not value and mapping[key] != value:

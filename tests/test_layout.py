@@ -30,7 +30,8 @@ def test_a_run_of_the_first_release_has_the_same_setup_and_so_resumes(stored):
     params = [*flags.pop("param", ()), *["agent_network=bridge"] * has_another_default]  # as the changelog says
     bench = make_bench(stored["suite"], *params, demo=True, **flags)
     plan = make_plan(bench, "test")
-    assert plan.differences(plan.model_copy(update={"setup": stored["setup"]})) == {}
+    revised = {"profile_revision", "prompt_sha256"} if "agent_style=gemini3" in params else set()  # as it says too
+    assert plan.differences(plan.model_copy(update={"setup": stored["setup"]})).keys() == revised
 
 
 @pytest.fixture

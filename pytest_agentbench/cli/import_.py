@@ -15,7 +15,7 @@ from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES
 from pytest_agentbench.benchmarks.grounding import Grounding
 from pytest_agentbench.benchmarks.grounding.importing import Importer
 from pytest_agentbench.cli.common import add_flags, benchmarks_named, load_config, say
-from pytest_agentbench.config.options import Config
+from pytest_agentbench.config.options import Config, parse_pairs
 from pytest_agentbench.errors import DataMissing, SetupError
 from pytest_agentbench.files import read_bytes
 from pytest_agentbench.models.messages import text_of
@@ -32,15 +32,19 @@ AGENT = "mini-swe-agent"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="FILE.jsonl, or folders with scores files")
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a JSON(L) file, or folders of scores")
     parser.add_argument("--bench", default=SUITE, metavar="SUITE", help=f"whose tasks they are (default: {SUITE})")
     parser.add_argument("--only-model", metavar="NAME", help="the model to import, if the folders hold several")
+    parser.add_argument(
+        "--field", action="append", metavar="NAME=KEY", help="where the predictions keep their id, reply or point"
+    )
     add_flags(parser, "out", "data", "param", "config", "demo", "model")
 
 
 def run(args: argparse.Namespace) -> int:
     kinds = benchmarks_named(args.bench)
-    if kinds == [AndroidBench] and not any(path.suffix.lower() == ".jsonl" for path in args.paths):
+    has_predictions = args.field or any(path.suffix.lower() == ".jsonl" for path in args.paths)
+    if kinds == [AndroidBench] and not has_predictions:
         return _import_folders(args)
     if len(kinds) > 1 or not issubclass(kinds[0], Grounding):
         raise SetupError("A file of predictions needs the grounding suite that it is for, such as --bench osworld-g.")
@@ -56,11 +60,11 @@ def _import_predictions(args: argparse.Namespace, kind: type[Grounding[Any]]) ->
     model = config.options.model.model_copy(update={"name": args.model})
     config = replace(config, options=config.options.model_copy(update={"agent": "noop", "model": model}))
     with contextlib.closing(Ledger(say)) as ledger, contextlib.closing(kind(config, ledger.run)) as bench:
-        importer = Importer(bench, args.paths[0])
+        importer = Importer(bench, args.paths[0], parse_pairs(args.field, "--field"))
         ledger.open([importer.plan()], config.options.out if args.out else None, config.cwd)
         importer.store()
-        if missing := importer.missing:
-            ledger.stop(f"{args.paths[0].name} has no prediction for {count(len(missing), 'task')}: {some(missing)}.")
+        if gaps := importer.gaps():
+            ledger.stop(gaps)
         print(as_text(summary(seal_and_report(ledger))))
     print(printable(f"\nNew run: {ledger.folder.path}"))
     return 0

@@ -21,6 +21,8 @@ S = TypeVar("S", bound=Section)
 _RESIZE_LIMITS = {"resize_factor", "min_pixels", "max_pixels"}
 MAX_PROFILE_BYTES = MIB
 FAMILIES = {file.stem: file for file in sorted(Path(__file__).with_name("families").glob("*.yaml"))}
+# Raise a built-in section's revision with each edit that can change a score. Earlier runs then refuse to resume.
+_REVISIONS = {("maiui", "grounding"): 2, ("maiui", "phone"): 2, ("gemini3", "phone"): 2}
 
 
 class _File(Settings):
@@ -74,9 +76,10 @@ class Sections(Generic[S]):
         return [name for name, file in FAMILIES.items() if getattr(_read_built_in(file), self._key) is not None]
 
     def facts(self, given: str, section: S) -> dict[str, Any]:
-        """What a run records of a user's file: its name, and all that it says, but not where it lies."""
+        """What a run records of a profile. Of a user's file, that is its name and content, but not where it lies."""
         if not is_file(given):
-            return {}
+            revision = _REVISIONS.get((given, self._key))
+            return {"profile_revision": revision} if revision else {}
         return {self._setting: Path(given).name, "profile_sha256": digest(section.model_dump(exclude_defaults=True))}
 
     def _load(self, given: str) -> S:

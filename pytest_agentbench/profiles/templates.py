@@ -12,13 +12,13 @@ IMAGE = "{image}"
 _PLACEHOLDER = re.compile(r"\{(\w++)\}")
 
 
-def split(given: object) -> tuple[str, ...]:
+def split(given: object, *, needs_image: bool = True) -> tuple[str, ...]:
     """A message's parts, with the image as one of them. `given` is a text or a list of texts."""
     texts: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("it must be a text or a list of texts. Put quotes around a text that starts with {.")
     parts = tuple(part for text in texts for part in re.split(r"(\{image\})", text) if part.strip())
-    if parts.count(IMAGE) != 1:
+    if parts.count(IMAGE) > 1 or (needs_image and IMAGE not in parts):
         raise ValueError("it must have {image} once. Put that where the screenshot goes.")
     return parts
 

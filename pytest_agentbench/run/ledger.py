@@ -118,6 +118,10 @@ class Ledger:
         versions |= {"python": platform.python_version(), "platform": f"{platform.system()} {platform.machine()}"}
         if manifest.setdefault("versions", versions) != versions:
             manifest.setdefault("resumed_with", []).append(versions)
+        if len({one.get("pytest-agentbench") for one in (manifest["versions"], *manifest.get("resumed_with", ()))}) > 1:
+            note = "Another release of pytest-agentbench resumed this run, so its attempts may not all be scored alike."
+            for plan in plans.values():
+                plan.notes = list(dict.fromkeys([*plan.notes, note]))
         self.folder.write_manifest(manifest, plans)
         self._journal = self._held.enter_context(FileIO(self.folder.journal, "a"))
         self._journal.write(b"\n")  # ends a line that a kill cut short

@@ -48,14 +48,7 @@ class Annotation(Record):
     gui_types: list[str] | None = None
 
     def target(self) -> Target:
-        values = self.box_coordinates
-        if self.box_type == "refusal":
-            return Target("refusal")
-        if self.box_type == "bbox" and len(values) == 4:
-            return Target.box(*values)
-        if self.box_type == "polygon" and len(values) >= 6 and len(values) % 2 == 0:
-            return Target("polygon", tuple(values))
-        raise ValueError(f"a bbox needs 4 coordinates and a polygon 3 or more pairs; this has {len(values)} values")
+        return Target(self.box_type, () if self.box_type == "refusal" else tuple(self.box_coordinates))
 
 
 class Categories:

@@ -19,11 +19,11 @@ POINTER_CALL = re.compile(
     r"|(?:left|right)(?:single|double)|longpress(?:at)?"
 )
 # An action has one start and one end, each from the first of these keys that it has: a point outranks a box.
-START_KEYS = (
+_POINT_KEYS = (
     *("coordinate", "coordinates", "coord", "coords", "point", "point_2d", "click_point", "position", "location"),
-    *("start_point", "start_coordinate", "from_coord", "start", "start_box", "element"),
-    *("box_2d", "bbox_2d", "bbox", "box", "bounding_box"),
 )
+_DRAG_START_KEYS = ("start_point", "start_coordinate", "from_coord", "start", "start_box")
+START_KEYS = (*_POINT_KEYS, *_DRAG_START_KEYS, "element", "box_2d", "bbox_2d", "bbox", "box", "bounding_box")
 END_KEYS = ("end_point", "end_coordinate", "coordinate2", "to_coord", "end", "end_box")
 _BOX_SIDES = ("x1 y1 x2 y2", "x0 y0 x1 y1", "xmin ymin xmax ymax", "x_min y_min x_max y_max", "left top right bottom")
 _BOX_SIZES = ("x y width height", "x y w h", "left top width height")  # from the top left corner
@@ -59,6 +59,9 @@ _THOUGHT, _ANSWER = (
     rf"(?im)^[*# ]{{0,6}}(?:{words})\**+:" for words in ("thought|thinking|reasoning", "action|answer")
 )
 _LABEL = re.compile(r"\A\**+(?:final )?(?:answer|action|coordinates?|point|position|location)\**+:", re.IGNORECASE)
+_BRACKETED = re.compile(rf"[(\[]\s*+{_NUMBER}\s*+,[-+.,0-9\s]*+[)\]]?")
+_FULL_WIDTH = str.maketrans("\uff08\uff09\uff0c", "(),")
+_CALL_LINE = re.compile(r"(?m)^[ \t`]*+(?:Action: ?)?[A-Za-z_.]++\(")
 _WORDS = re.compile(r"""["'][^0-9]*+""")
 
 
@@ -95,10 +98,15 @@ class WrittenAction:
         names_a_place = self.closed and "scroll" not in self.verb  # a scroll's x and y are distances
         if names_a_place and (point := self._box(_BOX_SIZES) or self._pair()):
             return [point]
-        found = [self._first_of(keys, y_first) for keys in (START_KEYS, END_KEYS)]
+        found = self._drag(y_first) or [self._first_of(keys, y_first) for keys in (START_KEYS, END_KEYS)]
         if names_a_place and not any(found) and (point := self._box(_BOX_SIDES)):
             return [point]
         return list(filter(None, found if any(found) else map(_point, self.positional[:2])))
+
+    def _drag(self, y_first: Sequence[str]) -> list[Point | None]:
+        """The ends of a drag whose start has a key of its own. A plain `coordinate` is then where it ends."""
+        start = re.search("drag|swipe|^$", self.verb) and self._first_of(_DRAG_START_KEYS, y_first)
+        return [start, self._first_of((*END_KEYS, *_POINT_KEYS), y_first)] if start else []
 
     def _first_of(self, keys: tuple[str, ...], y_first: Sequence[str]) -> Point | None:
         return next(filter(None, (_point(self.keyed[key], key in y_first) for key in keys if key in self.keyed)), None)
@@ -128,10 +136,11 @@ def read_points(reply: Reply, profile: Profile) -> list[Point]:
         # Waiting is a refusal only when no call points.
         actions = [action for action in called if action[0] is not REFUSAL] or called[:1]
     elif answer.strip() or reply.tool_calls or reply.truncated or reply.filtered:
-        actions = _read_actions(_answer_part(answer, profile), profile, truncated=reply.truncated)
+        is_all_said = not (reply.tool_calls or reply.truncated or reply.filtered)
+        actions = _read_actions(_answer_part(answer, profile), profile, truncated=reply.truncated, prose=is_all_said)
     else:  # the reply is all thinking, whose last action stands for the answer
         thoughts = f"{reply.reasoning}\n{thinking}"[-MAX_ANSWER_CHARS:]
-        actions = _read_actions(_answer_part(thoughts, profile), profile)[-1:]
+        actions = _read_actions(_answer_part(thoughts, profile), profile, prose=True)[-1:]
     return [REFUSAL if is_refusal(point) else point for action in actions for point in action]
 
 
@@ -147,8 +156,11 @@ def _answer_part(text: str, profile: Profile) -> str:
     return "\n".join(blocks) if blocks else text
 
 
-def _read_actions(text: str, profile: Profile, *, truncated: bool = False) -> list[list[Point]]:
-    """The points of each action, from the first form that occurs: calls, objects, marks, labels, a bare pair."""
+def _read_actions(text: str, profile: Profile, *, truncated: bool = False, prose: bool = False) -> list[list[Point]]:
+    """The points of each action, from the first form that occurs: calls, objects, marks, labels, a bare pair.
+
+    With `prose`, the last resort is a pair in a sentence, provided that the model took no other action.
+    """
     if len(text) > MAX_ANSWER_CHARS:
         return []
     written, text = text, _DECORATION.sub("", text)
@@ -170,7 +182,17 @@ def _read_actions(text: str, profile: Profile, *, truncated: bool = False) -> li
     ):
         return [[bare]]
     refused = whole.removesuffix(".").lower() == "refusal" or whole.lower() == "wait"
-    return [[REFUSAL]] if refused or any(action.refuses for action in actions) else []
+    if refused or any(action.refuses for action in actions):
+        return [[REFUSAL]]
+    acts_otherwise = any(action.keyed for action in actions) or _CALL_LINE.search(text)
+    pair = _only_pair(_outside_calls(text, groups)) if prose and not acts_otherwise else None
+    return [[pair]] if pair else []
+
+
+def _only_pair(text: str) -> Point | None:
+    """The pair in brackets, if the text names no other place. Of several, any could be a landmark or a guess."""
+    first, *others = {tuple(_numbers(found)) for found in _BRACKETED.findall(text.translate(_FULL_WIDTH))} or {()}
+    return (first[0], first[1]) if len(first) == 2 and not others else None
 
 
 def _on_its_own_line(text: str) -> Point | None:

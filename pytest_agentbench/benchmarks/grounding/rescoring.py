@@ -39,8 +39,7 @@ class Rescorer:
         self._settings = GroundingSettings.parse(given, "Bad parameter")
         # The prompt stays the first profile's, so this is neither a run of that profile nor of the new one.
         asked = {} if plan.setup["agent"] == IMPORTED else {"asked_with_profile": plan.setup["agent_profile"]}
-        setup = asked | plan.setup
-        setup.pop("profile_sha256", None)
+        setup = asked | {name: value for name, value in plan.setup.items() if not name.startswith("profile_")}
         setup |= self._settings.model_dump(include=set(READING_SETTINGS)) | PROFILES.facts(where, self._profile)
         shown = list(dict.fromkeys([*plan.shown, *asked]))
         self.plan = plan.model_copy(update={"setup": setup, "shown": shown, "readings": READINGS, "flags": FLAGS})

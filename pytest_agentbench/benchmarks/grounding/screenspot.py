@@ -114,14 +114,13 @@ class ScreenSpotPro(ScreenSpot):
         images = ScreenshotFolder(folder / "images")
 
         def task(record: ProAnnotation, _: int) -> GroundingTask:
-            left, top, right, bottom = record.bbox
             return GroundingTask(
                 id=record.id,
                 categories=(*_categories(record.group, record.ui_type), *_application(record)),
                 cluster=record.img_filename,
                 stratum=canonical(record.group),
                 instruction=record.instruction,
-                target=Target.box(left, top, right - left, bottom - top),
+                target=Target.from_corners(*record.bbox),
                 screenshot=images.get(record.img_filename, record.img_size),
             )
 

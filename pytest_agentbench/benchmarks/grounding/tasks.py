@@ -18,11 +18,19 @@ from pytest_agentbench.text import canonical
 Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 
 
+class BadTarget(SetupError, ValueError):
+    """It is a ValueError too, so that `read_records` adds the file and the record."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class GroundingTask(Task):
     instruction: str
     screenshot: ImageFile
     target: Target
+
+    def __post_init__(self) -> None:
+        if problem := self.target.problem(self.screenshot.size):
+            raise BadTarget(f"The target of {self.id!r} {problem}.")
 
 
 class Record(BaseModel):

@@ -1,6 +1,6 @@
-# MAI-UI, whose coordinates end at 999.
+# MAI-UI. The vendor's grounding scorers divide its numbers by 1000, and its phone agent by 999.
 grounding:
-  coordinates: 999
+  coordinates: thousandths
   system: |
     Find the element of the screenshot that the instruction refers to. Coordinates run from 0 to 999 across and down.
     Reply in this form:
@@ -45,5 +45,6 @@ phone:
     <tool_call>
     {"name": "mobile_use", "arguments": ACTION}
     </tool_call>
-  user: "Goal: {instruction}{image}"
-  next: "{result}{image}"
+  # As in the vendor's agent, the goal is a message of its own, and the other messages are screenshots alone.
+  user: "{instruction}"
+  next: "{image}"

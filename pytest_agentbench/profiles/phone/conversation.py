@@ -33,16 +33,16 @@ class Conversation(Style):
         self._image_bytes.append(len(image.base64))
         window = min(self._window or MAX_IMAGES, MAX_IMAGES)
         if not self.steps or len(self._image_bytes) > window or sum(self._image_bytes) > MAX_IMAGE_BYTES:
-            self._messages, self._image_bytes = [self._opening(values, image)], self._image_bytes[-1:]
+            self._messages, self._image_bytes = self._start(values, image), self._image_bytes[-1:]
         else:
             self._messages += [self.steps[-1].reply, *self._answers(values, image)]
         return self.complete(now, self._messages, values)
 
-    def _opening(self, values: Values, image: Image) -> User:
+    def _start(self, values: Values, image: Image) -> list[Message]:
         template = self.profile.user
         if self.steps and "history" not in placeholders(text_of(template)):
             template = with_paragraph(template, "{history}")
-        return User(*render(template, values, [image]))
+        return self.opening(template, values, [image])
 
     def _answers(self, values: Values, image: Image) -> list[Message]:
         return _answers_to(self.steps[-1], render(self.profile.next, values, [image]))

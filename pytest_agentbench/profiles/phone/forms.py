@@ -25,6 +25,7 @@ from pytest_agentbench.text import canonical, one_line
 
 _BOX_TOKENS = re.compile(r"<\|(?:begin|end)_of_box\|>|</?answer>")
 _DO = re.compile(r"\b(?:do\(\s*+action|finish\(\s*+message)\s*+=")
+_CALL_START = re.compile(r'<(?:function|invoke)[= ]|mobile_use\s*+<arg_key>|\{\s*+"name"\s*+:')
 _BLOCK_DIALECT = Dialect({"swipe": ("from_coord", "to_coord", "direction", "amount")}, "success", swipe_scrolls=True)
 _FINISHING_DIALECT = Dialect({"status": ("content",)}, "success", finish_answers=True)
 
@@ -92,9 +93,17 @@ def _done_call(block: str) -> list[PhoneCall]:
 def mobile_use(reply: Reply, grid: Grid) -> Decision:
     text = reply.answer
     slots = [partial(_mobile_use, call.name, call.arguments) for call in reply.tool_calls[:MAX_SLOTS]]
-    slots += [partial(_tagged_mobile_use, block) for block in tagged(text, "tool_call")]
+    slots += [partial(_tagged_mobile_use, block) for block in (*_unopened_call(text), *tagged(text, "tool_call"))]
     note = next(labelled(text, "Action"), "").partition("<tool_call>")[0].strip().partition("\n")[0]
     return first_usable(slots, grid, "a mobile_use call inside <tool_call></tool_call>", note)
+
+
+def _unopened_call(text: str) -> list[str]:
+    """A call whose opening tag was left out. It must have the closing tag, or else end the reply."""
+    before, closing, _ = text.partition("</tool_call>")
+    is_whole = closing or before.rstrip("` \r\n").endswith(("}", "</function>", "</invoke>", "</arg_value>"))
+    starts = list(_CALL_START.finditer(before)) if is_whole and "<tool_call>" not in before else []
+    return [before[found.start() :] for found in starts[-1:]]
 
 
 def _tagged_mobile_use(block: str) -> list[PhoneCall]:

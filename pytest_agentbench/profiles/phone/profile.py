@@ -1,15 +1,16 @@
 """The `phone` section of a profile: how a model is asked for its next action."""
 
+from functools import partial
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pytest_agentbench.config.model import Params, ProtocolName
 from pytest_agentbench.config.settings import Settings
 from pytest_agentbench.models.wires import WIRES
 from pytest_agentbench.profiles.phone.forms import FORMS
 from pytest_agentbench.profiles.section import Section
-from pytest_agentbench.profiles.templates import IMAGE, Template, fill, placeholders, text_of
+from pytest_agentbench.profiles.templates import IMAGE, Template, fill, placeholders, split, text_of
 from pytest_agentbench.text import canonical, suggest
 
 MAX_IMAGES = 100  # what Anthropic takes in one request
@@ -30,6 +31,7 @@ class History(Settings):
 
 
 class PhoneProfile(Section):
+    user: Annotated[tuple[str, ...], BeforeValidator(partial(split, needs_image=False))] = (IMAGE, "{instruction}")
     protocol: ProtocolName = "openai-chat"
     params: Params = Field({})  # the request's fields, unless the user gives others
     reply: Annotated[str, AfterValidator(_form)] = "action_tags"
@@ -62,6 +64,11 @@ class PhoneProfile(Section):
         if ours := sorted(self.params.keys() & WIRES[self.protocol].RESERVED - {"tool_choice"}):
             raise ValueError(f"params cannot set {ours[0]}, which the harness writes itself. Leave it out.")
         return self
+
+    @property
+    def sends_goal_alone(self) -> bool:
+        """Whether `user` is a message of its own, so that even the first screenshot goes in `next`."""
+        return IMAGE not in self.user
 
     @property
     def lists_elements(self) -> bool:

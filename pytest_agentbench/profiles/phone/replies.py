@@ -22,6 +22,10 @@ MAX_SLOTS = 20
 MAX_SLOT_CHARS = 32_000
 
 _STRING = re.compile(r""""(?:[^"\\]|\\.?)*+(?:"|\Z)|'(?:[^'\\]|\\.?)*+(?:'|\Z)""", re.DOTALL)
+# A string with bare quotes in it ends only at a quote that comes before the next argument, a `+` or the call's end.
+_LOOSE_STRING = re.compile(
+    r"""(["'])((?:\\.|\([^()]*+\)|.)*?)(\1(?=\s*+(?:\)|,\s*+\w++\s*+=)|\s++\+\s)|\Z)""", re.DOTALL
+)
 _FENCE = re.compile(r"\A\s*+`++(?:json|python)?")
 Slot = Callable[[], list[PhoneCall]]  # reads one place in a reply, or raises InvalidAction
 
@@ -90,19 +94,29 @@ def _unfenced(block: str) -> str:
 
 
 def python_calls(block: str, place: str = "<action></action>") -> list[PhoneCall]:
-    # Models break lines inside strings, and indent their calls. Python allows neither.
-    code = _STRING.sub(lambda string: string[0].replace("\r", "").replace("\n", r"\n"), _unfenced(block))
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about unknown escapes
-            statements = ast.parse("\n".join(line.strip() for line in code.split("\n"))).body
-        calls = [_literal_call(statement) for statement in statements[: MAX_ACTIONS_PER_STEP + 1]]
-    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
-        calls = []
+    code = _unfenced(block)
+    calls = _parsed(code) or _parsed(_LOOSE_STRING.sub(_with_quotes_escaped, code))
     if not calls:
         raise InvalidAction(f"{place} must hold a call with literal arguments, and nothing else")
     if len(calls) > MAX_ACTIONS_PER_STEP:
         raise InvalidAction(f"a step can have {MAX_ACTIONS_PER_STEP} actions at most")
     return calls
+
+
+def _with_quotes_escaped(string: re.Match[str]) -> str:
+    opening, content, closing = string.groups()
+    return opening + re.sub(r"""(\\.)|["']""", lambda found: found[1] or f"\\{found[0]}", content) + closing
+
+
+def _parsed(code: str) -> list[PhoneCall]:
+    # Models break lines inside strings, and indent their calls. Python allows neither.
+    code = _STRING.sub(lambda string: string[0].replace("\r", "").replace("\n", r"\n"), code)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about unknown escapes
+            statements = ast.parse("\n".join(line.strip() for line in code.split("\n"))).body
+        return [_literal_call(statement) for statement in statements[: MAX_ACTIONS_PER_STEP + 1]]
+    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
+        return []
 
 
 def _literal_call(statement: ast.stmt) -> PhoneCall:

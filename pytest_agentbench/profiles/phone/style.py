@@ -136,6 +136,13 @@ class Style(ABC):
             "result": self.steps[-1].result if self.steps else "",
         }
 
+    def opening(self, template: Sequence[str], values: Values, images: Sequence[Image]) -> list[Message]:
+        """The messages that come before the model's first reply."""
+        if not self.profile.sends_goal_alone:
+            return [User(*render(template, values, images))]
+        contents = render(template, values, []), render(self.profile.next, values | {"result": ""}, images)
+        return [User(*parts) for parts in contents if parts]
+
     def complete(self, now: Situation, messages: Sequence[Message], values: Values | None, **extra: Any) -> Reply:
         """Send the messages, after the system prompt if there are `values` for it."""
         return self.model.complete(
@@ -153,7 +160,7 @@ class Lines(Style):
 
     def ask(self, now: Situation, screen: Screenshot) -> Reply:
         values = self.values(now, screen)
-        return self.complete(now, [User(*render(self.profile.user, values, self.latest_images(screen)))], values)
+        return self.complete(now, self.opening(self.profile.user, values, self.latest_images(screen)), values)
 
 
 class Turns(Style):
@@ -164,10 +171,14 @@ class Turns(Style):
         values = self.values(now, screen) | {"history": "", "step": now.step - len(steps)}
         shown = [images[-age:][:1] if age <= len(images) else [] for age in range(len(steps) + 1, 0, -1)]
         told = [values | {"elements": ""}] * len(steps) + [values]  # only the newest turn shows this screen
-        messages: list[Message] = [User(*render(self.profile.user, told[0], shown[0]))]
+        # Some servers insist that roles alternate, so a turn is left out only where the profile already breaks that.
+        alternates = not self.profile.sends_goal_alone
+        messages = self.opening(self.profile.user, told[0], shown[0])
         for number, (step, image, its) in enumerate(
             zip(steps, shown[1:], told[1:], strict=True), now.step - len(steps) + 1
         ):
             parts = render(self.profile.next, its | {"result": step.result, "step": number}, image)
-            messages += [Reply(step.reply.text.strip() or step.decision.source), User(*parts or [step.result])]
+            messages.append(Reply(step.reply.text.strip() or step.decision.source))
+            if parts or alternates:
+                messages.append(User(*parts or [step.result]))
         return self.complete(now, messages, values | {"step": now.step})

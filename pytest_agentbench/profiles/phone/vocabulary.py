@@ -19,6 +19,7 @@ _ALIASES = {
         "click": "tap left_click",
         "double_tap": "double_click",
         "input_text": "type write type_name",
+        "drag": "left_drag left_click_drag",
         "keyboard_enter": "enter",
         "navigate_back": "back press_back",
         "navigate_home": "home press_home",
@@ -42,6 +43,9 @@ _STATUSES: dict[str, Literal["complete", "infeasible"]] = {
     **dict.fromkeys(("failure", "failed", "fail", "infeasible"), "infeasible"),
 }
 _POINT_KEYS = ("box_2d", "coordinate", "point", "start_box", "element")
+_START_KEYS = ("from_coord", "start", "start_point", "start_box", "start_coordinate")
+_END_KEYS = ("coordinate2", "to_coord", "end", "end_point", "end_box", "end_coordinate")
+_TEXT_KEYS = ("text", "message", "content", "answer")
 _POINT_MARKS = re.compile(r"<[^<>]*+>|[()\[\],]")
 _POSITIONS = {
     "click": ("x", "y", "clicks", "button"),
@@ -130,6 +134,8 @@ def to_action(call: PhoneCall, grid: Grid, dialect: Dialect) -> Action:
             return Action(name, **_target(given, grid), seconds=_seconds(given))
         case "input_text":
             return _typing(given, grid)
+        case "scroll" if "direction" not in given and None not in _ends(given):
+            return _swipe(given, grid, dialect)
         case "scroll":
             return _scroll(given, grid, _direction(given))
         case "swipe" | "drag":
@@ -154,7 +160,14 @@ def _named_arguments(call: PhoneCall, positions: tuple[str, ...]) -> dict[str, A
     by_position = dict(zip(positions, call.positional, strict=False))
     if len(call.positional) > len(positions) or by_position.keys() & call.arguments.keys():
         raise InvalidAction(f"the arguments do not fit {one_line(call.name, 40)}({', '.join(positions)})")
-    return {name: value for name, value in {**by_position, **call.arguments}.items() if value is not None}
+    return {name: value for name, value in {**by_position, **call.arguments}.items() if not _is_unset(name, value)}
+
+
+def _is_unset(name: str, value: object) -> bool:
+    """Models and servers fill in the arguments that an action does not use with empty values."""
+    if isinstance(value, str):
+        return name not in _TEXT_KEYS and canonical(value) in ("", "null", "none", "[]")
+    return value in (None, [], (), {})
 
 
 def _first(given: Mapping[str, Any], *names: str) -> Any:
@@ -225,10 +238,18 @@ def _typing(given: Mapping[str, Any], grid: Grid) -> Action:
     return Action("input_text", **_target(given, grid, is_needed=False), text=text, clear_text=clear, enter=enter)
 
 
+def _ends(given: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Where a move starts and ends. A plain `coordinate` is whichever of the two has no key of its own."""
+    start, end = _first(given, *_START_KEYS), _first(given, *_END_KEYS)
+    plain = _first(given, "coordinate", "point")
+    if start is None or start == plain:
+        return plain, end
+    return start, plain if end is None else end
+
+
 def _swipe(given: Mapping[str, Any], grid: Grid, dialect: Dialect) -> Action:
     """A finger's move. The server's own swipe runs from edge to edge, and swaps left and right."""
-    start = _first(given, "coordinate", "from_coord", "start", "start_point", "start_box", "start_coordinate")
-    end = _first(given, "coordinate2", "to_coord", "end", "end_point", "end_box", "end_coordinate")
+    start, end = _ends(given)
     if start is not None and end is not None:
         (x, y), (x2, y2) = _place(start, grid), _place(end, grid)
         return Action("drag", x, y, x2=x2, y2=y2, seconds=_seconds(given))

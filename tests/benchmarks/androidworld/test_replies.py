@@ -55,6 +55,10 @@ def xml(**arguments):
     return f"<tool_call>\n<function=mobile_use>\n{parameters}</function>\n</tool_call>"
 
 
+def typed(text):
+    return {"action_type": "input_text", "text": text}
+
+
 def scroll(direction):
     return {"action_type": "scroll", "direction": direction}
 
@@ -115,6 +119,24 @@ def test_example_replies(case):
         ("uitars", "Action: scroll(point='<point>1 2</point>', direction='down')", scroll("down")),
         ("uitars", "Action: drag(start_point='<point>9 900</point>', end_point='<point>9 9</point>')", scroll("down")),
         ("uitars", "Action: press_back()", BACK),
+        ("uitars", "Action: scroll(start_box='(900,500)', end_box='(100,500)')", scroll("right")),
+        ("uitars", "Action: scroll(start_box='(9,900)', end_box='(0,0)', direction='up')", scroll("up")),
+        ("qwen3vl", mobile_use(action="scroll", coordinate=[500, 800], coordinate2=[500, 200]), scroll("down")),
+        ("qwen3vl", mobile_use(action="left_click_drag", start_coordinate=[9, 500], coordinate=[9, 9]), scroll("down")),
+        ("qwen3vl", mobile_use(action="swipe", start=[9, 500], coordinate=[9, 500], direction="up"), scroll("down")),
+        ("qwen3vl", mobile_use(action="swipe", coordinate=[9, 500], coordinate2=[], direction="up"), scroll("down")),
+        ("qwen3vl", mobile_use(action="click", coordinate=[500, 250], button="", x=" ", clicks="null", text=""), TAP),
+        ("qwen3vl", xml(action="type", text="None", coordinate="None", index=""), typed("None")),
+        ("qwen3vl", mobile_use(action="type", text=" ", coordinate={}), typed(" ")),
+        ("qwen3vl", "Go.\n" + mobile_use(action="back").removeprefix("<tool_call>") + mobile_use(action="wait"), BACK),
+        ("qwen3vl", 'Go.\n```json\n{"name": "mobile_use", "arguments": {"action": "back"}}\n```', BACK),
+        ("qwen3vl", "Go. <function=mobile_use><parameter=action>back</parameter></function>", BACK),
+        ("qwen3vl", "Go.\nmobile_use\n<arg_key>action</arg_key><arg_value>back</arg_value></tool_call>", BACK),
+        ("autoglm", 'do(action="Type", text="Say "hi", then "bye"")', typed('Say "hi", then "bye"')),
+        ("autoglm", 'do(action="Type", text="Film (see "Dune")\n\\"it\'s\\"")', typed('Film (see "Dune")\n"it\'s"')),
+        ("uitars", "Action: type(content='It's Ann's\\n')", typed("It's Ann's")),
+        ("base", '<action>type(text="a "b" c", clear_text=True)</action>', typed('a "b" c') | {"clear_text": True}),
+        ("gemini3", "<action>click(500, 250)</action>", TAP),
         ("uitars", "Action: finished()", {"action_type": "status", "goal_status": "complete"}),
         ("autoglm", 'Not do(action="Home"). So:\ndo(action="Tap", element=[500,250])</answer>', TAP),
         ("autoglm", '<answer>do(action="Double Tap", element=[500,250])', TAP | {"action_type": "double_tap"}),
@@ -150,6 +172,11 @@ def test_other_ways_to_write_an_action(name, text, expected):
         ("qwen3vl", mobile_use(action="swipe", coordinate=[5, 5], coordinate2=[5, 5])),
         ("qwen3vl", mobile_use(action="wait").replace("mobile_use", "computer_use")),
         ("qwen3vl", "<tool_call><function=mobile_use><parameter=action>type</parameter><parameter=text>cut o"),
+        ("qwen3vl", 'I might send {"name": "mobile_use", "arguments": {"action": "back"}}, but I will not.'),
+        ("qwen3vl", mobile_use(action="click", coordinate="")),
+        ("base", '<action>type("a" + "b")</action>'),
+        ("base", '<action>type("a") and then type("b")</action>'),
+        ("autoglm", '<answer>do(action="Type", text="Read "Dune" ton'),
         ("autoglm", 'I might do(action="Back"), but I will not.'),
         ("autoglm", 'do(action="Take_over", message="Log in.")'),
         ("uitars", "Thought: I might press_back()"),
@@ -279,7 +306,9 @@ def test_typed_text_arrives_unchanged(text):
     assert bodies("qwen3vl", mobile_use(action="type", text=text)) == expected
 
 
-@pytest.mark.parametrize("unit", ["<think>", "<action>", "Action:", " ", "*", "(", "[", '\\"', "-", "`", "9", "a."])
+@pytest.mark.parametrize(
+    "unit", ["<think>", "<action>", "Action:", " ", "*", "(", "[", '\\"', "-", "`", "9", "a.", '" ', '"(']
+)
 @pytest.mark.parametrize("count", [900, 9000, 200_000])
 def test_a_model_that_repeats_itself_gives_no_action(unit, count):
     for start in ("", "<action>click(x=", 'Action: <tool_call>{"a":'):

@@ -16,7 +16,8 @@ from tests.support.wire import check_body
 
 TAGGED = ["<action>click(4, 8)</action>", "<action>terminate('success')</action>"]
 CHAT_REPLIES = {
-    **dict.fromkeys(("base", "gemini3", "internvl3.5", "kimik25"), TAGGED),
+    **dict.fromkeys(("base", "internvl3.5", "kimik25"), TAGGED),
+    "gemini3": ["<action>click(500, 500)</action>", TAGGED[1]],
     "qwen3vl": [reply["choices"][0]["message"]["content"] for reply in (TAP, FINISH)],
     "glm": [
         'Memory: Use click.\nReason: x\nAction: {"action_type": "click", "box_2d": [[400,400,600,600]]}',
@@ -27,10 +28,6 @@ CHAT_REPLIES = {
 TURN_REPLIES = {  # after the number of screenshots
     "uitars": [5, "Thought: Hm.\nAction: wait()", "Action: finished(content='42')"],
     "autoglm": [1, '<answer>do(action="Wait", duration="1 seconds")</answer>', 'finish(message="42")'],
-    "maiui": [
-        3,
-        *(reply["choices"][0]["message"]["content"] for reply in (qwen("wait"), qwen("answer", text="42"), FINISH)),
-    ],
 }
 DONE = ("terminate", {"status": "success"})
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
@@ -72,6 +69,45 @@ def test_a_style_in_turns_resends_its_replies_and_its_last_screenshots(play, pho
     assert [turn["content"] for turn in turns[1::2]] == [wait] * 5
     assert [images(turn) for turn in turns[::2]] == [0] * (6 - most) + [1] * most
     assert "The reworded goal." in turns[0]["content"]
+
+
+def outline(body):
+    """Each message after the system prompt, as its role's initial and what it holds."""
+    turns = [turn for turn in body["messages"] if turn["role"] != "system"]
+    return " ".join(
+        turn["role"][0]
+        + ":"
+        + ("text" if isinstance(turn["content"], str) else "+".join(p["type"] for p in turn["content"]))
+        for turn in turns
+    ).replace("_url", "")
+
+
+def test_maiui_sends_the_goal_alone_and_nothing_for_a_turn_whose_screenshot_is_gone(play, phone):
+    _, bodies = play(phone, in_turn(*[TAP] * 4, FINISH), agent_style="maiui")
+    check_body("openai-chat", bodies[4])
+    assert bodies[4]["messages"][1]["content"] == "The reworded goal."
+    assert outline(bodies[0]) == "u:text u:image"
+    assert outline(bodies[4]) == "u:text a:text a:text u:image a:text u:image a:text u:image"
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("user: '{instruction} {history}', history: {form: lines}", "u:text u:image"),
+        ("user: '{instruction}', history: {form: conversation}", "u:text u:image a:text u:text+image"),
+        ("user: '{instruction}', history: {form: turns}", "u:text a:text u:text+image"),
+        ("user: '{instruction}{image}', next: '{image}', history: {form: turns}", "u:text a:text u:image"),
+    ],
+)
+def test_a_user_message_without_the_image_is_sent_alone_in_every_form(play, phone, tmp_path, keys, expected):
+    (tmp_path / "mine.yaml").write_text(f"phone: {{extends: qwen3vl, {keys}}}")
+    _, bodies = play(phone, in_turn(TAP, FINISH), agent_style="mine.yaml")
+    assert outline(bodies[1]) == expected
+
+
+def test_gemini_is_asked_for_thousandths(play, phone):
+    _, (body,) = play(phone, in_turn(chat(TAGGED[1])), agent_style="gemini3")
+    assert ("0 to 999" in json.dumps(body), "pixels" in json.dumps(body)) == (True, False)
 
 
 def test_turns_are_the_only_history_and_keep_their_own_step_numbers(play, phone, tmp_path):

@@ -79,6 +79,7 @@ def test_bad_selection(data, params, message):
         ({"id": "mail-0"}, "repeated: mail-0"),
         ({"box_type": "bbox", "box_coordinates": [1, 1, -5, 5]}, r"record 25 \(sheet-5\).*negative size"),
         ({"box_type": "polygon", "box_coordinates": [1, 1, 2, 2]}, "3 or more pairs"),
+        ({"box_type": "bbox", "box_coordinates": [900, 9, 950, 30]}, r"record 25 \(sheet-5\).*runs 570 px off"),
         ({"box_type": "circle"}, "box_type"),
         ({"box_coordinates": [float("nan")] * 4}, "box_coordinates"),
         ({"image_path": "../OSWorld-G.json"}, "must stay inside"),

@@ -1,13 +1,44 @@
+from pathlib import Path
+
 import pytest
 
+from pytest_agentbench.benchmarks.grounding import GroundingTask
 from pytest_agentbench.benchmarks.grounding.geometry import Target
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
+from pytest_agentbench.errors import InfraError, SetupError
 from pytest_agentbench.profiles.spaces import Resize, smart_resize
 
 
 def test_a_box_includes_its_border():
     target = Target("bbox", (10, 20, 1.5, 5))
     assert [target.contains(p) for p in [(10, 20), (11.5, 25), (11.51, 25), (10, 19.99)]] == [True, True, False, False]
+
+
+def task_with(target):
+    return GroundingTask(id="a", instruction="", screenshot=ImageFile(Path("a.png"), (1920, 1080)), target=target)
+
+
+def test_a_box_may_be_given_by_its_corners_and_may_cross_the_border_a_little():
+    assert task_with(Target.from_corners(1900, -1, 1921, 19)).target == Target("bbox", (1900, -1, 21, 20))
+
+
+@pytest.mark.parametrize(
+    ("target", "phrase"),
+    [
+        (Target("bbox", (1500, 300, 1520, 320)), "runs 1,100 px off its 1920x1080 image.*Target.from_corners"),
+        (Target.box(10, 600, 50, 620), "runs 140 px off"),
+        (Target.box(-100, 10, 150, 20), "runs 100 px off"),
+        (Target("polygon", (0, 0, 3840, 0, 10, 10)), "runs 1,920 px off"),
+        (Target.from_corners(1500, 300, 20, 20), "negative size, -1480x-280"),
+        (Target.box(0.5, 0.5, 0.1, 0.1), "fractions"),
+        (Target("box", (1, 2, 3, 4)), "unknown kind 'box'"),
+        (Target("bbox", ((1, 2), (3, 4))), "needs 4 numbers"),
+        (Target.box(1, 2, 3, float("nan")), "needs 4 numbers"),
+    ],
+)
+def test_a_target_that_does_not_fit_its_image_is_refused(target, phrase):
+    with pytest.raises(SetupError, match=f"The target of 'a' .*{phrase}"):
+        task_with(target)
 
 
 def test_a_polygon_includes_its_left_and_top_borders():

@@ -1,6 +1,7 @@
 """Profiles that users write."""
 
 import base64
+import contextlib
 import io
 import json
 
@@ -11,6 +12,7 @@ from pytest_agentbench.benchmarks.planning import make_plan
 from pytest_agentbench.cli.main import main
 from pytest_agentbench.errors import SetupError
 from pytest_agentbench.profiles.registry import FAMILIES, PROFILES, STYLES
+from pytest_agentbench.run.ledger import Ledger
 from tests.support.benches import first_attempt, make_bench
 from tests.support.servers import chat
 
@@ -76,6 +78,34 @@ def test_a_run_records_what_the_file_says_and_not_where_or_how_it_is_saved(tmp_p
     assert (first["agent_profile"], first["max_pixels"]) == ("mine.yaml", 1003520)
     assert first == saved
     assert first["profile_sha256"] != other["profile_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "param"),
+    [
+        ("osworld-g", "agent_profile=MAI-UI"),
+        *(("androidworld", f"agent_style={name}") for name in ("maiui", "gemini3")),
+    ],
+)
+def test_a_run_from_before_a_built_in_profile_changed_is_not_resumed(tmp_path, suite, param):
+    plan = make_plan(make_bench(suite, param, demo=True, model="m", base_url="http://127.0.0.1:1"), "")
+    old = plan.model_copy(update={"setup": {name: it for name, it in plan.setup.items() if name != "profile_revision"}})
+    with contextlib.closing(Ledger(print)) as ledger:
+        ledger.open([old], tmp_path / "run", tmp_path)
+    with contextlib.closing(Ledger(print)) as ledger, pytest.raises(SetupError, match="profile_revision was None, now"):
+        ledger.open([plan], tmp_path / "run", tmp_path, resume=True)
+
+
+def test_a_run_says_that_another_release_resumed_it(tmp_path, monkeypatch):
+    notes = []
+    for number, release in enumerate(["0.1.0", "0.1.0", "0.2.0", "0.1.0"]):
+        monkeypatch.setattr("pytest_agentbench.run.ledger.version", lambda _, release=release: release)
+        with contextlib.closing(Ledger(print)) as ledger:
+            ledger.open(
+                [make_plan(make_bench("osworld-g", demo=True), "")], tmp_path / "run", tmp_path, resume=number > 0
+            )
+            notes.append(" ".join(ledger.plans["osworld-g-practice"].notes).count("Another release"))
+    assert notes == [0, 0, 1, 1]
 
 
 def test_a_path_in_the_config_file_starts_from_its_folder(tmp_path):

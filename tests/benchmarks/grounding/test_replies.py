@@ -44,12 +44,29 @@ def test_labelled_reply(case):
         *((text, [(6, 7)]) for text in ("**(6, 7)**", "**Answer:** (6, 7).", "It is at the top.\n[6, 7]")),
         ("Thought: I will not click(1, 2).\nAction: click(6, 7)", [(6, 7)]),
         ("Thought: It starts at x=0, y=0.\nAnswer: (6, 7)", [(6, 7)]),
-        ("The size is: (6, 7)", []),
         ("Steps:\n6, 7", []),
         (" (1920, 1080).", [(1920, 1080)]),
         ("[10, 20, 30, 40]", [(20, 30)]),
         ("<|box_start|>(10,20),(30,40)<|box_end|>", [(20, 30)]),
-        ("It is at (745, 315)", []),
+        ("It is at (745, 315)", [(745, 315)]),
+        ("The icon (top right) is at **[6, 7]** in relative points (0-1000).", [(6, 7)]),
+        ("Click (6, 7.5). To repeat, (6,7.5) is where Save(S) is.", [(6, 7.5)]),
+        ("按钮位于\uff086\uff0c7\uff09。", [(6, 7)]),
+        ("It is not there, so I answer (-1, -1) here.", REFUSED),
+        ("It is at (6, 7), left of (8, 9).", []),
+        ("It is at (6, 7), or in [10, 20, 30, 40] perhaps.", []),
+        ("Its colour is (255, 0, 0) now.", []),
+        ("<think>It is at (6, 7).</think>I cannot find it.", []),
+        ("It is at (6, 7).\n<answer>none</answer>", []),
+        ("The button at (6, 7) is another one.\nwait()", REFUSED),
+        ("The button at (6, 7) is another one.\npyautogui.hotkey('ctrl', 's')", []),
+        ('The button at (6, 7) is another one. {"action": "key"}', []),
+        ("drag(coordinate=[3, 4], start_coordinate=[1, 2])", [(1, 2), (3, 4)]),
+        ('{"action": "swipe", "start_point": [1, 2], "point": [3, 4]}', [(1, 2), (3, 4)]),
+        ('{"action": "drag", "start": [1, 2], "coordinate": [9, 9], "end": [3, 4]}', [(1, 2), (3, 4)]),
+        ('{"action": "left_click_drag", "start_coordinate": "", "coordinate": [3, 4]}', [(3, 4)]),
+        ('{"action": "left_click", "start_coordinate": [9, 9], "coordinate": [3, 4]}', [(3, 4)]),
+        ("<function=drag><parameter=start>[1, 2]</parameter><parameter=point>[3, 4]", [(1, 2), (3, 4)]),
         ("1. 2", []),
         ("[-1, -1]", REFUSED),
         ("[-1, 5]", [(-1, 5)]),
@@ -150,7 +167,8 @@ def test_text_form(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["745, 31", "x=745, y=31", "<think>click(1, 2)", "(745, 31", "action:CLICK\tpoint:745,31"]
+    "text",
+    ["745, 31", "x=745, y=31", "<think>click(1, 2)", "(745, 31", "Below (7, 3) is", "action:CLICK\tpoint:745,31"],
 )
 def test_reply_cut_off_by_the_limit_is_unparseable(text):
     assert points(text, finish="length") == []
@@ -167,6 +185,7 @@ def test_native_calls_come_before_text():
     assert points(calls(("click", '{"x": 1, "y": 2}'), content="click(9, 9)")) == [(1, 2)]
     assert points(calls(("computer_use", {"coordinate": [1, 2]}))) == [(1, 2)]
     assert points(calls(("computer_use", '{"action": "key"}'), content="click(1, 2)")) == [(1, 2)]
+    assert points(calls(("computer_use", '{"action": "key"}'), content="It is at (1, 2) now.")) == []
     assert points(calls(("wait", "{}"), ("click", '{"x": 1, "y": 2}'))) == [(1, 2)]
     assert points(calls(("click", '{"x": 1, "y": 2'))) == []
 
@@ -223,6 +242,7 @@ def test_any_text_gives_finite_points(pieces, profile):
         "<think>",
         "<action>",
         "x=1",
+        "a (1, ",
         "\n",
         "<box>",
         "<point ",
