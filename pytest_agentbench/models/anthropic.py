@@ -105,7 +105,7 @@ def assemble(stream: Iterable[Json]) -> Json:
                 payload |= event["delta"] | {"usage": (payload.get("usage") or {}) | counts}
             case "message_stop" if payload.get("stop_reason"):
                 return payload | {"content": [_finished(joined(block)) for block in blocks.values()]}
-            case "error":
+            case _ if event.get("error"):
                 return payload | {"error": event["error"]}
     return payload | {"error": UNFINISHED}
 

@@ -15,8 +15,8 @@ from pytest_agentbench.models.call import Call, tiny_question
 from pytest_agentbench.models.dropped_images import ImageWatch
 from pytest_agentbench.models.endpoint import Endpoint
 from pytest_agentbench.models.failures import ContentFiltered, ModelError, ModelRefused, Refusal, Transient
-from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, Tool, User
-from pytest_agentbench.models.patience import Control, Patience
+from pytest_agentbench.models.messages import UNPARSED, Json, Message, Part, Reply, Tokens, Tool, User
+from pytest_agentbench.models.patience import Control, Note, Patience, unrecorded
 from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.models.recording import record
 from pytest_agentbench.models.refusals import Referee
@@ -37,6 +37,9 @@ SLOW_CALL_SECONDS = 0.5  # a cut that comes sooner is no proxy's limit on silenc
 MODEL_FLAGS = {
     "truncated": Flag("the output limit cut a reply off", "Raise it: --bench-model-param max_tokens=N.", many=0.1),
     "content_filter": Flag("the service's content filter stopped a request or a reply"),
+    UNPARSED: Flag(
+        "the server could not parse what the model wrote", "Check that its tool-call parser suits the model.", many=0.1
+    ),
 }
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
@@ -70,7 +73,7 @@ class Model:
         self._judge, self._run, self._observe = judge, run or Ledger(lambda _: None).run, observe
         self._patience = Patience(self._run, f"{self.name} at {self.endpoint.base_url}", options.patience, max_retries)
         self._transport = Transport(self.endpoint, options)
-        self._referee = Referee(self._run, self._patience, self.endpoint.key_variable)
+        self._referee = Referee(self._patience, self.endpoint.key_variable)
         self._truncation, self._images = TruncationWatch(), ImageWatch()
         self._served = ServedModels(self._run, self.name)
         self._shape, self._reshaping = Shape(self.protocol), threading.Lock()
@@ -173,12 +176,17 @@ class Model:
         def send_control(health: Health, with_image: bool) -> Reply:
             return self._send(call.control(tiny_question(with_image)), health)
 
+        control, note = Control(send_control, call.has_image), self._note_of(call)
         while True:
             try:
-                return self._patience.call(partial(self._send, call), Control(send_control, call.has_image))
+                return self._patience.call(partial(self._send, call), control, note, call.is_control)
             except Refusal as refusal:
                 if not self._reshaped(call, refusal):
                     raise
+                note("wait", str(refusal))
+
+    def _note_of(self, call: Call) -> Note:
+        return call.attempt.note_retry if call.attempt and not (self._judge or call.is_control) else unrecorded
 
     def _reshaped(self, call: Call, refusal: Refusal) -> bool:
         """Adapt later requests to a refusal. Returns whether their shape now differs from the one refused."""
@@ -189,11 +197,12 @@ class Model:
             return call.shape != self._shape
 
     def _after_refusal(self, call: Call, refusal: Refusal) -> Reply:
+        control = partial(self._get_through, call.control(tiny_question(call.has_image)))
         return self._referee.settle(
             refusal,
-            call.attempt,
+            self._note_of(call),
             is_first=call.attempt is None or self._judge or not call.attempt.usage.calls,
-            control=lambda: self._get_through(call.control(tiny_question(call.has_image))),
+            control=control if call.attempt else None,
             again=partial(self._get_through, call),
         )
 
@@ -252,4 +261,5 @@ class Model:
 
 
 def flags_of(reply: Reply) -> set[str]:
-    return {name for name, holds in (("truncated", reply.truncated), ("content_filter", reply.filtered)) if holds}
+    flags = {"truncated": reply.truncated, "content_filter": reply.filtered, UNPARSED: reply.stop_reason == UNPARSED}
+    return {name for name, holds in flags.items() if holds}

@@ -1,6 +1,7 @@
 """What kind of failure a model service's answer is.
 
-Words are read only where they make the blame plain. Any other refusal is a `Refusal`, and a control decides.
+Words are read only for what no control can show, since a server may echo the request in them. They never stop a run:
+that takes a `Refusal`, and a control that is refused too.
 """
 
 import contextlib
@@ -17,10 +18,9 @@ from pytest_agentbench.text import one_line
 Cause = Literal["key", "permission", "quota", "not_found", "unreachable", "request", "service"]
 CONTEXT_OVERFLOW, REQUEST_REFUSED, CONTENT_FILTER = "CONTEXT_OVERFLOW", "REQUEST_REFUSED", "CONTENT_FILTER"
 
-_MONEY_CODE = re.compile(r"quota|billing|balance|credit|budget|spend|arrear|usage_limit")
 _MONEY = re.compile(
-    r"(?<!load )\bbalance\b|\bcredits?\b|billing|\bspend(ing)? (limit|cap)|usage limit|arrear|overdue|unpaid|recharge"
-    r"|budget (has been |is )?(exceeded|exhausted)|exceeded.{0,12}budget|insufficient (funds|quota)|余额|欠费"
+    r"(?<!load )balance\b|credit|billing|budget|spend|usage.limit|insufficient.(funds|quota)|_quota|quota_"
+    r"|arrear|overdue|unpaid|recharge|余额|欠费"
 )
 _BY_THE_MINUTE = re.compile(r"rate.?limit|token.limit|per.?(min|sec)|\b[tr]p[ms]\b|too many requests|throttl")
 _BUSY = re.compile(r"rate.?(limit|exceeded)|too many requests|throttl|overloaded")
@@ -28,8 +28,19 @@ _FILTER = re.compile(
     r"content.?(filter|policy|management|moderation|exists risk)|data.?inspection|responsible.?ai|inappropriate"
     r"|flagged (as|by|for)|was flagged|safety (system|filter|polic)|prohibited.content"
 )
-_BAD_KEY = re.compile(r"api.key not valid|(incorrect|invalid|expired).api.key|api.key.(is )?(invalid|expired)")
-_UNKNOWN_MODEL = re.compile(r"is not a valid model|(invalid|unknown) model|(model|response).not.found")
+# The server could not parse what the model wrote.
+_UNPARSED = re.compile(
+    r"malformed.(function.call|tool.use|model.output)|malformed_response|(unexpected|too_many)_tool_call"  # endings
+    r"|tool_use_failed|output_parse_failed|failed_generation|invalid_tool_generation"  # Groq and Cohere
+    r"|harmonyerror|remaining in message header|while expecting start token"  # vLLM and SGLang, with gpt-oss
+    r"|model (produced|generated) (an? )?(invalid|malformed|output that does not match)"  # Bedrock, Azure, llama-server
+)
+# The same, but in a 4xx these words are about the request.
+_UNPARSED_IF_5XX = re.compile(
+    r"(pars(e|ing)|malformed|invalid) (the |a )?((tool|function).?call(?!.(parser|template))|model('s)? output)"
+    r"|(tool|function).?call pars(e|ing) (fail|error)|failed to parse input at pos"
+    r"|xml syntax error|expected element type <|^failed to parse (xml|json): "  # Ollama quotes its parsers
+)
 _SIZE = re.compile(r"context|token|length|prompt|input|conversation|messages")
 _EXCESS = re.compile(r"too (long|large|many tokens)|longer|exceed|maximum|overflow|range of|not fit")
 _CONTEXT = re.compile(r"context.(size|length|window)")
@@ -37,7 +48,9 @@ _NAMES_A_MODEL = re.compile(r"\bmodel(?!s?/)|response.not.found")
 _FINISHED = re.compile(
     r"stop|end_|^end|eos|complete|finish|tool|function|length|token|context|repetit|schema|normal|pause_turn|compaction"
 )
-_ABORTED = re.compile(r"abort|error|cancel|interrupt|resource|time.?out|overload|preempt|shutdown|unavailable|disconn")
+_ABORTED = re.compile(
+    r"abort|error|cancel|interrupt|resource|time.?out|overload|preempt|shutdown|unavailable|disconn|malformed"
+)
 
 
 class ModelError(InfraError):
@@ -76,19 +89,38 @@ class Transient(Exception):
         self.wait, self.status, self.reached = wait, status, reached
         self.cut = cut  # something between us and the model ended the exchange
         self.was_silent = False  # and did so while the model was at work, which a stream would prevent
+        self.is_blameless = False  # it cannot be the model's doing, so another try is no second chance
 
 
 class Throttled(Transient):
     """The service says that it is too busy, so the request is not at fault."""
 
+    def __init__(self, message: str, wait: float | None) -> None:
+        super().__init__(message, wait)
+        self.is_blameless = True
+
+
+class Unparsed(Exception):
+    """The model has answered, but the server could not parse what it wrote. Asking again would be a second chance."""
+
 
 class Refusal(Exception):
     """Asking again will not work, and it is not known whether the request or the service is at fault."""
 
-    def __init__(self, said: str, status: int, words: str) -> None:
+    def __init__(self, said: str, status: int, words: str, cause: Cause = "request") -> None:
         super().__init__(said)
         self.status, self.words = status, words  # the server's own, in lower case
-        self.cause: Cause = "permission" if status == 403 else "request"
+        self.cause = cause
+
+    @property
+    def may_be_the_agents(self) -> bool:
+        """Whether it may be about what the conversation says, and not about the account, the address or a proxy."""
+        return self.cause in ("request", "permission") and self.status != 413
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the server says that this very request is invalid, so that it would only refuse it again."""
+        return self.is_overflow or "invalid_request" in self.words
 
     @property
     def is_overflow(self) -> bool:
@@ -101,34 +133,33 @@ class Refusal(Exception):
         return RequestRefused(f"The model service refused the conversation ({self}).")
 
 
-def classify(
-    status: int, headers: Mapping[str, str], payload: Any, key_variable: str, has_answered: bool = False
-) -> Exception:
+def classify(status: int, headers: Mapping[str, str], payload: Any, has_answered: bool) -> Exception:
     """Turn an error answer into the exception that says what to do next.
 
     `payload` is its body, parsed if it is JSON. `has_answered` says whether this endpoint has ever answered.
     """
     message, codes = _read_error(payload)
     said, words = f"HTTP {status}: {one_line(message, 240)}", f"{message[:4000]} {codes}".lower()
-    refusal, wait = Refusal(said, status, words), wait_asked_for(headers, json.dumps(payload))
-    if status == 401 or (status in (400, 403) and _BAD_KEY.search(words)):
-        return ModelRefused(f"The model service refused the key ({said}). Check {key_variable}.", "key")
-    is_misaddressed = status in (404, 405) or 300 <= status < 400
-    if is_misaddressed and has_answered and not _NAMES_A_MODEL.search(words):
-        return Transient(said, wait)  # the address was right, so this is a proxy whose server is away
-    if is_misaddressed or (status < 429 and _UNKNOWN_MODEL.search(words)):
-        advice = "Check --bench-model, --bench-base-url and --bench-protocol."
-        return ModelRefused(f"The model or its endpoint was not found ({said}). {advice}", "not_found")
+    codes, wait = codes.lower(), wait_asked_for(headers, json.dumps(payload))
+    if status == 401:
+        return Refusal(said, status, words, "key")
+    if status in (404, 405) or 300 <= status < 400:
+        if has_answered and not _NAMES_A_MODEL.search(words):
+            return Transient(said, wait)  # the address was right, so this is a proxy whose server is away
+        return Refusal(said, status, words, "not_found")
+    if is_unparsed(words, status):
+        return Unparsed(said)
     if (status == 413 and wait is None) or (status in (413, 429) and "request too large" in words):  # for any quota
         return Refusal(said, 413, words)
     if status < 500 and _FILTER.search(words):
         return ContentFiltered(f"The service's content filter stopped the request ({said}).")
-    if _is_out_of_money(refusal, message.lower(), codes.lower(), wait):
-        return ModelRefused(
-            f"The model service's quota is spent ({said}). Add credit or raise the limit, then resume.", "quota"
-        )
-    if status in (402, 413, 429, 529) or _BUSY.search(words):
+    if _is_out_of_money(status, message.lower(), codes, wait):
+        return Refusal(said, status, words, "quota")
+    if status in (402, 413, 429, 529) or _BUSY.search(words if status >= 500 else codes):
         return Throttled(said, wait)
+    if _BUSY.search(words):  # a throttle or an echo, and either way not the agent's to answer for
+        return Transient(said, wait)
+    refusal = Refusal(said, status, words, "permission" if status == 403 else "request")
     if status == 500 and _CONTEXT.search(words) and refusal.is_overflow:  # as llama.cpp has sent it
         return refusal
     should_retry = headers.get("x-should-retry")
@@ -139,14 +170,21 @@ def classify(
     return refusal
 
 
-def _is_out_of_money(refusal: Refusal, message: str, codes: str, wait: float | None) -> bool:
-    """Tell spent credit from a limit by the minute, which is also called a quota but names its period or a wait."""
+def is_unparsed(words: str, status: int = 500) -> bool:
+    """Whether an error, or a generation's ending, says that the server could not parse what the model wrote."""
+    return bool(_UNPARSED.search(words.lower()) or (status >= 500 and _UNPARSED_IF_5XX.search(words.lower())))
+
+
+def _is_out_of_money(status: int, message: str, codes: str, wait: float | None) -> bool:
+    """Tell spent credit from a limit by the minute, which is also called a quota but names its period or a wait.
+
+    A control cannot tell them apart, since both refuse it with a 429.
+    """
     if re.search(r"spend|usage_limit|budget", codes):
         return True
-    if wait is not None or _BY_THE_MINUTE.search(message) or refusal.status >= 500:
+    if wait is not None or _BY_THE_MINUTE.search(message) or status >= 500:
         return False
-    by_words = _MONEY.search(message) and not (refusal.status == 400 and "context" in message)
-    return bool(refusal.status == 402 or _MONEY_CODE.search(codes) or by_words)
+    return status == 402 or bool(_MONEY.search(f"{message} {codes}" if status == 429 else codes))
 
 
 def abortion(finish_reason: object, providers_own: object = None) -> str | None:
@@ -166,7 +204,7 @@ def status_within(error: Any) -> int:
     codes = _read_error({"error": error})[1].lower()
     if re.search(r"invalid|context_length|bad_?request", codes) or _FILTER.search(codes):
         return 400
-    return 429 if _MONEY_CODE.search(codes) else 500
+    return 429 if _MONEY.search(codes) else 500
 
 
 def _read_error(payload: Any, depth: int = 0) -> tuple[str, str]:
@@ -182,6 +220,8 @@ def _read_error(payload: Any, depth: int = 0) -> tuple[str, str]:
     nested = [_read_error(part, depth + 1) for part in inner if part and depth < 6]
     own = [payload.get("message"), payload.get("msg"), payload.get("loc") and str(payload["loc"])]
     messages = [text for text in (*own, *(message for message, _ in nested)) if text and isinstance(text, str)]
-    codes = [code for name in ("type", "code", "error_code") if isinstance(code := payload.get(name), str)]
+    codes = [
+        code for name in ("type", "code", "error_code", "error_type") if isinstance(code := payload.get(name), str)
+    ]
     message = ": ".join(dict.fromkeys(messages)) or ("" if depth else json.dumps(payload))
     return message, " ".join([*codes, *(code for _, code in nested)])

@@ -19,6 +19,9 @@ from pytest_agentbench.run.records import Usage
 Json = dict[str, Any]
 
 FILTERED = re.compile(r"content.?filter|refusal|safety|sensitive|prohibited|blocklist|guardrail|recitation", re.I)
+UNPARSED = "unparsed_by_server"  # the stop reason of a reply that the server could not parse, and its flag
+# Servers leave these around a tool's name, from the syntax in which gpt-oss and others write a call.
+_AROUND_A_NAME = re.compile(r"^functions\.|<\|.*", re.DOTALL)
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
 
@@ -83,7 +86,8 @@ class ToolCall:
         except (ValueError, RecursionError):
             parsed = None
         identity = str(call_id or f"call_{uuid4().hex[:12]}")
-        return cls(identity, str(name or ""), parsed if isinstance(parsed, dict) else None, source)
+        bare_name = _AROUND_A_NAME.sub("", str(name or "")).strip()
+        return cls(identity, bare_name, parsed if isinstance(parsed, dict) else None, source)
 
     @property
     def sendable_name(self) -> str:
@@ -106,7 +110,7 @@ class Reply:
     text: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    refusal: str = ""  # the API's own refusal field
+    refusal: str = ""  # the API's own refusal field, or the server's words on why it gave no text
     stop_reason: str = ""  # as the provider names it
     truncated: bool = False  # the output limit cut it off
     id: str = ""

@@ -1,13 +1,14 @@
 """OpenAI Chat Completions, as most compatible servers speak it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pytest_agentbench.models.failures import abortion
+from pytest_agentbench.models.failures import abortion, is_unparsed
 from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, ToolCall, User, text_of, token_count
 from pytest_agentbench.models.request import NO_ANSWER, DataUrl, Request
-from pytest_agentbench.models.streams import DONE, UNFINISHED, extend, joined
+from pytest_agentbench.models.streams import DONE, UNFINISHED, extend, is_json_object, joined
 from pytest_agentbench.models.thinking import split_thinking
 
 PATH = "/chat/completions"
@@ -79,22 +80,24 @@ def _part(part: Part) -> Json:
 
 def assemble(stream: Iterable[Json]) -> Json:
     payload: Json = {}
-    choice: Json = {"message": {"role": "assistant"}}
+    choices: defaultdict[int, Json] = defaultdict(lambda: {"message": {"role": "assistant"}})
+    first = choices[0]
     for event in stream:
         if event is DONE:
             payload["done"] = True
             break
         payload |= {name: value for name, value in event.items() if value and name != "choices"}
         for part in event.get("choices") or ():
-            if not part.get("index"):
-                _add(choice["message"], part.get("delta") or {})
-                choice |= {name: value for name, value in part.items() if value and name not in ("delta", "message")}
-    for call in choice["message"].get("tool_calls") or ():
-        call.pop("index", None)
+            choice = choices[part.get("index") or 0]
+            _add(choice["message"], part.get("delta") or {})
+            choice |= {name: value for name, value in part.items() if value and name not in ("delta", "message")}
+    for choice in choices.values():
+        for call in choice["message"].get("tool_calls") or ():
+            call.pop("index", None)
     # Some servers send no [DONE]. Their last event has the usage.
-    if not (choice.get("finish_reason") and (payload.pop("done", False) or payload.get("usage"))):
-        payload.setdefault("error", choice.get("error") or UNFINISHED)
-    return payload | {"choices": [joined(choice)]}
+    if not (first.get("finish_reason") and (payload.pop("done", False) or payload.get("usage"))):
+        payload.setdefault("error", first.get("error") or UNFINISHED)
+    return payload | {"choices": joined(list(choices.values()))}
 
 
 def _add(whole: Json, delta: Json) -> None:
@@ -114,22 +117,38 @@ def _add(whole: Json, delta: Json) -> None:
 
 
 def _add_item(items: list[Any], item: Any) -> None:
-    """Add a piece to the latest item of its index, unless it names another: Gemini gives every call index 0."""
+    """Add a piece to the latest item of its index, unless it starts another."""
     if not isinstance(item, dict):
         return items.append(item)
     earlier = next((one for one in reversed(items) if one.get("index") == item.get("index")), None)
-    if earlier is None or any(item.get(key) and earlier.get(key, item[key]) != item[key] for key in ("id", "type")):
+    if earlier is None or _starts_another(item, earlier):
         items.append(earlier := {})
     return _add(earlier, item)
+
+
+def _starts_another(item: Json, earlier: Json) -> bool:
+    """Neither an index nor an ID tells calls apart: Gemini gives each index 0, and others give each piece a new ID."""
+    differs = any(item.get(key) and earlier.get(key, item[key]) != item[key] for key in ("id", "type"))
+    new, old = item.get("function"), earlier.get("function")
+    if not (new and old):
+        return differs
+    if not (new.get("name") and old.get("name")) or (item.get("id") and not differs):
+        return False
+    so_far = text_of(joined(old.get("arguments")))
+    return new["name"] != old["name"] or (is_json_object(so_far) and (differs or new.get("arguments") != so_far))
 
 
 def error(payload: Json) -> Any:
     """Find the error in a 200 answer, where OpenRouter reports those that come during generation."""
     choice = (payload.get("choices") or [{}])[0]
+    providers = (choice.get("provider_specific_fields") or {}) | choice  # LiteLLM's place, and OpenRouter's
+    ending = abortion(choice.get("finish_reason"), providers.get("native_finish_reason"))
+    if ending and is_unparsed(ending):
+        return ending
     return (
         payload.get("error")
         or choice.get("error")
-        or abortion(choice.get("finish_reason"), choice.get("native_finish_reason"))
+        or ending
         or (not (choice.get("finish_reason") or _says_something(choice["message"])) and "the generation never finished")
     )
 
@@ -143,9 +162,20 @@ def _is_thought(part: object) -> bool:
     return isinstance(part, dict) and bool(part.get("thought"))
 
 
+def _message(first: Json, *others: Json) -> Json:
+    """The first choice's message, with its calls if the server has put them in choices of their own, as Copilot does.
+
+    Otherwise a later choice is another sample, and reading it would be a second chance.
+    """
+    message: Json = first["message"]
+    lacks_its_calls = first.get("finish_reason") == "tool_calls" and not message.get("tool_calls")
+    rest = [other for other in others if lacks_its_calls or other.get("index") == first.get("index")]
+    calls = [call for other in rest for call in other["message"].get("tool_calls") or ()]
+    return message | {"tool_calls": [*(message.get("tool_calls") or ()), *calls]} if calls else message
+
+
 def reply(payload: Json) -> Reply:
-    choice = payload["choices"][0]
-    message = choice["message"]
+    choice, message = payload["choices"][0], _message(*payload["choices"])
     calls = [(call.get("id"), call.get("function") or {}) for call in message.get("tool_calls") or ()]
     content = message.get("content")
     thoughts = list(filter(_is_thought, content)) if isinstance(content, list) else []

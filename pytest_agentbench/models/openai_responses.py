@@ -85,16 +85,20 @@ def reply(payload: Json) -> Reply:
     def items(kind: str) -> list[Json]:
         return [item for item in payload["output"] if item.get("type") == kind]
 
-    parts = [part for item in items("message") for part in item.get("content") or ()]
+    messages = items("message")
+    answers = [item for item in messages if item.get("phase") != "commentary"]
+    if items("function_call") and not answers:  # it then only introduces the calls, as text does in other protocols
+        answers = messages
+    thoughts = [*items("reasoning"), *(item for item in messages if item not in answers)]
     reason = (payload.get("incomplete_details") or {}).get("reason")
     return Reply(
-        text=text_of(parts),
-        reasoning="\n".join(text_of(item.get("summary") or item.get("content")) for item in items("reasoning")),
+        text="\n".join(filter(None, (text_of(item.get("content")) for item in answers))),
+        reasoning="\n".join(text_of(item.get("summary") or item.get("content")) for item in thoughts),
         tool_calls=tuple(
             ToolCall.read(call.get("call_id"), call.get("name"), call.get("arguments"))
             for call in items("function_call")
         ),
-        refusal="".join(text_of(part.get("refusal")) for part in parts),
+        refusal="".join(text_of(part.get("refusal")) for item in messages for part in item.get("content") or ()),
         stop_reason=str(reason or payload.get("status") or ""),
         truncated=reason == "max_output_tokens",
         id=str(payload["id"]),

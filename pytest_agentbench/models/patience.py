@@ -18,16 +18,22 @@ from pytest_agentbench.models.failures import (
     Transient,
 )
 from pytest_agentbench.run.link import Run
+from pytest_agentbench.run.records import RetryKind
 from pytest_agentbench.run.stopwatch import timed
 from pytest_agentbench.run.traffic import Health
 
 T = TypeVar("T")
+Note = Callable[[RetryKind, str], None]  # records a failed try, as `Attempt.note_retry` does
 
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 1.0, 30.0
 POLL_SECONDS = 0.5  # meanwhile another caller may find that the service is back, or shorten the wait
 REFUSED_CONTROL_SECONDS = 15.0
 SET_UP_FAULT_SECONDS = 30.0  # with the pauses between tries, the run then stops within a minute
 MAX_FAILURES_IN_A_ROW = 20
+
+
+def unrecorded(kind: RetryKind, reason: str) -> None:
+    """The `Note` of a call that is not the agent's, such as a judge's or a control."""
 
 
 @dataclass(frozen=True)
@@ -50,39 +56,52 @@ class Patience:
     def health(self) -> Health:
         return self._traffic.health(self._name)
 
-    def call(self, send: Callable[[Health], T], control: Control) -> T:
-        """Try `send` until it works or patience runs out."""
+    def call(self, send: Callable[[Health], T], control: Control, note: Note, is_control: bool) -> T:
+        """Try `send` until it works or patience runs out. Even the last failure is noted: a resume repeats it."""
         started, failures = time.monotonic(), 0
-        while True:
-            number, health = self._turn()
-            try:
-                answer = send(health)
-            except Throttled as problem:
-                self._throttled(number, problem)
-                self._check_patience(started, problem)
-            except Transient as problem:
-                self._traffic.failed(self._name, problem.reached, problem.was_silent)
-                if problem.was_silent:  # the next try is streamed
-                    continue
-                if not self.health.last_answered:
-                    self._stop_if_set_up_wrongly(problem)
-                with timed("waiting"):
-                    failures = self._after_failure(failures + 1, problem, control)
-                if not failures:
+        unclear: dict[int, str] = {}  # by request; a later control may yet show that the service was down
+        try:
+            while True:
+                number, health = self._turn()
+                try:
+                    answer = send(health)
+                except Throttled as problem:
+                    note("wait", str(problem))
+                    self._throttled(number, problem)
                     self._check_patience(started, problem)
-            else:
-                self._traffic.answered(self._name, number, failures > 0, control.has_image)
-                return answer
+                except Transient as problem:
+                    if problem.is_blameless or health.is_down:
+                        note("wait", str(problem))
+                    else:
+                        unclear[number] = str(problem)
+                    failures = self._after_failure(failures, problem, control, started)
+                except ModelError as problem:
+                    note("call", str(problem))
+                    raise
+                else:
+                    self._traffic.answered(self._name, number, None if is_control else failures > 0, control.has_image)
+                    return answer
+        finally:
+            for number, said in unclear.items():
+                note("wait" if self.health.last_down > number else "call", said)
 
-    def works_within_moments(self, control: Callable[[], object]) -> bool:
-        """Whether a control that may be refused comes through. A proxy refuses everything while its server restarts."""
+    def insist_on(self, control: Callable[[], object]) -> bool:
+        """Get a control through, or raise its refusal. Returns whether it was refused at first.
+
+        It is repeated for a few moments, since a proxy refuses everything while its server restarts.
+        """
         deadline, pause = time.monotonic() + min(self._seconds, REFUSED_CONTROL_SECONDS), FIRST_BACKOFF_SECONDS
+        was_refused = False
         while True:
-            with contextlib.suppress(Refusal, RequestRefused):
+            try:
                 control()
-                return True
-            if time.monotonic() >= deadline:
-                return False
+            except (Refusal, RequestRefused) as problem:
+                is_plain = isinstance(problem, Refusal) and not problem.may_be_the_agents
+                if is_plain or time.monotonic() >= deadline or not self.health.last_answered:
+                    raise
+            else:
+                return was_refused
+            was_refused = True
             with timed("waiting"):
                 time.sleep(min(pause := pause * 1.5, REFUSED_CONTROL_SECONDS / 5))
 
@@ -94,8 +113,21 @@ class Patience:
             f"{MAX_FAILURES_IN_A_ROW} model calls in a row failed. Fix that, then resume. Last: {message}", cause
         )
 
-    def _after_failure(self, failures: int, problem: Transient, control: Control) -> int:
-        """Wait until it is time for the next try, and return how many tries count against the call."""
+    def _after_failure(self, failures: int, problem: Transient, control: Control, started: float) -> int:
+        """Wait until it is time for the next try, and return how many tries now count against the call."""
+        self._traffic.failed(self._name, problem.reached, problem.was_silent)
+        if problem.was_silent:  # the next try is streamed
+            return failures
+        if not self.health.last_answered:
+            self._stop_if_set_up_wrongly(problem)
+        with timed("waiting"):
+            failures = self._back_off(failures + 1, problem, control)
+        if not failures:
+            self._check_patience(started, problem)
+        return failures
+
+    def _back_off(self, failures: int, problem: Transient, control: Control) -> int:
+        """Pause after a failure. Returns `failures`, or 0 if the service turns out to have been down."""
         health = self.health
         # Where calls often fail and then come through, a few failures in a row are only bad luck.
         tries = self._max_retries + min(max(health.recoveries - 1, 0), 2 * self._max_retries)

@@ -23,7 +23,7 @@ class Shape:
     def after(self, refusal: Refusal, choices: Collection[str]) -> "tuple[Shape, str, str] | None":
         """Drop the one of our `choices` that a refusal names. Returns the new shape, that choice, and a note."""
         words = refusal.words
-        if refusal.status == 413:
+        if not refusal.may_be_the_agents:
             return None
         if self.protocol == "openai-chat" and re.search(r"/responses|responses (api|endpoint)", words):
             note = "openai-responses, as the server asked"

@@ -88,7 +88,7 @@ class Transport:
             payload = json.loads(text)
         except (ValueError, RecursionError):
             payload = text or response.reason_phrase
-        return classify(status, response.headers, payload, self._endpoint.key_variable, has_answered)
+        return classify(status, response.headers, payload, has_answered)
 
     def close(self) -> None:
         while self._clients:
@@ -106,7 +106,9 @@ class Transport:
             raise Transient(f"no answer within {limit}") from None
         except httpx.HTTPError as problem:
             was_connected = not isinstance(problem, httpx.ConnectError | httpx.ConnectTimeout)
-            raise Transient(f"{type(problem).__name__}: {problem}", reached=False, cut=was_connected) from None
+            failure = Transient(f"{type(problem).__name__}: {problem}", reached=False, cut=was_connected)
+            failure.is_blameless = not was_connected
+            raise failure from None
 
     @contextlib.contextmanager
     def _client(self) -> Iterator[httpx.Client]:

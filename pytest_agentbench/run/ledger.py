@@ -247,11 +247,6 @@ class Ledger:
     def is_stopped(self) -> bool:
         return self.stopped is not None
 
-    def is_first_try(self, key: Key | None) -> bool:
-        """Whether nothing is scored yet and this attempt has not been run before."""
-        has_scores = any(result.scored for result in self.state.results.values())
-        return not (has_scores or (key and self.state.result(key).reruns))
-
     def observe(self, suite: str, name: str, value: str) -> None:
         if suite in self.plans and value not in (seen := self.plans[suite].observed.setdefault(name, [])):
             seen.append(value)

@@ -30,6 +30,11 @@ class Health(NamedTuple):
     cuts_silent_calls: bool
     set_up_fault: str  # why waiting for it is of no use, once that is known
 
+    @property
+    def is_down(self) -> bool:
+        """Whether a control has failed, and no later request has been answered."""
+        return self.last_down > self.last_answered
+
     def has_answered_after(self, number: int, with_image: bool) -> bool:
         """Whether it has answered a later request. An answer to text says nothing of requests with an image."""
         return (self.last_image_answered if with_image else self.last_answered) > number

@@ -20,8 +20,8 @@ PASSING = {
     "not found for a while": lambda: [Answer(b"404 page not found", 404)] * 5,
     "throttled": lambda: [error(429)] * 4,
     "outage": lambda: [error(503), None] * 4,
-    "key refused": lambda: [error(401)],
-    "no credit": lambda: [error(402)],
+    "key refused": lambda: [error(401)] * 2,  # the control too
+    "no credit": lambda: [error(402)] * 2,
 }
 # Each answers that one request, however often it is sent.
 LASTING = {

@@ -45,7 +45,7 @@ def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, requ
             cases = cases[kind is worlds.Harbor :: 2]
     chance.shuffle(cases)
     cases.sort(key=lambda case: case.fault in STOPS_THE_RUN)  # or each resume would try the unscored ones again
-    cases.insert(0, Case("500", 0, solves=True))  # a refusal before anything has worked stops the run
+    cases.insert(0, Case("500", 0, solves=True))  # a 404 before anything has worked stops the run
     ids, args = world.lay(len(cases))
     service = Service(world, cases)
     project.hurry()

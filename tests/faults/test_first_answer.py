@@ -1,5 +1,6 @@
 """A task's first answer decides its verdict, or else the report counts the task as retried, whatever goes wrong."""
 
+import itertools
 import random
 import signal
 from collections import defaultdict
@@ -10,6 +11,7 @@ from tests.faults.service import TOKEN
 from tests.faults.worlds import AndroidBench, AndroidWorld, Grounding, Harbor
 from tests.support.project import HURRY
 from tests.support.servers import chat, error, is_control
+from tests.support.slow import IN_FULL
 
 # What may become of an answer. After the last two, the harness cannot know what the answer was worth.
 FATES = ("right", "wrong", "crash", "timeout", "unparsed", "server error", "kill")
@@ -38,8 +40,9 @@ class StochasticModel:
     """Draws a fate each time that it is asked for a task's deciding step. Each fate is some task's first."""
 
     def __init__(self, world, project, seed):
-        self._world, self._project, self._random = world, project, random.Random(seed)
-        self.firsts = self._random.sample(FATES, len(FATES))
+        self._world, self._project, chance = world, project, random.Random(seed)
+        self.firsts = chance.sample(FATES, len(FATES))
+        self._later = itertools.chain(["right"], iter(lambda: chance.choice(FATES), None))  # so one retry pays off
         self.drawn = defaultdict(list)  # by task
         self.running = None
 
@@ -50,7 +53,7 @@ class StochasticModel:
         drawn = self.drawn[index]
         if step != self._world.steps // 2 or "unparsed" in drawn:  # which the agent is told of, and goes on from
             return self._world.reply(index, step, False)
-        drawn.append(self._random.choices(FATES, [9, 1, 1, 1, 1, 1, 1])[0] if drawn else self.firsts[index])
+        drawn.append(next(self._later) if drawn else self.firsts[index])
         if drawn[-1] in ("crash", "timeout"):
             self._project.write(f"order-{drawn[-1]}", "")
         elif drawn[-1] == "kill":
@@ -62,7 +65,7 @@ class StochasticModel:
         return self._world.reply(index, step, drawn[-1] == "right")
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", range(5 if IN_FULL else 1))
 @pytest.mark.parametrize(
     "kind",
     [Grounding, AndroidWorld, *(pytest.param(kind, marks=pytest.mark.docker) for kind in (AndroidBench, Harbor))],
@@ -72,6 +75,8 @@ def test_the_first_answer_decides_or_the_report_counts_a_retry(kind, seed, reque
     model = StochasticModel(world, project, f"{kind.__name__} {seed}")
     ids, args = world.lay(len(FATES))
     args = [*args, *scripted(model).flags, "--bench-out=run", "--timeout=1000"]
+    if kind is AndroidWorld:
+        args += ["--bench-param=action_pause=0"]
     project.write("conftest.py", HURRY + AGENT)
     for resumes in range(10):
         model.running = project.start(*args, *["--bench-resume"][:resumes])

@@ -1,4 +1,5 @@
 import contextlib
+from dataclasses import astuple
 
 import pytest
 
@@ -30,6 +31,11 @@ def run(tmp_path, said):
 @pytest.fixture
 def attempt(run):
     return run[0]
+
+
+def retries(run):
+    attempt, ledger = run
+    return [astuple(retry) for retry in ledger.state.result(attempt.key).retries]
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pytest
 
 from pytest_agentbench import Model, User
 from pytest_agentbench.config.model import ModelOptions
+from pytest_agentbench.models import patience
 from pytest_agentbench.models.failures import (
     ContentFiltered,
     ContextOverflow,
@@ -46,34 +47,59 @@ def test_passing_fault_is_retried(connect, fault):
     assert (model.ask(None, "hello"), len(model.requests)) == ("hi", 2)
 
 
+@pytest.mark.parametrize("answered", [0, 1])
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
         (error(401), "refused the key.*Check MODEL_API_KEY"),
-        (Answer([{"error": {"message": "API key not valid."}}], 400), "refused the key"),
+        (Answer([{"error": {"message": "API key not valid."}}], 400), "API key not valid.*Check the key"),
         (error(403), "may use this model"),
-        (error(404), "Check --bench-model"),
-        (error(400, "x is not a valid model ID"), "Check --bench-model"),
+        (error(404, "No such model"), "Check --bench-model"),
+        (error(400, "x is not a valid model ID"), "not a valid model ID.*the model's name"),
         (error(429, type="insufficient_quota"), "quota"),
         (error(429, details={"error_code": "enforced_spend_limit_reached"}), "quota"),
         (error(429, type="exceeded_current_quota_error"), "quota"),
-        (error(400, "Your credit balance is too low"), "quota"),
-        (error(400, "You have reached your specified workspace API usage limits."), "quota"),
+        (error(429, "Insufficient balance. Please recharge.", code="1113"), "quota"),
+        (error(400, "Your credit balance is too low"), "balance is too low.*its credit"),
         (error(400, code="Arrearage"), "quota"),
         (error(422, type="budget_exceeded"), "quota"),
         (error(402), "quota"),
         (error(200, code=402), "quota"),
         (error(429, headers={"Retry-After": "86400"}), "86400 s wait"),
-        (error(400, code="context_length_exceeded"), "first request.*context length"),
-        (Answer(b"<html>413 Request Entity Too Large", 413), "first request.*Entity Too Large.*client_max_body_size"),
-        (Answer({"detail": "unknown field"}, 422), "first request.*unknown field"),
+        (error(400, code="context_length_exceeded"), "tiny request.*context length"),
+        (Answer({"detail": "unknown field"}, 422), "tiny request.*unknown field"),
     ],
 )
-def test_refusal_before_anything_has_worked_stops_the_run(connect, attempt, fault, message):
-    model = connect(in_turn(fault))
+def test_a_refusal_of_every_request_stops_the_run(connect, attempt, monkeypatch, fault, message, answered):
+    monkeypatch.setattr(patience, "REFUSED_CONTROL_SECONDS", 60 * (not answered))
+    model = connect(in_turn(*[chat("first")] * answered, fault))
+    assert [model.ask(attempt, "hello") for _ in range(answered)] == ["first"] * answered
     with pytest.raises(ModelRefused, match=message):
         model.ask(attempt, "hello")
-    assert len(model.requests) == 1
+    assert len(model.requests) - answered <= 2
+
+
+@pytest.mark.parametrize("answered", [0, 1])
+@pytest.mark.parametrize("status", [400, 403, 422])
+@pytest.mark.parametrize(
+    "echo", ["Add the credit card fee", "Fix 'invalid api key'", "Unknown model", "Raise the rate limit", "Pay billing"]
+)
+def test_one_refusal_never_stops_the_run_on_its_words(connect, attempt, status, echo, answered):
+    model = connect(lambda request: error(status, f"Invalid value: {echo}") if b"bad" in request.body else chat("hi"))
+    assert [model.ask(attempt, "hello") for _ in range(answered)] == ["hi"] * answered
+    with pytest.raises((ModelError, RequestRefused), match=echo) as raised:
+        model.ask(attempt, "bad")
+    assert (isinstance(raised.value, ModelRefused), model.ask(attempt, "hello")) == (False, "hi")
+
+
+@pytest.mark.parametrize("fault", [error(400, "Prompt is too long"), Answer(b"<html>Entity Too Large", 413)])
+def test_many_refusals_in_a_row_stop_the_run_though_controls_work(connect, attempt, monkeypatch, fault):
+    monkeypatch.setattr(patience, "MAX_FAILURES_IN_A_ROW", 2)
+    model = connect(lambda request: chat("ok") if is_control(request) else fault)
+    for kind in (ModelError, ModelRefused):
+        with pytest.raises(kind, match=r"context length|client_max_body_size") as raised:
+            model.ask(attempt, "hello")
+        assert type(raised.value) is kind
 
 
 @pytest.mark.parametrize(
@@ -82,7 +108,9 @@ def test_refusal_before_anything_has_worked_stops_the_run(connect, attempt, faul
         (error(400, "Prompt is too long"), True, ContextOverflow),
         (error(400, "Range of input length should be [1, 30720]"), True, ContextOverflow),
         (error(500, "the request exceeds the available context size"), True, ContextOverflow),
-        (error(404, "The model m has been retired"), True, ModelRefused),
+        (error(404, "The model m has been retired"), False, ModelRefused),
+        (error(404, "Previous response not found"), True, ModelError),
+        (error(402, "This request needs more credits"), True, ModelError),
         (error(400, "Trop de jetons"), True, RequestRefused),
         (error(400, "Trop de jetons"), False, ModelRefused),
         (error(400, "Prompt is too long"), False, ModelRefused),

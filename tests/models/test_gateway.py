@@ -18,11 +18,15 @@ from pytest_agentbench.models.failures import ContentFiltered, ContextOverflow, 
 from pytest_agentbench.models.gateway.gateway import Gateway
 from pytest_agentbench.models.gateway.screening import Forbidden, screen
 from pytest_agentbench.models.gateway.upstream import Upstream
+from pytest_agentbench.models.messages import UNPARSED
+from pytest_agentbench.models.request import NO_ANSWER
 from pytest_agentbench.run.records import Usage
+from tests.models.conftest import retries
 from tests.support import vendors
 from tests.support.peers import serving
 from tests.support.project import wait_for
 from tests.support.servers import Answer, chat, error, in_turn, is_control
+from tests.support.streams import frames
 from tests.support.vendors import KEY, events_for, stream
 
 ASK = [{"role": "user", "content": "Go."}]
@@ -159,11 +163,75 @@ def test_an_ending_that_the_program_acts_on_is_an_answer(gate, attempt, reason):
     assert (reason in gateway.post("/v1/messages?beta=true").content, attempt.usage) == (True, ONE_CALL)
 
 
-def test_an_aborted_generation_is_asked_again(gate, attempt):
+def test_an_aborted_generation_is_asked_again(gate, attempt, run):
     aborted = chat("Hal")
     aborted["choices"][0]["finish_reason"] = "abort"
     assert gate(in_turn(aborted, chat("Whole."))).post(stream=False).json() == chat("Whole.")
-    assert attempt.usage.calls == 1
+    assert (attempt.usage.calls, retries(run)) == (1, [("call", "the server ended the generation with 'abort'", 1)])
+
+
+def test_what_is_tried_again_is_recorded_whoever_tries(gate, run):
+    gateway = gate(by_turns(error(429), error(500), answers, lambda request: stream(events_for(request)[:1])))
+    gateway.post()
+    with pytest.raises(httpx.RemoteProtocolError):
+        gateway.post()
+    assert [(kind, reason[:10]) for kind, reason, _ in retries(run)] == [
+        ("wait", "HTTP 429: "),
+        ("call", "HTTP 500: "),
+        ("call", "the stream"),
+    ]
+
+
+def read_with_the_sdk(url, path, streams):
+    if "messages" in path:
+        with anthropic.Anthropic(base_url=url, api_key="none") as client:
+            if not streams:
+                return client.messages.create(model="m", messages=ASK, max_tokens=9).content[0].text
+            with client.messages.stream(model="m", messages=ASK, max_tokens=9) as events:
+                return "".join(block.text for block in events.get_final_message().content)
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="none") as client:
+        if path == CHAT and not streams:
+            return client.chat.completions.create(model="m", messages=ASK).choices[0].message.content
+        if path == CHAT:
+            with client.chat.completions.stream(model="m", messages=ASK) as events:
+                return events.get_final_completion().choices[0].message.content
+        if not streams:
+            return client.responses.create(model="m", input=ASK).output_text
+        with client.responses.stream(model="m", input=ASK) as events:
+            return events.get_final_response().output_text
+
+
+@pytest.mark.parametrize("path", [path for path in BODIES if path != GEMINI])
+@pytest.mark.parametrize("form", ["plain", "streamed", "in the stream"])
+def test_output_that_the_server_could_not_parse_is_a_reply_to_the_program(gate, attempt, run, path, form):
+    def failing_halfway(request):
+        yield from frames(protocol)[:1]
+        wait_for(lambda: any(outlet.has_begun for outlet in gateway.waits._since))
+        yield vendors.server_sent({"type": "error", "error": {"code": 500, "message": said}})
+
+    said = "Failed to parse input at pos 9: <tool_call>"
+    protocol = {CHAT: "openai-chat", "/v1/responses": "openai-responses"}.get(path, "anthropic")
+    gateway = gate(lambda request: stream(failing_halfway(request)) if form == "in the stream" else error(500, said))
+    assert read_with_the_sdk(gateway.url, path, form != "plain") in (NO_ANSWER, "")
+    wait_for(lambda: UNPARSED in attempt.details)
+    assert (len(gateway.requests), attempt.usage.calls, retries(run), gateway.pending) == (1, 1, [], None)
+    assert (said in attempt.details[UNPARSED], attempt.flags) == (True, {UNPARSED})
+
+
+def test_so_it_is_in_googles_protocol(gate):
+    answer = gate(in_turn(error(500, "error parsing tool call"))).post(GEMINI)
+    (candidate,) = json.loads(answer.text.removeprefix("data:"))["candidates"]
+    assert (candidate["content"]["parts"], candidate["finishReason"]) == ([{"text": NO_ANSWER}], "STOP")
+
+
+@pytest.mark.parametrize("control_works", [True, False])
+def test_a_control_decides_whether_the_credit_is_spent(gate, control_works):
+    turns = in_turn(chat("first"), error(400, "Your credit balance is too low"))
+    gateway = gate(
+        lambda request: chat("ok") if control_works and is_control(request) else turns(request), patience=0.1
+    )
+    assert [gateway.post(stream=False).status_code for _ in range(2)] == [200, 400]
+    assert isinstance(gateway.stop, ModelRefused) is not control_works
 
 
 @pytest.mark.parametrize(
@@ -196,7 +264,7 @@ def test_a_refusal_inside_a_stream_reaches_the_program_in_that_form(gate):
 
 def test_a_refused_first_request_is_never_the_agents(gate):
     gateway = gate(by_turns(error(400, "prompt is too long")))
-    assert (gateway.post().status_code, type(gateway.pending)) == (400, ModelRefused)
+    assert (gateway.post().status_code, type(gateway.pending)) == (400, ModelError)
 
 
 @pytest.mark.parametrize("answered", [0, 1])

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 
 from pytest_agentbench import Image, Tool, ToolResult, User
 from tests.support.servers import chat, in_turn
+from tests.support.vendors import server_sent
 from tests.support.wire import check_body
 
 PICTURE = Image(b"not really a picture")
@@ -90,3 +91,38 @@ def test_anthropic_version(connect, options, version):
     model = connect(in_turn(ANSWERS["anthropic"]), "anthropic", **options)
     model.ask(None, "hello")
     assert model.requests[0].headers["anthropic-version"] == version
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize(("finish", "calls"), [("tool_calls", 2), ("stop", 0)], ids=["split", "samples"])
+def test_later_choices_count_only_as_the_rest_of_the_first(connect, finish, calls, is_streamed):
+    messages = [{"content": "Tapping."}, {"tool_calls": [CALL]}, {"tool_calls": [CALL | {"id": "c2"}]}]
+    field = "delta" if is_streamed else "message"
+    answer = {"choices": [{"index": n, field: one, "finish_reason": finish} for n, one in enumerate(messages)]}
+    model = connect(in_turn(server_sent(answer) + server_sent("[DONE]") if is_streamed else answer))
+    reply = model.complete(None, [User("Go.")])
+    assert (reply.text, len(reply.tool_calls)) == ("Tapping.", calls)
+
+
+@pytest.mark.parametrize("name", ["tap<|channel|>commentary", "functions.tap", "functions.tap <|constrain|>json"])
+def test_a_tools_name_loses_the_syntax_around_it(connect, name):
+    model = connect(in_turn(chat(None, tool_calls=[{"function": {"name": name}}])))
+    assert model.complete(None, [User("Go.")]).tool_calls[0].name == "tap"
+
+
+@pytest.mark.parametrize(
+    ("phases", "has_call", "text", "reasoning"),
+    [
+        (["commentary", "final_answer", "commentary"], False, "1", "0\n2"),
+        (["commentary"], False, "", "0"),
+        (["commentary"], True, "0", ""),
+        ([None, None], False, "0\n1", ""),
+    ],
+)
+def test_commentary_is_not_the_answer_but_is_sent_back(connect, phases, has_call, text, reasoning):
+    output = [{"type": "message", "phase": one, "content": [{"text": str(n)}]} for n, one in enumerate(phases)]
+    output += ANSWERS["openai-responses"]["output"][-1:] * has_call
+    model = connect(in_turn({"id": "r1", "output": output}), "openai-responses")
+    reply = model.complete(None, [User("Go.")])
+    model.complete(None, [User("Go."), reply])
+    assert (reply.text, reply.reasoning, model.requests[1].json["input"][1:]) == (text, reasoning, output)

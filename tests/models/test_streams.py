@@ -9,6 +9,7 @@ from pytest_agentbench import Tool, ToolResult, User
 from pytest_agentbench.models import client
 from tests.support.servers import chat, error, in_turn
 from tests.support.streams import CALLS, TEXT, THINKING, frames, streamed
+from tests.support.vendors import server_sent
 from tests.support.wire import check_body
 
 PROTOCOLS = ["openai-chat", "openai-responses", "anthropic"]
@@ -114,3 +115,39 @@ def test_a_server_that_refuses_stream_options_streams_without(connect):
     refusal = error(422, "Unexpected field stream_options")
     model = connect(lambda r: refusal if "stream_options" in r.json else streamed(frames("openai-chat")), stream=True)
     assert (model.ask(None, "hello"), model.requests[-1].json["stream"]) == (TEXT, True)
+
+
+def piece(arguments, call_id=None, name=None):
+    return {"tool_calls": [{"index": 0, "id": call_id, "function": {"name": name, "arguments": arguments}}]}
+
+
+def reply_to(connect, *deltas):
+    choices = [*({"delta": delta} for delta in deltas), {"finish_reason": "stop"}]
+    events = [*(server_sent({"choices": [choice]}) for choice in choices), server_sent("[DONE]")]
+    return connect(in_turn(streamed(events))).complete(None, [User("hello")])
+
+
+@pytest.mark.parametrize(
+    ("deltas", "sources"),
+    [
+        ([piece('{"x"', "a", "tap"), piece('{"x": 1'), piece('{"x": 1}')], ['{"x": 1}']),
+        ([piece('{"x"', "a", "tap"), piece(": 1}"), piece('{"x": 1}', name="tap")], ['{"x": 1}']),
+        ([piece("{}", "a", "tap"), piece('{"x"'), piece(": 1}")], ['{"x": 1}']),
+        ([piece("", "a", "tap"), piece('{"x"', "b"), piece(": 1}", "c", "tap")], ['{"x": 1}']),
+        ([piece('{"x":', "a", "tap"), piece('{"x":1}}')], ['{"x":{"x":1}}']),
+        ([piece('{"y": ', "a", "tap"), piece('{"x": 1}')], ['{"y": {"x": 1}']),
+        ([piece('{"x": 1}', "a", "tap"), piece('{"x": 1}', "b", "tap")], ['{"x": 1}', '{"x": 1}']),
+        ([piece('{"x": 1}', "", "tap"), piece('{"x": 2}', "", "tap")], ['{"x": 1}', '{"x": 2}']),
+        ([piece("", "a", "wait"), piece('{"x": 1}', "b", "tap")], ["", '{"x": 1}']),
+    ],
+    ids=["cumulative", "restated", "placeholder", "new ids", "nested", "broken", "twice", "no ids", "no arguments"],
+)
+def test_the_ways_in_which_servers_stream_a_call(connect, deltas, sources):
+    assert [call.source for call in reply_to(connect, *deltas).tool_calls] == sources
+
+
+@pytest.mark.parametrize(
+    ("texts", "whole"), [(["cl", "click(4", "click(40)"], "click(40)"), (["1", "10"], "110"), (["0"] * 3, "000")]
+)
+def test_a_text_that_is_sent_whole_each_time(connect, texts, whole):
+    assert reply_to(connect, *({"content": text} for text in texts)).text == whole

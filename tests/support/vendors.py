@@ -87,16 +87,20 @@ def follow(script=()):
     """A script for `Scripted`, with an entry for each turn: a shell command to ask for, or an HTTP status to fail with.
 
     After the last it says "Done." A prompt may bring its own list, as SCRIPT- and the JSON in hexadecimal.
+    A 401 lasts, as a revoked key's does.
     """
+    is_revoked = False
 
     def answer(request):
+        nonlocal is_revoked
         marks = b'"tool_result"', b'"custom_tool_call_output"', b'"functionResponse"'
         turn, own = sum(map(request.body.count, marks)), re.search(rb"SCRIPT-([0-9a-f]+)", request.body)
         entries = json.loads(bytes.fromhex(own[1].decode())) if own else script
         entry = None if is_control(request) else [*entries[turn:], None][0]
         if not request.path.partition("?")[0].endswith(tuple(PROTOCOLS)):
             entry = 404
-        if isinstance(entry := entry if KEY in str(request.headers) else 401, int):
+        is_revoked = is_revoked or entry == 401
+        if isinstance(entry := entry if not is_revoked and KEY in str(request.headers) else 401, int):
             error = {"type": "api_error", "code": entry, "message": ERRORS[entry]}
             return Answer({"type": "error", "error": error}, entry)
         return stream(events_for(request, turn, entry))

@@ -20,6 +20,7 @@ class Events:
     def __init__(self, request: ProgramsRequest, outlet: Outlet, mask: Callable[[bytes], bytes]) -> None:
         self.unsent = bytearray()
         self.broken: Transient | None = None  # why the stream ended early
+        self.response_id = ""  # in Responses, whose clients check that a stream ends under the ID that it began with
         self._request, self._outlet, self._mask = request, outlet, mask
         self._has_events = False
 
@@ -34,6 +35,7 @@ class Events:
             if not (self._request.adds_usage and event.get("usage") and not event.get("choices")):
                 self.unsent += text
             self._has_events = True
+            self.response_id = self.response_id or (event.get("response") or {}).get("id", "")
             yield self._request.route.api.outline(event)
             if event.get("error"):
                 return

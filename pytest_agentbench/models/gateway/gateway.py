@@ -7,15 +7,15 @@ from functools import partial
 
 from pytest_agentbench.errors import AgentbenchError, FatalError, InfraError, TurnOver
 from pytest_agentbench.files import MIB
-from pytest_agentbench.models.failures import ContentFiltered, ModelError, ModelRefused, Refusal, Transient
+from pytest_agentbench.models.failures import ContentFiltered, ModelError, Refusal, Transient
 from pytest_agentbench.models.gateway.outlet import Outlet
 from pytest_agentbench.models.gateway.request import ProgramsRequest
 from pytest_agentbench.models.gateway.routes import route_of
 from pytest_agentbench.models.gateway.screening import Forbidden, screen
 from pytest_agentbench.models.gateway.upstream import Upstream
 from pytest_agentbench.models.gateway.waits import Waits
-from pytest_agentbench.models.messages import Reply, Tokens
-from pytest_agentbench.models.patience import MAX_FAILURES_IN_A_ROW, Control
+from pytest_agentbench.models.messages import UNPARSED, Reply, Tokens
+from pytest_agentbench.models.patience import MAX_FAILURES_IN_A_ROW, Control, unrecorded
 from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.run.records import Usage
 from pytest_agentbench.serving import Client, Incoming, Peer
@@ -113,6 +113,9 @@ class Gateway:
     def _note_reply(self, request: ProgramsRequest, reply: Reply) -> None:
         if reply.filtered:
             self._attempt.flags.add("content_filter")
+        if reply.stop_reason == UNPARSED:
+            self._attempt.flags.add(UNPARSED)
+            self._attempt.details[UNPARSED] = reply.refusal
         try:
             if self._upstream.is_the_model(request.model):
                 self._upstream.served.note(self._attempt, reply)
@@ -161,7 +164,7 @@ class Gateway:
             is_new = self._upstream.is_the_model(request.model) and request.model not in self.models
             return self._upstream.referee.settle(
                 refusal,
-                self._attempt,
+                self._attempt.note_retry,
                 is_first=is_new or not self.models,
                 control=partial(self._get_through, control, Outlet(), None, control),
                 again=None if outlet.has_begun else send,
@@ -173,8 +176,10 @@ class Gateway:
         """Wait out an outage. Without a `peer` the request is itself a control."""
         has_image = request.has_image and control.model == request.model  # another model may take none
         tiny = Control(lambda _, with_image: self._try(control.control(with_image), Outlet(), None), has_image)
-        answer = self._upstream.patience.call(lambda _: self._try(request, outlet, peer), tiny)
+        note = self._attempt.note_retry if peer else unrecorded
+        answer = self._upstream.patience.call(lambda _: self._try(request, outlet, peer), tiny, note, peer is None)
         if isinstance(answer, Transient):
+            note("wait" if answer.is_blameless else "call", str(answer))
             raise answer
         return answer
 
@@ -194,9 +199,9 @@ class Gateway:
             if outlet.has_begun:
                 return problem
             raise
-        except ModelRefused as problem:
-            if peer and self._is_in_doubt(request, problem):
-                raise Refusal(str(problem), 400, "") from None
+        except Refusal as refusal:
+            if peer and self._is_the_programs_choice(request):
+                refusal.cause = "request"
             raise
 
     def _send(self, request: ProgramsRequest, outlet: Outlet, *, is_control: bool) -> Reply:
@@ -209,14 +214,15 @@ class Gateway:
         except Refusal as refusal:
             if not (sent.adds_usage and "stream_options" in refusal.words) or outlet.has_begun:
                 raise
+            if not is_control:
+                self._attempt.note_retry("wait", str(refusal))
         upstream.streams_usage = False
         return self._send(request, outlet, is_control=is_control)
 
-    def _is_in_doubt(self, request: ProgramsRequest, problem: ModelRefused) -> bool:
-        """Whether a refusal that would stop the run may be of this request alone, which anything there can send."""
-        if not (good := self._known_good):
-            return False
-        return problem.cause != "quota" or (good.route.api, good.model) != (request.route.api, request.model)
+    def _is_the_programs_choice(self, request: ProgramsRequest) -> bool:
+        """Whether it has left a model or a protocol that works. The account may lack the other, and yet be sound."""
+        good = self._known_good
+        return good is not None and (good.route.api, good.model) != (request.route.api, request.model)
 
     def _spend(self, request: ProgramsRequest, is_control: bool, tokens: Tokens, is_usable: bool) -> Usage:
         usage = self._upstream.usage(request.model, tokens)
@@ -233,8 +239,9 @@ class Gateway:
         if isinstance(problem, ContentFiltered):
             self._attempt.flags.add("content_filter")
         cause = problem.cause if isinstance(problem, ModelError) else None
-        is_telling = self.models or self._upstream.is_the_model(request.model)
-        if isinstance(problem, FatalError) and cause not in ("request", "permission") and is_telling:
+        # Until a call is answered, the control is made of the refused request, which the program may yet change.
+        is_plain = self._upstream.is_the_model(request.model) and cause not in ("request", "permission")
+        if isinstance(problem, FatalError) and (self.models or is_plain):
             self.stop = self.stop or problem
         elif isinstance(problem, AgentbenchError):
             self.pending = problem

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from pytest_agentbench.models import anthropic, openai_chat, openai_responses
 from pytest_agentbench.models.call import tiny_question
 from pytest_agentbench.models.endpoint import Dialect
-from pytest_agentbench.models.gateway import gemini
+from pytest_agentbench.models.gateway import gemini, stand_ins
 from pytest_agentbench.models.messages import Json
 from pytest_agentbench.models.request import Request, encode_body, without
 from pytest_agentbench.models.wires import Reader, Wire
@@ -25,6 +25,7 @@ class Api:
     reader: Reader
     outline: Callable[[Json], Json]  # an event without its content, which would add up to the whole stream
     tiny_conversation: Callable[[bool], Json]  # the fields that make a request a control, with or without an image
+    stand_in: Callable[[str, str], stand_ins.StandIn]  # is given the model's name and the reply's ID
 
 
 def _chat_outline(event: Json) -> Json:
@@ -42,15 +43,24 @@ def _tiny_conversation(wire: Wire, field: str, with_image: bool) -> Json:
     return {field: json.loads(b"".join(encode_body(body)))[field]}
 
 
-CHAT = Api("openai-chat", openai_chat, _chat_outline, partial(_tiny_conversation, openai_chat, "messages"))
+CHAT = Api(
+    "openai-chat", openai_chat, _chat_outline, partial(_tiny_conversation, openai_chat, "messages"), stand_ins.chat
+)
 RESPONSES = Api(
     "openai-responses",
     openai_responses,
     _dropping("response.output_item"),
     partial(_tiny_conversation, openai_responses, "input"),
+    stand_ins.responses,
 )
-MESSAGES = Api("anthropic", anthropic, _dropping("content_block"), partial(_tiny_conversation, anthropic, "messages"))
-GEMINI = Api("gemini", gemini, dict, gemini.tiny_conversation)
+MESSAGES = Api(
+    "anthropic",
+    anthropic,
+    _dropping("content_block"),
+    partial(_tiny_conversation, anthropic, "messages"),
+    stand_ins.messages,
+)
+GEMINI = Api("gemini", gemini, dict, gemini.tiny_conversation, stand_ins.gemini)
 _PATHS = {
     "/chat/completions": CHAT,
     "/responses": RESPONSES,

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import itertools
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
+from uuid import uuid4
 
 import httpx
 
@@ -14,7 +16,7 @@ from pytest_agentbench.models.failures import Transient
 from pytest_agentbench.models.gateway.events import Events
 from pytest_agentbench.models.gateway.outlet import Outlet
 from pytest_agentbench.models.gateway.request import ProgramsRequest
-from pytest_agentbench.models.messages import Reply, Tokens
+from pytest_agentbench.models.messages import UNPARSED, Reply, Tokens
 from pytest_agentbench.models.patience import Patience
 from pytest_agentbench.models.prices import Pricing
 from pytest_agentbench.models.refusals import Referee
@@ -37,7 +39,7 @@ class Upstream:
     ) -> None:
         self.model, self.endpoint = str(options.name), Endpoint(options, provider.dialect, provider)
         self.patience = Patience(run, f"{self.model} at {self.endpoint.base_url}", options.patience, max_retries)
-        self.referee = Referee(run, self.patience, self.endpoint.key_variable)
+        self.referee = Referee(self.patience, self.endpoint.key_variable)
         self.served = ServedModels(run, self.model)
         self.streams_usage = True  # until it refuses the request for that
         self._options, self._provider = options, provider
@@ -61,13 +63,13 @@ class Upstream:
                 events = Events(request, outlet, self._without_the_key)
                 with self._end_held(events, outlet):
                     reply = reply_in(reader, events.outlines(itertools.chain([start], chunks)), spend, failure)
-                outlet.finish()
+                _deliver(reply, request, outlet, events.response_id)
                 with contextlib.suppress(Transient):  # read to its end, the connection can be used again
                     _read(chunks, until=1000)
             else:
                 data = self._hold(response, start + _read(chunks), outlet)
                 reply = read_reply(reader, Exchange(response, data), spend, failure)
-                outlet.finish()
+                _deliver(reply, request, outlet)
         self._answered.add(path)
         return reply
 
@@ -123,6 +125,17 @@ class Upstream:
 
     def _masked(self, error: bytes | bytearray) -> bytes:
         return scrub(self.endpoint.without_credentials(error.decode(errors="replace"), 401)).encode()
+
+
+def _deliver(reply: Reply, request: ProgramsRequest, outlet: Outlet, identity: str = "") -> None:
+    """Send the answer that is held, or a reply in place of an error on which the program would just ask again."""
+    if reply.stop_reason == UNPARSED:
+        stand_in = request.route.api.stand_in(request.model, identity or uuid4().hex)
+        if request.streams or outlet.has_begun:
+            outlet.hold(stand_in.events(outlet.has_begun))
+        else:
+            outlet.hold(json.dumps(stand_in.whole).encode(), headers={"content-type": "application/json"})
+    outlet.finish()
 
 
 def _read(chunks: Iterator[bytes], until: int | None = None) -> bytes:

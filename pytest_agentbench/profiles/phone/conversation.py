@@ -27,12 +27,13 @@ class Conversation(Style):
     def ask(self, now: Situation, screen: Screenshot) -> Reply:
         """A full conversation starts again with its steps as text: newer models refuse one whose past was edited."""
         image, values = self.image(screen), self.values(now, screen)
-        if self.steps and self._is_kept_by_provider:
+        if self.steps and self._is_kept_by_provider and self.steps[-1].reply.id:  # an unparsed reply is not kept
             answers = self._answers(values, image)
             return self.complete(now, answers, None, previous_response_id=self.steps[-1].reply.id)
         self._image_bytes.append(len(image.base64))
         window = min(self._window or MAX_IMAGES, MAX_IMAGES)
-        if not self.steps or len(self._image_bytes) > window or sum(self._image_bytes) > MAX_IMAGE_BYTES:
+        is_full = len(self._image_bytes) > window or sum(self._image_bytes) > MAX_IMAGE_BYTES
+        if not self.steps or is_full or self._is_kept_by_provider:
             self._messages, self._image_bytes = self._start(values, image), self._image_bytes[-1:]
         else:
             self._messages += [self.steps[-1].reply, *self._answers(values, image)]
