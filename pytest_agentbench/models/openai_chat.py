@@ -177,7 +177,7 @@ def _message(first: Json, *others: Json) -> Json:
 def reply(payload: Json) -> Reply:
     choice, message = payload["choices"][0], _message(*payload["choices"])
     calls = [(call.get("id"), call.get("function") or {}) for call in message.get("tool_calls") or ()]
-    content = message.get("content")
+    content: Any = message.get("content")
     thoughts = list(filter(_is_thought, content)) if isinstance(content, list) else []
     return Reply(
         text=text_of([part for part in content if part not in thoughts] if thoughts else content),

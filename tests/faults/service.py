@@ -49,7 +49,7 @@ class Service:
         self.answered = Counter()  # by case and step
         self.healed = False
         self.down_until = 0
-        self._pending = []
+        self.pending = []
 
     def __call__(self, request):
         if is_control(request):
@@ -66,14 +66,14 @@ class Service:
 
     def _strike(self, fault):
         if fault in PASSING:
-            self._pending = PASSING[fault]()
+            self.pending = PASSING[fault]()
         else:
             self.world.faults[fault]()
 
     def _unless_failing(self, answer):
         if time.monotonic() < self.down_until:
             return None
-        return self._pending.pop(0) if self._pending else answer()
+        return self.pending.pop(0) if self.pending else answer()
 
     def _answer(self, index, step):
         self.answered[index, step] += 1

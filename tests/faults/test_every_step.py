@@ -55,6 +55,7 @@ def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, requ
 
     def run_and_check(*more):
         service.answered.clear()
+        service.pending.clear()  # a run that stops at its first request sends no control
         run = project.pytest(*args, *more, timeout=900)
         results, steps = project.results(), Counter()
         for (index, _), times in service.answered.items():

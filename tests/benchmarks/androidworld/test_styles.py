@@ -11,7 +11,7 @@ from pytest_agentbench.errors import SetupError
 from pytest_agentbench.profiles.phone import conversation as native
 from pytest_agentbench.profiles.registry import STYLES
 from tests.benchmarks.androidworld.support import FINISH, TAP, FakePhone, qwen
-from tests.support.servers import Answer, chat, in_turn
+from tests.support.servers import Answer, chat, error, in_turn
 from tests.support.wire import check_body
 
 TAGGED = ["<action>click(4, 8)</action>", "<action>terminate('success')</action>"]
@@ -188,6 +188,13 @@ def test_an_overflowing_context_ends_the_episode_and_the_phone_is_scored(play, p
     overflow = Answer({"error": {"code": "context_length_exceeded", "message": "too long"}}, 400)
     attempt, _ = play(phone, in_turn(TAP, overflow, TAP))
     assert (attempt.details["ended"], attempt.score, attempt.readings) == ("context_overflow", 1, {"upstream": 0})
+
+
+def test_gpt_starts_again_after_a_reply_that_the_provider_could_not_parse(play, phone):
+    replies = response("a", ("tap", {"x": 3, "y": 5})), error(500, "error parsing tool call"), response("c", DONE)
+    _, bodies = play(phone, in_turn(*replies), agent_style="gpt")
+    assert [body.get("previous_response_id") for body in bodies] == [None, "a", None]
+    assert (images(bodies[2]), "Step 2:" in str(bodies[2]["input"])) == (1, True)
 
 
 def test_gpt_leaves_the_history_with_the_provider(play, phone):

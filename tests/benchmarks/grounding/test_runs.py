@@ -54,7 +54,7 @@ def test_revoked_key_is_incomplete_and_a_resume_gives_the_true_score(project, ri
     assert run.code == 1, run
     assert (first["complete"], first["scored"], first["planned"]) == (False, 100, 564)
     assert first["pass_at_1"] == first["passed"] / 564
-    assert revoking.stats()["requests"] <= 100 + 16
+    assert revoking.stats()["requests"] <= 100 + 2 * 16  # each call under way, and its control
     assert run.text.count("refused the key") == 1
     assert "INCOMPLETE" in run.text
     assert KEY not in run.text
