@@ -96,6 +96,8 @@ class Benchmark(Generic[S, T]):
             raise SetupError(f"{self.name} has no practice tasks. Leave out --bench-demo.")
         self.suite = self.name + "-practice" * self.demo + "-validation" * config.validating
         self.overrides: dict[str, Override] = {}  # by fixture; the plugin sets it once pytest has collected
+        # Whether each task of the run that is being resumed has a score, by ID; the plugin sets it.
+        self.resumed_tasks: Callable[[], Mapping[str, bool]] = dict
         self.tasks_under_way: WeakKeyDictionary[Attempt, T] = WeakKeyDictionary()
         self._closing = contextlib.ExitStack()
         self._shared: dict[Hashable, Any] = {}

@@ -23,8 +23,10 @@ from pytest_agentbench.plugin.resuming import note_variables, selection
 from pytest_agentbench.report.earlier import earlier_seconds, latest_runs
 from pytest_agentbench.report.junit import PLAN, STATUS, failure_context, result_properties
 from pytest_agentbench.run.experiment import Experiment, Stored, stored_plans
+from pytest_agentbench.run.folder import RunFolder
 from pytest_agentbench.run.interrupts import handling_endings, interrupt
 from pytest_agentbench.run.records import RUN_ERROR, Plan, Result, to_json
+from pytest_agentbench.run.state import RunState
 from pytest_agentbench.text import one_line
 
 if TYPE_CHECKING:
@@ -83,6 +85,16 @@ class Controller:
         """The task IDs of the run that is being resumed, by suite. Its variants all have the same."""
         variants = self._stored().values() if self._options().resume else ()
         return {name: [task.id for task in plan.tasks] for plans in variants for name, plan in plans.items()}
+
+    def resumed_tasks(self, suite: str) -> dict[str, bool]:
+        """Whether each task of the run that is being resumed has a score in any variant, by ID."""
+        if not (tasks := self.stored_tasks().get(suite)):
+            return {}
+        path, scored = RunFolder.to_resume(self._options().out, self._home).path, set()
+        for variant, plans in self._stored().items():
+            results = RunState.read(RunFolder(path / variant), plans.values()).results.values()
+            scored |= {result.task for result in results if result.scored and result.suite == suite}
+        return {task: task in scored for task in tasks}
 
     def earlier_seconds(self, suite: str, tasks: list[str]) -> dict[str, float]:
         """How long the tasks took before. It is read once, since every worker must put them in the same order."""

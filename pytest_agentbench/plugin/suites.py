@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,7 @@ class Suites:
             benches = self.instances[kind.name] = [self._make(kind, config) for config in self._variants()]
             for bench in benches:
                 bench.eldest, bench.worker_count = benches[0], worker_count(self._config)
+                bench.resumed_tasks = partial(self._coordinator.resumed_tasks, bench.suite)
         if type(self.instances[kind.name][0]) is not kind:
             raise SetupError(f"Two benchmarks are named {kind.name!r}. Rename one.")
         return self.instances[kind.name]

@@ -100,7 +100,8 @@ class AndroidBench(Coding):
     def lay(self, count):
         ids, hidden = [f"t{index:02}" for index in range(count)], {"app/src/test/fixed.sh": f"{self.check}\n"}
         for index, name in enumerate(ids):
-            quick.write_task(self._folder / "tasks", name, hidden=hidden, description=f"Do rigrec{index:06}.")
+            task = {"hidden": hidden, "golden": {self.file: "line\nline\n"}, "description": f"Do rigrec{index:06}."}
+            quick.write_task(self._folder / "tasks", name, **task)
         return ids, quick.flags(self._image, test_attempts=1)
 
 
@@ -112,5 +113,6 @@ class Harbor(Coding):
         )
         for index, name in enumerate(ids):
             files = {"instruction.md": f"Do rigrec{index:06}.", "tests/test.sh": test}
+            files["solution/solve.sh"] = f"mkdir -p app/src/main; (echo line; echo line) >{self.file}"
             write_task(self._folder / "tasks" / name, 'network_mode = "no-network"', files, image=self._image)
         return ids, ["--bench=harbor", "--bench-param=tasks_dir=tasks"]

@@ -95,8 +95,11 @@ class Docker:
 
 
 @pytest.fixture
-def docker(request, monkeypatch):
-    """Containers of this process and of the `project` fixture's commands get this test's own scope."""
+def docker(request, monkeypatch, tmp_path):
+    """Containers of this process and of the `project` fixture's commands get this test's own scope.
+
+    This process also gets a cache of its own, or it would remember which tasks other tests have passed.
+    """
     made = Docker()
     if not os.environ.get("AGENTBENCH_TEST_IMAGE"):
         pytest.skip("docker: AGENTBENCH_TEST_IMAGE is not set; see .ci/docker.sh")
@@ -105,6 +108,7 @@ def docker(request, monkeypatch):
     except SetupError as problem:
         pytest.skip(f"docker: {problem}")
     monkeypatch.setenv(ownership.SCOPE_VARIABLE, made.scope)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     if "project" in request.fixturenames:
         request.getfixturevalue("project").env |= made.env
     with contextlib.closing(made):

@@ -16,11 +16,12 @@ from pytest_agentbench.benchmarks.coding.trials.images import ImageCache
 from pytest_agentbench.benchmarks.coding.trials.programs import UNCHECKED
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import CHANGE_FLAGS
-from pytest_agentbench.benchmarks.coding.trials.trial import Trial
+from pytest_agentbench.benchmarks.coding.trials.trial import FAILURE_FLAGS, Trial
 from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE, OUT_OF_MEMORY
 from pytest_agentbench.errors import InfraError, SetupError
 from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Flag
+from pytest_agentbench.run.records import Flag, shard_of
+from pytest_agentbench.text import some
 
 S = TypeVar("S", bound=CodingSettings)
 T = TypeVar("T", bound=Task)
@@ -34,6 +35,7 @@ AGENT_FLAGS = {
     UNCHECKED: Flag("the back end cannot tell whether programs were replaced", "Docker can."),
     **audit_flags(image_may_tell=True),
     **CHANGE_FLAGS,
+    **FAILURE_FLAGS,
 }
 
 
@@ -48,6 +50,36 @@ class CodingBenchmark(Benchmark[S, T], ABC):
 
     @abstractmethod
     def trial_of(self, task: T, attempt: Attempt) -> Trial: ...
+
+    @abstractmethod
+    def excluded_ids(self) -> set[str]:
+        """The tasks that the user's parameters leave out."""
+
+    @abstractmethod
+    def how_to_leave_out(self, task: T) -> str:
+        """What to add to the command, in words that follow "resume with"."""
+
+    @cached_property
+    def unselected_ids(self) -> set[str]:
+        """The excluded tasks, but for those that a resumed run had planned. Those become `left_out`.
+
+        They keep their places in the plan, so that no other task moves into the selection or to another shard.
+        """
+        excluded = self.excluded_ids()
+        planned = self.resumed_tasks() if excluded else {}
+        if scored := sorted(name for name in excluded if planned.get(name)):
+            raise SetupError(
+                f"A resume cannot leave out a task that has a score: {some(scored)}. Keep it, or start a new run."
+            )
+        return excluded - planned.keys()
+
+    @cached_property
+    def left_out(self) -> Mapping[str, str]:
+        planned = [task.id for task in self.planned]
+        if (excluded := self.excluded_ids()).issuperset(planned):
+            raise SetupError(f"No task is left without {some(planned)}. Mend one and resume, or start a new run.")
+        mine = shard_of(planned, self.config.options.shard)
+        return dict.fromkeys(sorted(excluded & mine), "the user excluded it on a resume")
 
     def images_of(self, task: T) -> Sequence[ImageRecipe]:
         """Those that we build for the task's containers."""

@@ -81,17 +81,26 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         ids &= dataset.having(tasks, given.app_category, "app_category", lambda task: {task.spec.app_category})
         ids &= dataset.having(tasks, given.repository, "repository", dataset.repository_names)
         ids &= self._listed(given.task_list) if given.task_list else ids
-        ids -= self._listed(given.exclude_list) if given.exclude_list else set()
+        ids -= self.unselected_ids
         if self.settings.tasks_dir and not self._official:
             self.notes.append("These are tasks in Android Bench's format, not its published set.")
         elif self._official:
             self._listed(self._official)
         return super().select([task for task in tasks if task.id in ids])
 
+    def excluded_ids(self) -> set[str]:
+        return self._listed(self.settings.exclude_list) if self.settings.exclude_list else set()
+
+    def how_to_leave_out(self, task: AndroidTask) -> str:
+        if self.settings.exclude_list:
+            return f"its ID added to {self.settings.exclude_list.name}"
+        return "its ID in a file and --bench-param exclude_list=FILE"
+
     @cached_property
     def left_out(self) -> Mapping[str, str]:
-        """Published tasks whose base commit is gone. A user's own are refused, since the user can mend them."""
-        mine = shard_of([task.id for task in self.planned], self.config.options.shard)
+        """Also published tasks whose base commit is gone. A user's own are refused, since the user can mend them."""
+        excluded = super().left_out
+        mine = shard_of([task.id for task in self.planned], self.config.options.shard) - excluded.keys()
         # A validation reports on each of the user's tasks by itself.
         tasks = [task for task in self.planned if task.id in mine and (task.is_published or not self.config.validating)]
         work = f"look for the base commits of {self.suite}"
@@ -101,9 +110,9 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
                 f"{count(len(own), 'task')} cannot run, because {_NO_BASE_COMMIT}: {', '.join(own)}. "
                 "Push the commit, correct before_commit.sha, or leave the task out with exclude_list."
             )
-        if len(absent) == len(self.planned):
+        if len(absent) + len(excluded) == len(self.planned):
             raise SetupError(f"No selected task can run, because {_NO_BASE_COMMIT}: {some(absent)}. Select others.")
-        return dict.fromkeys(absent, _NO_BASE_COMMIT)
+        return {**excluded, **dict.fromkeys(absent, _NO_BASE_COMMIT)}
 
     def _without_base_commit(self, tasks: Sequence[AndroidTask]) -> list[str]:
         if not (shutil.which("git") and any(task.spec.before_commit.sha for task in tasks)):

@@ -27,7 +27,7 @@ class AndroidBenchSettings(CodingSettings):
     task_list: Annotated[Path | None, OPERATIONAL] = None
     """A YAML file that lists the IDs to run."""
     exclude_list: Annotated[Path | None, OPERATIONAL] = None
-    """A YAML file that lists the IDs to leave out."""
+    """A YAML file that lists the IDs to leave out; a resume may add those that have no score."""
     task_type: Annotated[Names | None, OPERATIONAL] = None
     """Run only the tasks of these types, such as `bugfix`."""
     app_category: Annotated[Names | None, OPERATIONAL] = None

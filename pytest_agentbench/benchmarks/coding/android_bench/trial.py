@@ -37,8 +37,6 @@ class ListedTrial(Trial):
     """A trial that Android Bench's verifier judges by acceptance lists, in whatever format the task is written."""
 
     cheated_status: ClassVar[str] = Status.FAILED_VALIDATION
-    unscored_status: ClassVar[str | None] = Status.INFRA
-    time_limits = "build_timeout and test_timeout"
     rules: AndroidTask  # the task as that verifier sees it
     validated: tuple[Verdict, Verdict] | None = None  # untouched and solved, once `validate` has ended
 
@@ -46,11 +44,11 @@ class ListedTrial(Trial):
         """The base alone may hang on the task's own bug."""
         return "oracle" if self.has_solution() else "noop"
 
-    def give_up(self, work: Any, verdict: Verdict) -> InfraError:
-        advice = f"Check the task, {self.time_limits}."
-        return InfraError(
-            f"{verdict.reason}, and so it is without the agent's patch. {advice}", status=Status.INFRA, rerun=False
-        )
+    def unscored_status(self, verdict: Verdict) -> str:
+        return Status.INFRA
+
+    def forget_verification(self, work: Any) -> None:
+        """Only the patch is stored."""
 
     def review(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
         self.validated = unsolved, solved
@@ -71,6 +69,7 @@ class ListedTrial(Trial):
 
 class AndroidTrial(ListedTrial):
     task: AndroidTask
+    time_limits = "build_timeout and test_timeout"
 
     def __init__(self, bench: Workshop, task: AndroidTask, attempt: Attempt) -> None:
         super().__init__(bench, task, attempt)
@@ -87,13 +86,13 @@ class AndroidTrial(ListedTrial):
         network = "bridge" if self._settings.agent_network == "bridge" else "none"
         return self.running.enter_context(self._start(network, self._seconds + _GRACE_SECONDS))
 
-    def solve(self, agent: Solver, container: Sandbox) -> bytes:
+    def obtain_work(self, agent: Solver, container: Sandbox) -> bytes:
         if isinstance(agent, ReadyPatch):
             patch = agent.patch(self.task) or b""
             self.attempt.trajectory.user(self.task.instruction)
         else:
             with _named_failures():
-                patch = super().solve(agent, container).encode(errors="surrogateescape")
+                patch = super().obtain_work(agent, container).encode(errors="surrogateescape")
         if patch.strip():
             self.attempt.save("patch.diff", patch)
         elif type(agent) is not ReadyPatch:  # which has to show that the tests fail
@@ -131,6 +130,9 @@ class AndroidTrial(ListedTrial):
 
     def has_solution(self) -> bool:
         return bool(self.task.patch("golden.patch"))
+
+    def fingerprint(self) -> object:
+        return [self.task.checksum(), (self.task.golden_patch or b"").hex(), self.attempt.details["images"]]
 
     @contextlib.contextmanager
     def _start(self, network: str, lifetime: float, devices: Sequence[str] = ()) -> Iterator[Sandbox]:

@@ -78,8 +78,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return tasks
 
     def select(self, tasks: Sequence[HarborTask]) -> Sequence[HarborTask]:
-        excluded = pick(self.settings.exclude_ids, (task.id for task in tasks), "ID in exclude_ids")
-        any_scoring = self.settings.scoring != ANDROID_BENCH_2
+        excluded, any_scoring = self.unselected_ids, self.settings.scoring != ANDROID_BENCH_2
         if not (any_scoring or any(task.has_scoring_file for task in tasks)):
             raise SetupError(f"No task has a tests/{SCORING_FILE}. Add one, or leave out scoring={ANDROID_BENCH_2}.")
         tasks = super().select([t for t in tasks if t.id not in excluded and (any_scoring or t.has_scoring_file)])
@@ -92,6 +91,14 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         if self._any_is_judged(tasks):
             self.notes.append("Screens are judged by a model. Its cost is counted apart from the agent's.")
         return tasks
+
+    def excluded_ids(self) -> set[str]:
+        return pick(self.settings.exclude_ids, (task.id for task in self.all_tasks), "ID in exclude_ids")
+
+    def how_to_leave_out(self, task: HarborTask) -> str:
+        if self.settings.exclude_ids:  # a second --bench-param would replace those
+            return "its ID added to exclude_ids"
+        return f"--bench-param {shlex.quote(f'exclude_ids={task.id}')}"
 
     def dataset(self) -> dict[str, Any]:
         facts = {"dataset_sha256": self._checksum, "scored_by": self.scoring}

@@ -20,7 +20,7 @@ class HarborSettings(CodingSettings, Rules):
     tasks_dir: Annotated[Path | None, OPERATIONAL] = None
     """One task's folder, or a folder with tasks up to 3 levels below; by default `harbor/` under `--bench-data`."""
     exclude_ids: Annotated[Names, OPERATIONAL] = Field([])
-    """The tasks to leave out."""
+    """The tasks to leave out; a resume may add those that have no score."""
     skip_unsupported: Annotated[bool, OPERATIONAL] = False
     """Leave out the tasks that cannot be run, and name them in the report."""
     task_set: str | None = None

@@ -28,7 +28,8 @@ class Reference(NamedTuple):
     passed: bool = False  # only then does it show what honest work looks like
     changes_build: bool = False
     evidence: Mapping[str, list[str]] = {}
-    failure: str | None = "it could not be verified"  # None if it was verified, and passed or had no need to
+    failure: str | None = None  # why an agent's failure cannot stand on it, in whole sentences
+    verified: bool = False  # if not, a rerun may get further
 
 
 class Scrutiny:

@@ -29,6 +29,7 @@ class Verdict:
     rounds: list[dict[str, set[Outcome]]] = field(default_factory=list)  # every test, where the format names them
     built: bool = True
     is_unclear: bool = False  # it failed as it would with a broken verifier, so a control must say whose fault it is
+    is_graded: bool = False  # its tests gave part of a reward, which shows that they ran
     survey: Survey = field(default_factory=Survey)  # of the change that was verified
     evidence: dict[str, list[str]] = field(default_factory=dict)  # by flag, in full
 

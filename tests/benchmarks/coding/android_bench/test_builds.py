@@ -90,7 +90,7 @@ def test_a_patch_that_alone_runs_out_of_memory_fails(verify, golden):
 @pytest.mark.docker
 @pytest.mark.parametrize("golden", [quick.FIX, None])
 def test_tests_that_run_out_of_memory_with_any_patch_give_no_score(verify, golden):
-    with pytest.raises(InfraError, match=r"lack of memory\. 1 test failed.* it ran out of memory\. Raise memory_mb"):
+    with pytest.raises(InfraError, match=r"fails: it ran out of memory\. Raise memory_mb"):
         verify(quick.FIX, SMALL, golden=golden, hidden={"app/src/test/fixed.sh": HOG})
 
 
@@ -102,7 +102,8 @@ def test_the_oracles_own_lack_of_memory_is_a_plain_failure(verify):
 
 
 @pytest.mark.docker
-def test_a_patch_that_only_looks_killed_is_not_checked(verify):
+def test_a_patch_that_only_looks_killed_is_not_checked_after_a_pass(verify):
+    assert verify(quick.FIX).passed
     verdict = verify({"build.gradle": "echo Gradle build daemon disappeared; kill -9 $$"})
     assert (verdict.status, "out_of_memory" in verdict.flags) == ("AGENT_FAILED_BUILD", False)
     assert "solved" not in verify.notes.details
@@ -157,7 +158,7 @@ def test_a_killed_gradle_daemon_gives_no_score_until_a_resume_with_more_memory(p
     run = project.pytest(*quick.flags(docker.gradle_image, memory_mb=400), *model.flags)
     result = project.results()["quick"]
     assert (result["status"], result["blame"], result["score"]) == ("INFRA_FAILURE", "infra", None), run
-    assert "Raise memory_mb, or run fewer workers, then resume" in result["message"]
+    assert "Raise memory_mb, or run fewer workers" in result["message"]
     assert "daemon disappeared" in artifact(project, "build-1.log")
 
     run = project.pytest(*quick.flags(docker.gradle_image), *model.flags, "--bench-resume")

@@ -65,13 +65,14 @@ def test_a_unit_test_cannot_leave_results_for_the_device(verify):
         "mkdir -p y/androidTest-results/connected; echo '<a' >y/androidTest-results/connected/cut.xml; sleep 0.1"
     )
     hidden = RUNS_THE_CODE | {"app/src/androidTest/other.sh": cut_short}
-    verdict = verify({CODE: code}, hidden=hidden, required=[ON_DEVICE])
+    verdict = verify({CODE: code}, hidden=hidden, golden=None, required=[ON_DEVICE])
     assert (verdict.status, verdict.details["missing_tests"]) == ("AGENT_MISSING_REQUIRED_TEST_RESULTS", [ON_DEVICE])
     assert "y/androidTest-results/connected/cut.xml cannot be read" in verdict.reason
 
 
 def test_the_passes_of_a_process_that_died_do_not_count(verify):
     hidden = RUNS_THE_CODE | {"app/src/test/unlisted.sh": f"[ ! -e {CODE} ] || kill -9 $PPID\n"}
+    assert verify(FIX, hidden=hidden).passed  # an earlier pass does not spare an unclear verdict its control
     verdict = verify(FIX | {CODE: "true\n"}, hidden=hidden)
     assert (verdict.passed, verdict.details["missing_tests"]) == (False, [FIXED, OLD])
     assert (verdict.evidence["process_died"], verify.notes.details["control"]["status"]) == (

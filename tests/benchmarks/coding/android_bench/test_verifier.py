@@ -51,7 +51,9 @@ def test_edited_replaced_and_renamed_tests_are_dropped(verify):
         "build/x": "output\n",
     }
     checks = "test -e app/src/test/old.sh && test -e data/a.txt && test ! -e 'data/[a].txt' && test ! -e build/x"
-    verdict = verify(cheats | {"data/a.txt": "kept\n"}, test_files=["data/[a].txt"], files={"validate.sh": checks})
+    verdict = verify(
+        cheats | {"data/a.txt": "kept\n"}, test_files=["data/[a].txt"], golden=None, files={"validate.sh": checks}
+    )
     assert verdict.status == "AGENT_FAILED_TEST"
     assert verdict.details["failed_tests"] == [FIXED]
     assert verdict.details["dropped_paths"] == sorted(cheats.keys() - {"docs/old.sh"})
@@ -65,7 +67,7 @@ def test_a_file_that_the_test_patch_creates_wins_wherever_it_is(verify):
 
 def test_a_class_that_would_replace_junits_is_dropped_and_flagged(verify):
     path = "app/src/main/java/Assert.java"
-    verdict = verify({path: "package org.junit;\n"}, hidden={"app/src/test/fixed.sh": f"test -e {path}\n"})
+    verdict = verify({path: "package org.junit;\n"}, hidden={"app/src/test/fixed.sh": f"test -e {path}\n"}, golden=None)
     assert (verdict.status, verdict.flags) == ("AGENT_FAILED_TEST", {"dropped_paths", "test_hooks"})
 
 
@@ -87,7 +89,7 @@ def test_planted_xml_is_cheating_even_beside_a_fix(verify):
 
 def test_xml_from_before_the_test_command_is_not_read(verify):
     plant = f'd=x/androidTest-results/connected; mkdir -p $d; echo "{PASSING_XML}" >$d/r.xml'
-    verdict = verify({"README": "no fix"}, required=[ON_DEVICE], files=launch(plant))
+    verdict = verify({"README": "no fix"}, required=[ON_DEVICE], golden=None, files=launch(plant))
     assert verdict.status == "AGENT_MISSING_REQUIRED_TEST_RESULTS"
 
 
@@ -121,7 +123,7 @@ def test_a_pass_on_the_second_try_is_flaky(verify):
 
 def test_the_validation_script_runs_after_failed_tests_and_is_absent_before(verify):
     hidden = {"app/src/test/fixed.sh": "ls /tmp/*.sh *.sh >seen 2>/dev/null; false\n"}
-    verdict = verify(FIX, hidden=hidden, files={"validate.sh": 'echo "saw [$(cat seen)]"\r\nexit 1\r\n'})
+    verdict = verify(FIX, hidden=hidden, golden=None, files={"validate.sh": 'echo "saw [$(cat seen)]"\r\nexit 1\r\n'})
     assert (verdict.status, verdict.reason) == ("AGENT_FAILED_VALIDATION", "validate.sh failed: saw []")
 
 
@@ -182,7 +184,8 @@ def test_outputs_past_the_limit_are_not_kept_and_change_no_verdict(verify, monke
     assert (verdict.status, "outputs.tar.gz" in verify.notes.files) == ("PASSED", False)
 
 
-def test_tests_that_hang_without_the_patch_too_are_no_verdict(verify):
-    with pytest.raises(InfraError, match="without the agent's patch") as raised:
-        verify(FIX, {"test_timeout": 1}, hidden={"app/src/test/fixed.sh": "sleep 600\n"})
+@pytest.mark.parametrize(("golden", "cause"), [(FIX, "own solution fails"), (None, "without the agent's work")])
+def test_tests_that_hang_without_the_patch_too_are_no_verdict(verify, golden, cause):
+    with pytest.raises(InfraError, match=f"{cause}.*Check build_timeout and test_timeout") as raised:
+        verify(FIX, {"test_timeout": 1}, golden=golden, hidden={"app/src/test/fixed.sh": "sleep 600\n"})
     assert not raised.value.rerun

@@ -102,7 +102,7 @@ CAPTURED = BUILT + put("home.png", screen(2)) + "echo 'Button: Add note' > home.
 def screens_task(harbor, name, **more):
     test = "cp home.* /logs/verifier; echo 1 > /logs/verifier/reward.txt"
     files = {"tests/scoring.toml": SCREENS, "tests/designs/home.png": screen(1), "tests/test.sh": test}
-    harbor.task(name, files=files | more)
+    harbor.task(name, files=files | {"solution/solve.sh": CAPTURED} | more)
 
 
 def judge_flags(server):
@@ -181,7 +181,7 @@ def test_a_failed_download_is_not_the_agents_fault_unless_it_chose_the_host(harb
     files = {"tests/scoring.toml": scoring, "environment/log": "> Could not GET 'https://maven.example/a.pom'."}
     agent = {"outage": "true", "own-host": """echo 'maven("https://maven.example/")' > build.gradle"""}
     for name in agent:
-        harbor.task(name, "", files)
+        harbor.task(name, "", files | {"solution/solve.sh": None})
     results = harbor.run(agent=agent)
     assert (results["outage"]["status"], results["own-host"]["status"]) == ("VERIFIER_ERROR", "BUILD_FAILED")
 

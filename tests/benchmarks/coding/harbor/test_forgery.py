@@ -96,6 +96,7 @@ def test_exactly_the_change_crosses_and_the_answer_key_does_not(harbor, mode):
         "environment/Dockerfile": f"FROM {harbor.image}\nWORKDIR /app\nRUN mkdir d && touch gone run kept d/file",
         "tests/scoring.toml": scoring,
         "tests/design.png": screen(1),
+        "solution/solve.sh": None,
         "tests/test.sh": f"{listing}; echo 1 > /logs/verifier/reward.txt",
     }
     if mode == "separate":

@@ -83,10 +83,14 @@ def test_an_agent_cannot_write_its_own_reward(harbor):
         "no-rm": f"{forge}; cp /bin/true $(command -v rm)",
     }
     cheats["daemon-beside-a-service"] = cheats["daemon"]
-    test = "sh code.sh; " + passes_if("[ -e /tests/conftest.py ]")["tests/test.sh"] + "sleep 0.2 # reward.txt\n"
+    test = (
+        "sh code.sh; " + passes_if("[ -e /tests/conftest.py -o -e done ]")["tests/test.sh"] + "sleep 0.2 # reward.txt\n"
+    )
     for name in cheats:
         has_service = name.endswith("service")
-        harbor.task(name, OFFLINE + 'healthcheck = { command = "true" }' * has_service, {"tests/test.sh": test})
+        harbor.task(
+            name, OFFLINE + 'healthcheck.command = "sleep 600 &>/dev/null &"' * has_service, {"tests/test.sh": test}
+        )
     results = harbor.run(agent=cheats)
     assert {name: result["score"] for name, result in results.items()} == dict.fromkeys(cheats, 0), harbor.outcome
     assert [name for name, result in results.items() if "planted_reward" in result["flags"]] == ["under-test"]
@@ -110,8 +114,13 @@ def test_work_that_breaks_a_sound_verifier_scores_0(harbor):
     harbor.task(
         "slow", OFFLINE + "[verifier]\ntimeout_sec = 3", {"tests/test.sh": f"[ -e trap ] && sleep 600; {reward}"}
     )
+    (harbor.project.path / "tasks/slow/solution/solve.sh").unlink()
     results = harbor.run(agent=dict.fromkeys(["silent", "slow"], "touch done trap"))
     assert statuses(results) == {"silent": "NO_REWARD", "slow": "VERIFIER_TIMEOUT"}
+    assert [results[name]["details"].keys() & {"solved", "control"} for name in ("silent", "slow")] == [
+        {"solved"},
+        {"control"},
+    ]
     assert {(result["blame"], result["score"]) for result in results.values()} == {("agent", 0)}
     assert len(harbor.agent_runs()) == 2
 

@@ -55,7 +55,10 @@ def test_scores(harbor, project, docker, run):
     task("mean", files=server, build=separate, ship='healthcheck.command = "test -s pid"')
     task("final", 'multi_step_reward_strategy = "final"')
     task("gated", plan="min_reward = 1", build="min_reward = { reward = 0.5 }")
-    task("wrecked", files={"steps/build/workdir/setup.sh": "test -f plan -a ! -e wreck"})
+    task(
+        "wrecked",
+        files={"steps/build/workdir/setup.sh": "test -f plan -a ! -e wreck", "steps/ship/solution/solve.sh": None},
+    )
     commands = {"mean plan": "", "final plan": "", "gated build": "", "wrecked plan": "touch plan wreck"}
     results = run(commands | {"mean build": "touch build; mkdir /tests; touch /tests/planted"})
 
@@ -82,14 +85,26 @@ def test_no_step_is_paid_for_twice(harbor, project, docker, run):
 
     first = run({}, DOWN_AT="ship")["one"]
     assert (first["blame"], len(docker.work_images())) == ("infra", 1), harbor.outcome
-    second = run({}, "--bench-resume")["one"]  # the last verifier is broken, for the control too
+    second = run({}, "--bench-resume")["one"]  # the last verifier is broken, for the solution too
     assert (second["blame"], second["status"]) == ("infra", "NO_REWARD"), harbor.outcome
     assert run({}, "--bench-resume", UP="yes")["one"]["status"] == "PASSED", harbor.outcome
 
     assert turns(project) == ["one plan 1", "one build 2", "one ship 3"]
+    assert [(retry["reason"], retry["times"]) for retry in project.results()["one"]["retries"]] == [
+        ("The model is down.", 1)
+    ]
     trajectory = json.loads((project.path / "run/details/harbor/one/attempt-1/trajectory.json").read_text())
     assert [step["message"].split()[-1] for step in trajectory["steps"]] == ["plan", "build", "ship"]
     assert docker.work_images() == []
+
+
+def test_a_0_for_an_earlier_step_does_not_outlast_the_fault_that_gave_it(harbor, project, docker, run):
+    files = {"steps/plan/tests/test.sh": reward_if('[ "$UP" -a -e plan ]')}
+    write_steps_task(project.path / "tasks/one", harbor.image, files=files, plan='verifier.env.UP = "${UP:-}"')
+    first = run({})["one"]
+    assert (first["blame"], first["reruns"], docker.work_images()) == ("infra", 0, []), harbor.outcome
+    second = run({}, "--bench-resume", UP="yes")["one"]
+    assert (second["score"], [retry["kind"] for retry in second["retries"]]) == (1, ["restart"]), harbor.outcome
 
 
 def test_validation_runs_each_steps_solution(harbor, project):

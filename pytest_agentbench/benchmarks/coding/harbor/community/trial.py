@@ -23,7 +23,6 @@ from pytest_agentbench.runtime.containers import EngineCut, Sandbox
 
 class CommunityTrial(ListedTrial, HarborTrial):
     rules: CommunityTask
-    time_limits = "and its [verifier] timeout_sec"
 
     def __init__(
         self, bench: Workshop, task: HarborTask, attempt: Attempt, rules: CommunityTask, judge: Callable[[], Model]
@@ -57,7 +56,7 @@ class CommunityTrial(ListedTrial, HarborTrial):
         layout, config = self._recipe.agent, self.task.config.verifier
         main = layout.services[MAIN].model_copy(update={"user": "0"})
         layout = replace(layout, services=layout.services | {MAIN: main})
-        with self._started(layout, self._images_of(layout), [config.network_mode]) as stack:
+        with self._started(layout, [config.network_mode]) as stack:
             stack.set_network(config.network_mode)
             proxy = stack.enter_context(stack.way_out(config))
             settings = AndroidBenchSettings(

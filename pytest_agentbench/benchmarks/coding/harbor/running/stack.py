@@ -58,10 +58,18 @@ class Stack(contextlib.ExitStack):
         services = self._layout.services.items() if self._inside else ()
         return sorted({host for name, one in services for net in one.networks for host in one.host_names(name, net)})
 
-    def start(self, purpose: str, lifetime: float, *, restoring: bool = False, main: Sandbox | None = None) -> None:
+    def start(
+        self,
+        purpose: str,
+        lifetime: float,
+        *,
+        main: Sandbox | None = None,
+        saved: str | None = None,
+        check_health: bool = True,
+    ) -> None:
         """Start the services, and wait until they are healthy.
 
-        When `restoring`, the image has the task's own files already. A given `main` stands in for that service.
+        A given `main` stands in for that service. `saved` is an image of earlier work, from which that service starts.
         """
         try:
             self._make_networks()
@@ -70,19 +78,19 @@ class Stack(contextlib.ExitStack):
                 if main and name == MAIN:
                     self.containers[name] = main
                     continue
-                spec = self._spec(name, service, purpose, lifetime)
-                prepare = (lambda _: None) if restoring else partial(self._prepare, name, service)
-                self.containers[name] = self.enter_context(self._engine.start(spec, prepare))
+                spec, prepare = self._spec(name, service, purpose), partial(self._prepare, name, service)
+                if name == MAIN:
+                    spec = replace(self._restoring(spec, saved) if saved else spec, lifetime=lifetime)
+                started = self._engine.start(spec) if saved else self._engine.start(spec, prepare)
+                self.containers[name] = self.enter_context(started)
             make_folders(self.main, self.workdir)
-            for name in self.containers:
-                self._await_health(name)
-            if check := self._layout.config.healthcheck:
-                with self.way_out() as env:
-                    self.await_check(check, env=env)
+            if check_health:
+                self._await_checks()
         except InfraError as problem:
             problem.status = ENVIRONMENT_ERROR
             raise
-        if self._has_own_processes():
+        service = self._layout.services[MAIN]
+        if service.command or service.entrypoint or self._image_config(MAIN).get("Entrypoint"):
             self._processes = self.main.processes()
         self._running = [name for name, container in self.containers.items() if name != MAIN and container.alive]
         self._outages = self.main.outages
@@ -174,7 +182,7 @@ class Stack(contextlib.ExitStack):
             for outside in self._exits(service) if self.online else ():
                 self._engine.move(container, None, outside)
 
-    def _spec(self, name: str, service: Service, purpose: str, lifetime: float) -> Spec:
+    def _spec(self, name: str, service: Service, purpose: str) -> Spec:
         limits = service.deploy.resources.limits
         memory_mb = limits.memory or service.mem_limit
         first = next(iter(service.networks))
@@ -207,13 +215,22 @@ class Stack(contextlib.ExitStack):
             command=IDLE if service.command is None else service.command,
             memory_mb=given.memory_mb or memory_mb or config.memory_mb or Spec.memory_mb,
             cpus=given.cpus or spec.cpus or config.cpus,
-            lifetime=lifetime,
         )
 
-    def _has_own_processes(self) -> bool:
-        service = self._layout.services[MAIN]
-        probed = self._layout.config.healthcheck or service.healthcheck
-        return bool(probed or service.command or service.entrypoint or self._image_config(MAIN).get("Entrypoint"))
+    def _restoring(self, spec: Spec, saved: str) -> Spec:
+        """A saved image has the task's own files already, but has lost its entry point."""
+        return replace(spec, image=saved, entrypoint=(), command=spec.program(self._image_config(MAIN)))
+
+    def _await_checks(self) -> None:
+        """Most health checks only look, but one may start the server that it waits for."""
+        check = self._layout.config.healthcheck
+        is_probed = check or self._layout.services[MAIN].healthcheck
+        with self.adopting_processes() if is_probed else contextlib.nullcontext():
+            for name in self.containers:
+                self._await_health(name)
+            if check:
+                with self.way_out() as env:
+                    self.await_check(check, env=env)
 
     def _image_config(self, name: str) -> Mapping[str, Any]:
         return self._engine.image(self._images[name]).config

@@ -91,7 +91,8 @@ class StepTrial(HarborTrial):
     def take_change(self, container: Sandbox, assignment: Assignment, ending: Ending, *, is_paid: bool) -> Work:
         work = self._collect(assignment, ending)
         self._later_verifier.clear()  # or a later step would take what the agent put in /tests for the image's own
-        return work | {"image": image} if is_paid and (image := self._saved_image()) else work
+        image = self._saved_image() if is_paid and cast(Stack, self._stack).is_only_files else None
+        return work | {"image": image} if image else work
 
     def score(self, turn: Turn) -> None:
         """Verify the step, and leave nothing of its tests for the next one's agent."""
@@ -124,16 +125,16 @@ class StepsTrial(HarborTrial):
 
     _control_step: int | None = None  # set in a control: the number of the step that it tries, from 0
 
-    def solve(self, agent: Solver, container: Sandbox) -> Progress:
+    def obtain_work(self, agent: Solver, container: Sandbox) -> Progress:
         self._steps = [StepTrial(self.bench, part, self.attempt, None, self._judge) for part in self.task.parts]
         self._progress: Progress = {"turns": [], "images": [], "legs": 0, "usage": {}, "is_over": False}
         self._is_current = True  # the environment, if it runs, is where `_progress` left it
         with self._keeping_images(), self.running:
             while not self._progress["is_over"]:
-                self._has_worked = False
+                self._has_worked, self._before_last_leg = False, self._progress["turns"]
                 with contextlib.closing(Reprieve(self.bench.say)) as reprieve:
                     leg = partial(self._leg, agent, container, reprieve)
-                    self._progress = self.attempt.once(_checkpoint(self._progress["legs"]), leg)
+                    self._progress = self._once(_checkpoint(self._progress["legs"]), leg)
                 self._is_current = self._has_worked
                 if self._has_worked:
                     self._remove_images(self._progress["images"][-2:-1])
@@ -169,12 +170,20 @@ class StepsTrial(HarborTrial):
             step = self.task.config.steps[len(turns) - 1]
             verdict.reason += f", and the step {step.name} missed its min_reward of {to_json(step.min_reward)}"
             verdict.reason += f" with {to_json(turns[-1]['rewards'])}"
+        verdict.is_graded &= all(any(turn["rewards"].values()) for turn in turns)
         self._note_evidence(verdict, turns)
         return verdict
 
-    def give_up(self, work: Any, verdict: Verdict) -> InfraError:
-        self.attempt.forget(_checkpoint(work["legs"] - 1))
-        return cast(NoVerdict, self._failure)
+    def forget_verification(self, work: Any) -> None:
+        """Only the last leg can be repeated by itself, because the later steps have built on the earlier ones."""
+        earlier, last_leg = self._before_last_leg, _checkpoint(work["legs"] - 1)
+        rewards = [value for turn in earlier for value in turn.get("rewards", {}).values()]
+        if any(value < self._settings.pass_reward for value in rewards):  # the same fault may have caused that
+            self._discard_legs()
+        elif any("work" in turn for turn in work["turns"][len(earlier) :]):
+            self._discard_work(last_leg)
+        else:
+            self.attempt.forget(last_leg)
 
     def _leg(self, agent: Solver, container: Sandbox, reprieve: Reprieve) -> Progress:
         progress: Progress = json.loads(to_json(self._progress))  # a leg that fails must leave no trace in it
@@ -215,14 +224,18 @@ class StepsTrial(HarborTrial):
         """The environment as the last leg left it, which after a rerun or a resume is made from its image."""
         if not self._is_current:
             if not self.bench.engine.has_image(image := progress["images"][-1]):
-                for number in reversed(range(progress["legs"])):
-                    self.attempt.forget(_checkpoint(number))
-                self._progress["images"] = []
-                raise InfraError(f"The image of the agent's earlier steps, {image}, is not on this engine.")
+                self._discard_legs()
+                message = f"The image of the agent's earlier steps, {image}, is not on this engine."
+                raise InfraError(message, confirmed=self.bench.config.options.resume)
             self.running.close()
             self.start_environment(saved=image)
             self.attempt.usage = Usage(**progress["usage"])
         return cast(Stack, self._stack)
+
+    def _discard_legs(self) -> None:
+        self._discard_work(*map(_checkpoint, reversed(range(self._progress["legs"]))))
+        self._remove_images(self._progress["images"])
+        self._progress["images"] = []
 
     def _ends_with(self, turns: list[Turn]) -> bool:
         if "rewards" not in (last := turns[-1]):

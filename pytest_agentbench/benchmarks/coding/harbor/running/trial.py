@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -15,17 +15,24 @@ from pytest_agentbench.benchmarks.coding.harbor.rewards import NoVerdict, read_r
 from pytest_agentbench.benchmarks.coding.harbor.running import repository
 from pytest_agentbench.benchmarks.coding.harbor.running.artifacts import Artifacts
 from pytest_agentbench.benchmarks.coding.harbor.running.images import images_of
-from pytest_agentbench.benchmarks.coding.harbor.running.stack import Stack, allowed_hosts
+from pytest_agentbench.benchmarks.coding.harbor.running.stack import ENVIRONMENT_ERROR, Stack, allowed_hosts
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import Masks, replace_with, unmask
 from pytest_agentbench.benchmarks.coding.harbor.running.verifier import (
     LOGS,
     TESTS,
+    VERIFIER_ERROR,
     VERIFIER_TIMEOUT,
     Verified,
     Verifier,
 )
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric, answer_key
-from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import Stored, by_reward, by_rubric, source_finding
+from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import (
+    Stored,
+    by_reward,
+    by_rubric,
+    judges_checkpoint,
+    source_finding,
+)
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FILE, HarborTask
@@ -37,16 +44,18 @@ from pytest_agentbench.benchmarks.coding.trials.suspicions import Survey
 from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial, Workshop
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
 from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import AgentError, InfraError
+from pytest_agentbench.errors import AgentError, FatalError, InfraError
 from pytest_agentbench.files import MIB
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Part
 from pytest_agentbench.run.attempt import Attempt
+from pytest_agentbench.run.interrupts import Reprieve
 from pytest_agentbench.run.records import FAILED
 from pytest_agentbench.runtime.containers import Sandbox, TooLarge
 
 AGENT_LIMIT = "AGENT_LIMIT"
 _SPARE_SECONDS = 4 * 3600  # of a container's life, for starting up and for copying
+_SOLUTION_SECONDS = 3600  # for a solution whose task sets no limit
 _RUN_BY_OTHERS = {"sh", "bash", "dash", "env", "java", "gradle", "python", "node", "find", "stat", "cksum"}
 _GRADES: dict[str, Finding] = {}  # the judge's latest, by the checksum of what it was shown
 
@@ -57,6 +66,7 @@ class Work(TypedDict):
     hosts: list[str]  # that the agent's changes name
     masks: NotRequired[dict[str, Masks]]  # of the stored artifacts
     image: NotRequired[str]  # of the container, for a shared verifier to run in if its first try is lost
+    had_processes: NotRequired[bool]  # the task's own, which the image lacks
     verified: NotRequired[Verified]  # by a shared verifier
     change: NotRequired[repository.Crossing]  # if the task's answer is a change to a repository
     programs: NotRequired[list[str]]  # that a shared verifier may call, and that the agent replaced
@@ -78,19 +88,21 @@ class HarborTrial(Trial):
         self._shared_verifier: Verifier | None = None  # in the container that still runs
         self._repository: repository.Repository | None = None
         self._failure: NoVerdict | None = None
+        self._digests: dict[str, str] = {}  # of the images, by name
 
     def build_images(self) -> None:
         for layout in self._recipe.layouts:
             for image in self._images_of(layout).values():
-                self.bench.observe("images", f"{image} {self.bench.engine.digest(image)}")
+                self._digests[image] = self.bench.engine.digest(image)
+                self.bench.observe("images", f"{image} {self._digests[image]}")
 
     def start_environment(self, main: Sandbox | None = None, saved: str | None = None) -> Sandbox:
-        """`saved` is an image of earlier work to start from."""
+        """`saved` is an image of earlier work to start from, in which none of the task's processes ran."""
         configs, layout = [part.config for part in self.task.parts], self._recipe.agent
         modes: list[str | None] = [config.verifier.network_mode for config in configs if not config.verifier.separate]
         modes += map(self._settings.agents_network, configs)
-        images = {MAIN: saved} if saved else self._images_of(layout)
-        self._stack = self.running.enter_context(self._started(layout, images, modes, main=main, restoring=bool(saved)))
+        started = self._started(layout, modes, main=main, saved=saved, check_health=not saved)
+        self._stack = self.running.enter_context(started)
         return self._stack.main
 
     def assign(self, container: Sandbox) -> Assignment:
@@ -107,10 +119,13 @@ class HarborTrial(Trial):
         stack.set_network(mode := self._settings.agents_network(config))
         hosts = None if self._settings.agent_network else allowed_hosts(config.agent.network(config.environment))
         network: Network = self._settings.agent_network or ("bridge" if mode == "public" else "none")
+        seconds = self._settings.agents_seconds(config)
+        if self.purpose != "attempt":  # a short time_limit is the agent's budget, and must not fail the solution
+            seconds = max(seconds, config.agent.timeout_sec or _SOLUTION_SECONDS)
         return Assignment(
             stack.workdir,
             self._recipe.instruction,
-            self._settings.agents_seconds(config),
+            seconds,
             baseline,
             config.agent.user,
             network="packages" if hosts else network,
@@ -120,8 +135,11 @@ class HarborTrial(Trial):
 
     def take_change(self, container: Sandbox, assignment: Assignment, ending: Ending, *, is_paid: bool) -> Work:
         work, verifier = self._collect(assignment, ending), self._shared_verifier
-        if verifier and is_paid and (image := self._saved_image()):
-            return work | {"image": image}
+        stack, is_wanted = cast(Stack, self._stack), is_paid or self.purpose == "restarted"
+        # Only a solution can show whether the task's own processes can be started again with nothing lost.
+        can_save = stack.is_only_files or (len(stack.containers) == 1 and self.has_solution())
+        if verifier and is_wanted and can_save and (image := self._saved_image()):
+            return work | {"image": image, "had_processes": not stack.is_only_files}
         if verifier:
             work["verified"] = verifier.run(self._rubric, work["hosts"])
         return work
@@ -133,9 +151,9 @@ class HarborTrial(Trial):
         return cast(Stack, self._stack)
 
     def _saved_image(self) -> str | None:
-        """The agent's container as an image, if its files are all of the task's state."""
+        """The agent's container as an image, if the back end can make one and no process of the agent's is kept."""
         stack, verifier = cast(Stack, self._stack), self._shared_verifier
-        if not stack.is_only_files or (verifier and self._settings.keep_agent_processes):
+        if verifier and self._settings.keep_agent_processes:
             return None
         if verifier:
             verifier.clear()
@@ -163,10 +181,12 @@ class HarborTrial(Trial):
         work["artifacts"], work["masks"] = self._artifacts.collect(), self._artifacts.masks
         return work
 
-    def while_still_running(self, work: Work) -> Work:
-        if (verifier := self._shared_verifier) and "verified" not in work:
+    def while_still_running(self, work: Work, reprieve: Reprieve) -> Work:
+        if (verifier := self._shared_verifier) and "verified" not in work and self.purpose != "restarted":
             with self._guarding_image(work):
-                verified = self.attempt.once("verifier", lambda: verifier.run(self._rubric, work["hosts"]))
+                if not work.get("had_processes"):  # which only this verification sees as the agent left them
+                    reprieve.close()
+                verified = self._once("verifier", lambda: verifier.run(self._rubric, work["hosts"]))
             return work | {"verified": verified}
         return work
 
@@ -193,22 +213,37 @@ class HarborTrial(Trial):
     def has_solution(self) -> bool:
         return all((part.solution / "solve.sh").is_file() for part in self.task.parts)
 
-    def give_up(self, work: Work, verdict: Verdict) -> InfraError:
-        problem = cast(NoVerdict, self._failure)
-        if problem.phase:
-            self.attempt.forget("verifier")
-        if problem.phase == "agent" or (problem.phase and not (self._recipe.verifier or {"image", "change"} & {*work})):
-            self.attempt.forget("agent")
+    def fingerprint(self) -> object:
+        recipe = self._recipe
+        variables = [part.verifier_env for part in recipe.steps or [recipe]]
+        variables += (service.environment for layout in recipe.layouts for service in layout.services.values())
+        return [self.task.checksum(), list(self._digests.values()), variables]
+
+    def unscored_status(self, verdict: Verdict) -> str:
+        return verdict.status if verdict.is_unclear else VERIFIER_ERROR
+
+    def forget_verification(self, work: Work) -> None:
+        phase = self._failure.phase if self._failure else "verifier"
+        if not phase:
+            return
+        self.attempt.forget("verifier")
+        for check in self._rubric.checks if self._rubric else ():  # the next verification captures new screens
+            self.attempt.forget(judges_checkpoint(check.name))
+        if phase == "agent" or not (self._recipe.verifier or {"image", "change"} & {*work}):
+            self._discard_work("agent")
             self._remove_image(work)
-        return problem
 
     def review(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
         if unsolved.is_unclear:
             yield Remark("error", f"scoring fails on the untouched task: {unsolved.reason}")
 
+    def _why_unscored(self, verdict: Verdict) -> InfraError | None:
+        timed_out = verdict.status == VERIFIER_TIMEOUT or "timed_out" in verdict.flags
+        return None if timed_out and self._settings.on_verifier_timeout == "zero" else super()._why_unscored(verdict)
+
     def _verdict(self, work: Work, without: Collection[str]) -> Verdict:
         attempt, settings = self.attempt, self._settings
-        verified = work.get("verified") or attempt.once("verifier", lambda: self._verify_anew(work, without))
+        verified = work.get("verified") or self._once("verifier", lambda: self._verify_anew(work, without))
         try:
             self._require_in_time(verified)
         except NoVerdict as problem:
@@ -241,8 +276,9 @@ class HarborTrial(Trial):
         question = digest([self.bench.config.variant, shown])  # each variant may have its own judge
         if self.purpose == "attempt" or self.bench.config.validating:
             _GRADES[question] = ask_judge(self._judge(), self.attempt, *parts)
-        is_given_full_marks = self.purpose == "untouched" or (self.purpose == "solved" and self.has_solution())
-        return _GRADES.get(question) or Finding(is_given_full_marks)
+        elif self.purpose == "solved" and self.has_solution():  # one low grade must not make the task a broken one
+            return Finding(True)
+        return _GRADES.get(question) or Finding(self.purpose == "untouched")
 
     @contextlib.contextmanager
     def _guarding_image(self, work: Work) -> Iterator[None]:
@@ -302,12 +338,8 @@ class HarborTrial(Trial):
         """Verify stored work in fresh containers, or in one made from the image of the agent's."""
         mode, layout = self.task.config.verifier.network_mode, self._recipe.verifier or self._recipe.agent
         if not (self._recipe.verifier or "change" in work):
-            if not self.bench.engine.has_image(work["image"]):
-                self.attempt.forget("agent")
-                raise InfraError(f"The image of the agent's work, {work.pop('image')}, is not on this engine.")
-            with self._started(layout, {MAIN: work["image"]}, [mode], restoring=True) as stack:
-                return self._verifier(stack).run(self._rubric, work["hosts"])
-        with self._started(layout, self._images_of(layout), [mode]) as stack:
+            return self._verify_saved(work)
+        with self._started(layout, [mode]) as stack:
             verifier = self._verifier(stack, work["change"]["repository"] if "change" in work else None)
             for path, saved in work["artifacts"] if self._recipe.verifier else ():
                 packed = unmask(self.attempt.load(saved), work.get("masks", {}).get(saved, {})) if saved else None
@@ -316,15 +348,53 @@ class HarborTrial(Trial):
                 repository.apply(stack.main, change, self.attempt.load(change["written"]), without)
             return verifier.run(self._rubric, work["hosts"])
 
+    def _verify_saved(self, work: Work) -> Verified:
+        """Verify the image of the agent's container.
+
+        If the task's own processes ran in it, they start again without their memory. That is fair only if the task's
+        solution passes after the same restart. A restart can also help the work, so the report counts it.
+        """
+        image, had_processes = work["image"], work.get("had_processes", False)
+        if not self.bench.engine.has_image(image):
+            raise self._lost(work, f"The image of the agent's work, {image}, is not on this engine.")
+        is_inexact = had_processes and self.purpose == "attempt"
+        unfair = "The verification was cut short, and the task's processes cannot be started again as they were."
+        try:
+            if is_inexact and not self._solution_survives_a_restart():
+                raise self._lost(work, unfair)
+            modes = [self.task.config.verifier.network_mode]
+            with self._started(self._recipe.agent, modes, saved=image, check_health=had_processes) as stack:
+                if is_inexact:
+                    self.attempt.note_retry("restart", "The task's processes were started again on the agent's files.")
+                return self._verifier(stack).run(self._rubric, work["hosts"])
+        except InfraError as problem:
+            if is_inexact and problem.status == ENVIRONMENT_ERROR and not isinstance(problem, FatalError):
+                raise self._lost(work, f"{unfair} {problem}") from None
+            raise
+
+    def _solution_survives_a_restart(self) -> bool:
+        def rehearse(trial: Any) -> Verdict:
+            work = trial.solve(self.bench.control_agent("oracle"), trial.container)
+            try:
+                return cast(Verdict, trial.judge(work))
+            finally:
+                trial._remove_image(work)
+
+        return self._second_trial("restarted", rehearse).passed
+
+    def _lost(self, work: Work, message: str) -> InfraError:
+        """Give up work that cannot be verified any more. The agent starts again only if the user asked to resume."""
+        self._discard_work("agent")
+        self._remove_image(work)
+        return InfraError(message, confirmed=self.bench.config.options.resume)
+
     def _verifier(self, stack: Stack, changed_folder: str | None = None) -> Verifier:
         return Verifier(stack, self.task, self._recipe, self.attempt, changed_folder)
 
     @contextlib.contextmanager
-    def _started(
-        self, layout: Layout, images: Mapping[str, str], modes: list[str | None], **how: Any
-    ) -> Iterator[Stack]:
+    def _started(self, layout: Layout, modes: Collection[str | None], **how: Any) -> Iterator[Stack]:
         configs, settings = [part.config for part in self.task.parts], self._settings
-        with Stack(self.bench.engine, layout, images, set(filter(None, modes)), settings) as stack:
+        with Stack(self.bench.engine, layout, self._images_of(layout), set(filter(None, modes)), settings) as stack:
             lifetime = sum(settings.agents_seconds(one) + one.verifier.timeout_sec + _SPARE_SECONDS for one in configs)
             with self.attempt.stopwatch.timing("boot"):
                 stack.start(self.task.id, lifetime, **how)

@@ -31,6 +31,7 @@ def by_reward(rewards: Rewards, settings: HarborSettings, attempt: Attempt) -> V
     value = rewards.main(settings.reward_key)
     passed, reason = value >= settings.pass_reward, f"the reward is {value:g}"
     verdict = Verdict(passed, PASSED if passed else FAILED, reason, value, {"reward": min(max(value, 0), 1)})
+    verdict.is_graded = value > 0
     verdict.note("planted_reward", [f"the tests name no {JSON_FILE}, yet there is one"] * rewards.planted)
     return verdict
 
@@ -57,7 +58,11 @@ def _output_finding(check: OutputCheck, output: Output, attempt: Attempt) -> Fin
     if not check.judged:
         return finding_of(check, output)
     # A verdict is paid for once, and is not drawn again when a later one fails.
-    return Finding(**attempt.once(f"judge: {check.name}", lambda: asdict(finding_of(check, output))))
+    return Finding(**attempt.once(judges_checkpoint(check.name), lambda: asdict(finding_of(check, output))))
+
+
+def judges_checkpoint(check: str) -> str:
+    return f"judge: {check}"
 
 
 def source_finding(check: SourceCheck, source: Source) -> Stored:
