@@ -4,50 +4,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_agentbench.agents.base import Agent as Agent
-    from pytest_agentbench.agents.turn import take_turn as take_turn
+    from pytest_agentbench.benchmarks.agent import Agent as Agent
+    from pytest_agentbench.benchmarks.agent import take_turn as take_turn
     from pytest_agentbench.benchmarks.base import Benchmark as Benchmark
     from pytest_agentbench.benchmarks.base import Task as Task
     from pytest_agentbench.benchmarks.coding.trials.trial import Trial as Trial
-    from pytest_agentbench.config.settings import SuiteSettings as SuiteSettings
-    from pytest_agentbench.errors import AgentError as AgentError
-    from pytest_agentbench.errors import InfraError as InfraError
-    from pytest_agentbench.errors import SetupError as SetupError
+    from pytest_agentbench.core.attempt import Attempt as Attempt
+    from pytest_agentbench.core.errors import AgentError as AgentError
+    from pytest_agentbench.core.errors import InfraError as InfraError
+    from pytest_agentbench.core.errors import SetupError as SetupError
+    from pytest_agentbench.core.records import Flag as Flag
+    from pytest_agentbench.core.records import Reading as Reading
+    from pytest_agentbench.core.records import Usage as Usage
+    from pytest_agentbench.core.settings import SuiteSettings as SuiteSettings
     from pytest_agentbench.models.client import Model as Model
     from pytest_agentbench.models.messages import Image as Image
     from pytest_agentbench.models.messages import Reply as Reply
     from pytest_agentbench.models.messages import Tool as Tool
     from pytest_agentbench.models.messages import ToolResult as ToolResult
     from pytest_agentbench.models.messages import User as User
-    from pytest_agentbench.plugin.marking import benchmark as benchmark
-    from pytest_agentbench.run.attempt import Attempt as Attempt
-    from pytest_agentbench.run.records import Flag as Flag
-    from pytest_agentbench.run.records import Reading as Reading
-    from pytest_agentbench.run.records import Usage as Usage
+    from pytest_agentbench.plugin.fixtures import benchmark as benchmark
     from pytest_agentbench.runtime.containers import Sandbox as Sandbox
 
 _HOMES = {
-    "Agent": "agents.base",
-    "AgentError": "errors",
-    "Attempt": "run.attempt",
+    "Agent": "benchmarks.agent",
+    "AgentError": "core.errors",
+    "Attempt": "core.attempt",
     "Benchmark": "benchmarks.base",
-    "Flag": "run.records",
+    "Flag": "core.records",
     "Image": "models.messages",
-    "InfraError": "errors",
+    "InfraError": "core.errors",
     "Model": "models.client",
-    "Reading": "run.records",
+    "Reading": "core.records",
     "Reply": "models.messages",
     "Sandbox": "runtime.containers",
-    "SetupError": "errors",
-    "SuiteSettings": "config.settings",
+    "SetupError": "core.errors",
+    "SuiteSettings": "core.settings",
     "Task": "benchmarks.base",
     "Tool": "models.messages",
     "ToolResult": "models.messages",
     "Trial": "benchmarks.coding.trials.trial",
-    "Usage": "run.records",
+    "Usage": "core.records",
     "User": "models.messages",
-    "benchmark": "plugin.marking",
-    "take_turn": "agents.turn",
+    "benchmark": "plugin.fixtures",
+    "take_turn": "benchmarks.agent",
 }
 __all__ = list(_HOMES)
 

@@ -10,13 +10,13 @@ import shutil
 import PIL.Image
 import pytest
 
+from pytest_agentbench.benchmarks.base import BUILT_IN
 from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE
-from pytest_agentbench.benchmarks.registry import BUILT_IN
 from pytest_agentbench.cli import main
 from pytest_agentbench.cli.common import make_benchmarks
-from pytest_agentbench.config.flags import FLAGS
-from pytest_agentbench.config.options import Config, Source
-from pytest_agentbench.run.ledger import Ledger
+from pytest_agentbench.core.config import Config, Source
+from pytest_agentbench.core.flags import FLAGS
+from pytest_agentbench.core.ledger import Ledger
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.project import ROOT
 from tests.support.servers import chat

@@ -61,7 +61,7 @@ def test_an_agent_is_one_file(project, clone):
     clone(
         "benchmarks/grounding/agents/corner.py",
         """
-        from pytest_agentbench.agents.base import Agent
+        from pytest_agentbench.benchmarks.agent import Agent
 
         class Corner(Agent):
             name = "corner"

@@ -6,12 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.agents.modules import users_module
-from pytest_agentbench.config.options import Config, Source
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import parse_yaml
+from pytest_agentbench.core.config import Config, Source
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import parse_yaml
+from pytest_agentbench.core.text import canonical, suggest
+from pytest_agentbench.core.user_code import users_module
 from pytest_agentbench.runtime.containers import Backend, backends
-from pytest_agentbench.text import canonical, suggest
 
 
 def open_backend(config: Config, registry: str | None = None, **options: Any) -> Backend:

@@ -1,4 +1,7 @@
-"""What a benchmark tells the harness. The built-in ones and a user's own are subclasses of `Benchmark`."""
+"""What a benchmark tells the harness. The built-in ones and a user's own are subclasses of `Benchmark`.
+
+The built-in benchmarks. Each has a suite file named after it: `osworld-g` is `suites/test_osworld_g.py`.
+"""
 
 import contextlib
 from collections import Counter
@@ -7,21 +10,21 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from pytest_agentbench.agents.base import Agent, C
-from pytest_agentbench.agents.registry import agents_in, choose_agent
-from pytest_agentbench.config.model import ModelOptions, ProtocolName
-from pytest_agentbench.config.options import Config
-from pytest_agentbench.config.settings import SuiteSettings, pick
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.benchmarks.agent import Agent, C, agents_in, choose_agent
+from pytest_agentbench.core.attempt import Attempt, agent_identity
+from pytest_agentbench.core.config import Config
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.link import Run
+from pytest_agentbench.core.records import Flag, Key, Reading
+from pytest_agentbench.core.sections import ModelOptions, ProtocolName
+from pytest_agentbench.core.settings import SuiteSettings, pick
+from pytest_agentbench.core.text import canonical, printable, some
 from pytest_agentbench.models.client import Model
-from pytest_agentbench.run.attempt import Attempt, agent_identity
-from pytest_agentbench.run.link import Run
-from pytest_agentbench.run.records import Flag, Key, Reading
-from pytest_agentbench.text import canonical, printable, some
 
 if TYPE_CHECKING:
     from pytest_agentbench.runtime.containers import Backend
@@ -334,3 +337,18 @@ class Benchmark(Generic[S, T]):
 
 
 AnyBenchmark = Benchmark[Any, Any]
+
+
+BUILT_IN = {
+    "android-bench": "coding.android_bench:AndroidBench",
+    "androidworld": "androidworld.benchmark:AndroidWorld",
+    "harbor": "coding.harbor:Harbor",
+    "osworld-g": "grounding.osworld_g:OSWorldG",
+    "screenspot-pro": "grounding.screenspot:ScreenSpotPro",
+    "screenspot-v2": "grounding.screenspot:ScreenSpotV2",
+}
+
+
+def built_in(name: str) -> type[AnyBenchmark] | None:
+    home = next((home for known, home in BUILT_IN.items() if canonical(known) == canonical(name)), None)
+    return cast(type[AnyBenchmark], resolve_name(f"{__package__}.{home}")) if home else None

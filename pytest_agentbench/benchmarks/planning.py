@@ -1,20 +1,30 @@
-"""Making a benchmark's `Plan`: the record of what it is about to run, which a resume must match."""
+"""Making a benchmark's `Plan`: the record of what it is about to run, which a resume must match.
 
+Keeping a key that an experiment's variants share from reaching two services.
+"""
+
+import contextlib
 import json
-from collections.abc import Iterator
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from pytest_agentbench.agents.modules import own_imports
-from pytest_agentbench.agents.registry import UsersAgent
-from pytest_agentbench.agents.turn import TURN_FLAGS
+from pytest_agentbench.benchmarks.agent import TURN_FLAGS, UsersAgent
 from pytest_agentbench.benchmarks.base import AnyBenchmark
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Group, pick
-from pytest_agentbench.digests import digest
-from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MAX_TEXT_BYTES, read_bytes
+from pytest_agentbench.core.http import is_loopback
+from pytest_agentbench.core.records import OWN_CODE, OWN_IMPORTS, UNUSED, Plan, PlannedTask, to_json
+from pytest_agentbench.core.secrets import public_url, remember_keys, scrub
+from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE
+from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Group, pick
+from pytest_agentbench.core.text import some
+from pytest_agentbench.core.user_code import own_imports
 from pytest_agentbench.models.client import MODEL_FLAGS
-from pytest_agentbench.run.records import OWN_CODE, OWN_IMPORTS, UNUSED, Plan, PlannedTask, to_json
-from pytest_agentbench.secret import public_url, remember_keys, scrub
 
 _OWN_FIELDS_OF_PLAN = {"aggregation_mode", "category_hierarchy"}
 
@@ -86,3 +96,33 @@ def _storable(values: dict[str, Any]) -> dict[str, Any]:
         return value
 
     return dict(clean(json.loads(to_json(values))))
+
+
+def check_shared_keys(benches: Iterable[AnyBenchmark]) -> None:
+    """Refuse a key that would go to several hosts, unless each variant has named it for itself."""
+    hosts: defaultdict[str, set[str]] = defaultdict(set)
+    inheriting: defaultdict[str, list[str]] = defaultdict(list)
+    for bench in benches:
+        options = bench.config.options
+        variable = options.model.api_key_env or DEFAULT_KEY_VARIABLE
+        if bench.variant and os.environ.get(variable, "").strip() and (host := _host_of(bench)):
+            hosts[variable].add(host)
+            inheriting[variable] += [bench.variant] * (not options.variants[bench.variant].model.api_key_env)
+    for variable, variants in inheriting.items():
+        if variants and len(hosts[variable]) > 1:
+            raise SetupError(
+                f"The key in {variable} would go to each of: {some(sorted(hosts[variable]))}. "
+                f"Give the variant {variants[0]} an api_key_env of its own, or unset {variable}."
+            )
+
+
+def _host_of(bench: AnyBenchmark) -> str | None:
+    """Where the variant's key goes, unless that is nowhere or this machine."""
+    if not bench.model_name or bench.is_replaced("model"):
+        return None
+    url = bench.config.options.model.base_url
+    with contextlib.suppress(SetupError):  # a model that cannot be made is reported by its own check
+        url = url or (bench.model.endpoint.base_url if bench.needs_model else None)
+    if url is None:
+        return f"the provider of {bench.agent_name}"
+    return None if is_loopback(url) else urlsplit(url).hostname

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pytest_agentbench.benchmarks.backends import backend_outside_a_run
 from pytest_agentbench.cli.common import add_flags, say
-from pytest_agentbench.config.options import Source
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.config import Source
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import Backend, ownership
-from pytest_agentbench.text import one_line
 
 _REMOVED_BY = {"kept": "--kept", "in use": "--all", "on another host": "--all"}
 

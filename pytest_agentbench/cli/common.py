@@ -5,15 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.benchmarks.base import AnyBenchmark
-from pytest_agentbench.benchmarks.registry import BUILT_IN, built_in
-from pytest_agentbench.config.flags import FLAGS
-from pytest_agentbench.config.options import Config
-from pytest_agentbench.config.repeats import Once
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import to_json
-from pytest_agentbench.text import canonical, printable, some, suggest
+from pytest_agentbench.benchmarks.base import BUILT_IN, AnyBenchmark, built_in
+from pytest_agentbench.core.config import Config
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.flags import FLAGS, Once
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import to_json
+from pytest_agentbench.core.text import canonical, printable, some, suggest
 
 
 def add_flags(parser: argparse.ArgumentParser, *names: str, repeatable: bool = False) -> None:

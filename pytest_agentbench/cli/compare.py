@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from pytest_agentbench.cli.common import as_json
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import write_atomic
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import write_atomic
 from pytest_agentbench.report.document import as_markdown, as_text
 from pytest_agentbench.report.html.leaderboard import leaderboard_page
 from pytest_agentbench.report.latex import as_latex

@@ -7,16 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.base import AnyBenchmark
-from pytest_agentbench.benchmarks.keys import check_shared_keys
+from pytest_agentbench.benchmarks.planning import check_shared_keys
 from pytest_agentbench.cli.common import add_flags, benchmarks_named, make_benchmarks, say
-from pytest_agentbench.config.experiment import load_variants, naming
-from pytest_agentbench.config.options import Config
-from pytest_agentbench.errors import AgentbenchError, DataMissing, SetupError
+from pytest_agentbench.core.config import Config, load_variants, naming
+from pytest_agentbench.core.errors import AgentbenchError, DataMissing, SetupError
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.resuming import Served
+from pytest_agentbench.core.text import count, one_line
 from pytest_agentbench.models.diagnosis import Diagnosis
 from pytest_agentbench.models.messages import Reply
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.opening import Served
-from pytest_agentbench.text import count, one_line
 
 DEFAULT_BENCHMARKS = ["osworld-g", "androidworld", "android-bench"]
 PATIENCE_SECONDS = 5.0

@@ -2,10 +2,10 @@
 
 import argparse
 
-from pytest_agentbench.benchmarks.registry import BUILT_IN
+from pytest_agentbench.benchmarks.base import BUILT_IN
 from pytest_agentbench.cli.common import add_flags, load_config, make_benchmarks, say
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.text import count
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.text import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

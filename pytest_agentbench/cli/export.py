@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.grounding import screenshots
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.text import canonical, printable
 from pytest_agentbench.report.export.choosing import IDENTITY, Chosen, choose
 from pytest_agentbench.report.export.episodes import EPISODES, export_episodes
 from pytest_agentbench.report.export.pictures import Pictures
@@ -13,7 +14,6 @@ from pytest_agentbench.report.loading import load_sides
 from pytest_agentbench.report.runs import OUTCOMES, outcome_of
 from pytest_agentbench.report.spreadsheet import as_csv
 from pytest_agentbench.report.wording import passes_awaiting
-from pytest_agentbench.text import canonical, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,14 +9,13 @@ from pytest_agentbench.benchmarks.backends import backend_outside_a_run
 from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark, CodingBenchmark
 from pytest_agentbench.cli.common import add_flags, make_benchmarks, say
-from pytest_agentbench.config.experiment import load_variants
-from pytest_agentbench.config.options import Source
-from pytest_agentbench.errors import FatalError, InfraError, SetupError
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import shard_of
+from pytest_agentbench.core.config import Source, load_variants
+from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import shard_of
+from pytest_agentbench.core.text import printable
 from pytest_agentbench.runtime.containers import Backend, ownership
 from pytest_agentbench.runtime.containers.shelf import Kept, NotAllowed, OwnImage, Shelf
-from pytest_agentbench.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

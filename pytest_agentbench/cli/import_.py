@@ -15,17 +15,17 @@ from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES
 from pytest_agentbench.benchmarks.grounding import Grounding
 from pytest_agentbench.benchmarks.grounding.importing import Importer
 from pytest_agentbench.cli.common import add_flags, benchmarks_named, load_config, say
-from pytest_agentbench.config.options import Config, parse_pairs
-from pytest_agentbench.errors import DataMissing, SetupError
-from pytest_agentbench.files import read_bytes
+from pytest_agentbench.core.attempt import Attempt, agent_identity
+from pytest_agentbench.core.config import Config, parse_pairs
+from pytest_agentbench.core.errors import DataMissing, SetupError
+from pytest_agentbench.core.files import read_bytes
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Key, Plan, PlannedTask, Result
+from pytest_agentbench.core.text import count, one_line, printable, some
 from pytest_agentbench.models.messages import text_of
 from pytest_agentbench.report.document import as_text
 from pytest_agentbench.report.summary import summary
 from pytest_agentbench.report.writing import seal_and_report
-from pytest_agentbench.run.attempt import Attempt, agent_identity
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Key, Plan, PlannedTask, Result
-from pytest_agentbench.text import count, one_line, printable, some
 
 SUITE = AndroidBench.name
 AGENT = "mini-swe-agent"

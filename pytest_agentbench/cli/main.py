@@ -7,8 +7,8 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-from pytest_agentbench.errors import AgentbenchError
-from pytest_agentbench.text import printable
+from pytest_agentbench.core.errors import AgentbenchError
+from pytest_agentbench.core.text import printable
 
 COMMANDS = {
     "report": "print the report of a run, or merge the shards of one",

@@ -12,11 +12,10 @@ from itertools import pairwise
 from pydantic.fields import FieldInfo
 
 from pytest_agentbench.cli.common import benchmarks_named
-from pytest_agentbench.config.model import ModelOptions
-from pytest_agentbench.config.options import Options
-from pytest_agentbench.config.sandbox import SandboxOptions
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Settings, SuiteSettings
-from pytest_agentbench.text import printable
+from pytest_agentbench.core.config import Options
+from pytest_agentbench.core.sections import ModelOptions, SandboxOptions
+from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Settings, SuiteSettings
+from pytest_agentbench.core.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_text
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_text
 from pytest_agentbench.profiles.registry import FAMILIES, family_named
 
 

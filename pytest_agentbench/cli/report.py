@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentbench.cli.common import add_flags, as_json, say
-from pytest_agentbench.config.options import Options
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import write_atomic
+from pytest_agentbench.core.config import Options
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import write_atomic
+from pytest_agentbench.core.folder import RunFolder
 from pytest_agentbench.report.document import as_markdown, as_text
 from pytest_agentbench.report.gates import Gates
 from pytest_agentbench.report.junit import has_decisions, junit_xml, read_junit
@@ -16,7 +17,6 @@ from pytest_agentbench.report.loading import load_runs
 from pytest_agentbench.report.metrics import Metrics, metrics_document
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.summary import summary
-from pytest_agentbench.run.folder import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

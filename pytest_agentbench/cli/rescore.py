@@ -4,23 +4,22 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from pytest_agentbench.agents.turn import OUT_OF_TIME
+from pytest_agentbench.benchmarks.agent import OUT_OF_TIME
 from pytest_agentbench.benchmarks.grounding.rescoring import Rescorer
 from pytest_agentbench.cli.common import add_flags, say
-from pytest_agentbench.config.options import parse_pairs
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_json
+from pytest_agentbench.core.attempt import Attempt, agent_identity
+from pytest_agentbench.core.config import parse_pairs
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_json
+from pytest_agentbench.core.folder import RunFolder, RunState
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Result
+from pytest_agentbench.core.review import is_serious, keeping_serious
+from pytest_agentbench.core.text import count
+from pytest_agentbench.core.trajectory import ModelCalls, stored_calls
 from pytest_agentbench.report.document import as_text
 from pytest_agentbench.report.summary import summary
 from pytest_agentbench.report.writing import seal_and_report
-from pytest_agentbench.run.attempt import Attempt, agent_identity
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.model_calls import ModelCalls, stored_calls
-from pytest_agentbench.run.records import Result
-from pytest_agentbench.run.review import is_serious, keeping_serious
-from pytest_agentbench.run.state import RunState
-from pytest_agentbench.text import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

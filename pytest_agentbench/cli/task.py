@@ -12,11 +12,11 @@ from pytest_agentbench.benchmarks.coding.authoring.drafts import Choices
 from pytest_agentbench.benchmarks.coding.authoring.making import Maker, Order, Outcome
 from pytest_agentbench.cli.common import add_flags, say
 from pytest_agentbench.cli.validate import positive
-from pytest_agentbench.config.options import VALIDATION_RUNS, Config
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import from_folder
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.text import count, one_line, printable
+from pytest_agentbench.core.config import VALIDATION_RUNS, Config
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import from_folder
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.text import count, one_line, printable
 
 _PASSED_ON = ("param", "config", "sandbox", "data")
 _COMMANDS = {

@@ -12,12 +12,12 @@ from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark, CodingB
 from pytest_agentbench.benchmarks.coding.trials.remarks import remark_lines
 from pytest_agentbench.cli.common import add_flags, make_benchmarks, say
 from pytest_agentbench.cli.main import USAGE_ERROR
-from pytest_agentbench.config.options import VALIDATION_RUNS, Config
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.config import VALIDATION_RUNS, Config
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import shard_of
 from pytest_agentbench.plugin.launching import run_pytest
 from pytest_agentbench.plugin.suites import NOTHING_TO_VALIDATE
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import shard_of
 
 _PASSED_ON = ("param", "config", "sandbox", "data", "demo", "out", "resume", "shard")
 _PYTESTS_USAGE_ERROR = 4

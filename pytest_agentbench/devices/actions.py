@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
-from pytest_agentbench.run.trajectory import Mark
+from pytest_agentbench.core.trajectory import Mark
 
 MAX_ACTIONS_PER_STEP = 20
 MAX_TEXT_CHARS = 10_000

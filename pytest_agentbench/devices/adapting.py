@@ -4,10 +4,10 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.devices.actions import OPPOSITE, Action, Direction, InvalidAction, Size
 from pytest_agentbench.devices.apps import Apps
 from pytest_agentbench.devices.screenshot import Screenshot
-from pytest_agentbench.text import one_line
 
 SHADE_EDGE = 0.03  # a pull that starts this near the top opens the notification shade
 SCROLL_SECONDS = 0.3  # Android's default for a swipe, which the server's own scroll takes

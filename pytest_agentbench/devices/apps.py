@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Mapping
 
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.bundled import FIXTURES
 
 _PACKAGE = re.compile(r"[A-Za-z]\w*+(?:\.[A-Za-z]\w*+)++", re.ASCII)
 

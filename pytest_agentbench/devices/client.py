@@ -11,15 +11,15 @@ from uuid import uuid4
 
 import httpx
 
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.http import http_client, wait_asked_for
+from pytest_agentbench.core.secrets import public_url
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.devices import extension
 from pytest_agentbench.devices.actions import Action
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.devices.state import State
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.files import MIB
-from pytest_agentbench.network import http_client, wait_asked_for
-from pytest_agentbench.secret import public_url
-from pytest_agentbench.text import one_line
 
 MAX_SCREENSHOT_BYTES = 96 * MIB
 MAX_ANSWER_BYTES = 1 * MIB

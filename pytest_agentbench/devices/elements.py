@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict
 
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.text import one_line
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.devices.elements import Element, with_marks
 from pytest_agentbench.devices.state import State
-from pytest_agentbench.errors import SetupError
 from pytest_agentbench.models.previews import preview_of
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError
 
-from pytest_agentbench.config.settings import first_problem
+from pytest_agentbench.core.settings import first_problem
 from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.devices.elements import Element
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.models.messages import Image, Message, Reply, Tool, User
 from pytest_agentbench.models.request import Request, without
 from pytest_agentbench.models.shape import Shape
-from pytest_agentbench.run.attempt import Attempt
 
 TINY_QUESTION = "Reply with the word ok."
 

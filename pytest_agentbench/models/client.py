@@ -8,8 +8,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pytest_agentbench.config.model import EXTRA_HEADERS, ModelOptions, ProtocolName, headers_in
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.link import Run
+from pytest_agentbench.core.records import Flag, Usage
+from pytest_agentbench.core.sections import EXTRA_HEADERS, ModelOptions, ProtocolName, headers_in
+from pytest_agentbench.core.traffic import Health
 from pytest_agentbench.models import anthropic, text_tools
 from pytest_agentbench.models.call import Call, tiny_question
 from pytest_agentbench.models.dropped_images import ImageWatch
@@ -26,12 +32,6 @@ from pytest_agentbench.models.shape import PROTOCOL, STREAM, STREAM_OPTIONS, TOO
 from pytest_agentbench.models.transport import Transport
 from pytest_agentbench.models.truncation import TruncationWatch
 from pytest_agentbench.models.wires import WIRES, read_reply
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.link import Run
-from pytest_agentbench.run.records import Flag, Usage
-from pytest_agentbench.run.stopwatch import timed
-from pytest_agentbench.run.traffic import Health
 
 SLOW_CALL_SECONDS = 0.5  # a cut that comes sooner is no proxy's limit on silence
 MODEL_FLAGS = {

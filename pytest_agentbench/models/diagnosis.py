@@ -1,6 +1,6 @@
 """Small real calls that show whether a model can be used at all."""
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.models.call import small_picture
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.dropped_images import COLOUR_QUESTION, FEWEST_IMAGE_TOKENS, names_colour

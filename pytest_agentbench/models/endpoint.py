@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit, urlunsplit
 
-from pytest_agentbench.config.model import DEFAULT_KEY_VARIABLE, ModelOptions, ProtocolName
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.network import check_url
-from pytest_agentbench.secret import MASK, SHORTEST_SCRUBBED, Secret, is_secret_name, public_url, remember
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.http import check_url
+from pytest_agentbench.core.secrets import MASK, SHORTEST_SCRUBBED, Secret, is_secret_name, public_url, remember
+from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE, ModelOptions, ProtocolName
 
 Dialect = ProtocolName | Literal["gemini"]  # only the gateway speaks Google's
 

@@ -10,10 +10,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pytest_agentbench.errors import FatalError, InfraError, TurnOver
+from pytest_agentbench.core.errors import FatalError, InfraError, TurnOver
+from pytest_agentbench.core.http import wait_asked_for
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.messages import FILTERED
-from pytest_agentbench.network import wait_asked_for
-from pytest_agentbench.text import one_line
 
 Cause = Literal["key", "permission", "quota", "not_found", "unreachable", "request", "service"]
 CONTEXT_OVERFLOW, REQUEST_REFUSED, CONTENT_FILTER = "CONTEXT_OVERFLOW", "REQUEST_REFUSED", "CONTENT_FILTER"

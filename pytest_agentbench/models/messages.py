@@ -13,8 +13,8 @@ from uuid import uuid4
 
 import pybase64
 
+from pytest_agentbench.core.records import Usage
 from pytest_agentbench.models.thinking import split_thinking
-from pytest_agentbench.run.records import Usage
 
 Json = dict[str, Any]
 

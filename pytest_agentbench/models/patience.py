@@ -8,6 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.link import Run
+from pytest_agentbench.core.records import RetryKind
+from pytest_agentbench.core.traffic import Health
 from pytest_agentbench.models.failures import (
     Cause,
     ModelError,
@@ -17,10 +21,6 @@ from pytest_agentbench.models.failures import (
     Throttled,
     Transient,
 )
-from pytest_agentbench.run.link import Run
-from pytest_agentbench.run.records import RetryKind
-from pytest_agentbench.run.stopwatch import timed
-from pytest_agentbench.run.traffic import Health
 
 T = TypeVar("T")
 Note = Callable[[RetryKind, str], None]  # records a failed try, as `Attempt.note_retry` does

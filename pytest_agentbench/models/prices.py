@@ -3,9 +3,9 @@
 import threading
 from typing import Any
 
-from pytest_agentbench.config.model import Prices
+from pytest_agentbench.core.records import Usage
+from pytest_agentbench.core.sections import Prices
 from pytest_agentbench.models.messages import Tokens
-from pytest_agentbench.run.records import Usage
 
 
 class Pricing:

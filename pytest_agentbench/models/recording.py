@@ -6,11 +6,11 @@ import mimetypes
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.models import openai_chat
 from pytest_agentbench.models.messages import Image, Json, Message, Reply
 from pytest_agentbench.models.previews import preview_of
 from pytest_agentbench.models.request import Request
-from pytest_agentbench.run.attempt import Attempt
 
 
 def record(attempt: Attempt, request: Request, reply: Reply) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from pytest_agentbench.core.records import RetryKind
 from pytest_agentbench.models.failures import ModelRefused, Refusal, RequestRefused
 from pytest_agentbench.models.patience import Note, Patience
-from pytest_agentbench.run.records import RetryKind
 
 T = TypeVar("T")
 

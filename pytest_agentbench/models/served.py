@@ -1,9 +1,9 @@
 """Telling the run which model each reply says that it came from, which need not be the one that was asked for."""
 
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.link import Run
 from pytest_agentbench.models.failures import ModelRefused
 from pytest_agentbench.models.messages import Reply
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.link import Run
 
 MOST_NAMES = 20  # a router may give a new one with every reply
 

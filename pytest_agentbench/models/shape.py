@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from pytest_agentbench.config.model import ProtocolName
+from pytest_agentbench.core.sections import ProtocolName
 from pytest_agentbench.models.failures import Refusal
 
 PROTOCOL, TOOLS, STREAM, STREAM_OPTIONS = "protocol", "tools", "stream", "stream_options"

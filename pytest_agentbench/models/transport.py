@@ -11,12 +11,12 @@ from typing import Any
 
 import httpx
 
-from pytest_agentbench.config.model import ModelOptions
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.http import http_client
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models.endpoint import Endpoint
 from pytest_agentbench.models.failures import ModelError, Transient, classify
 from pytest_agentbench.models.streams import is_stream
-from pytest_agentbench.network import http_client
 
 MAX_REPLY_BYTES = 16 * MIB
 MAX_STREAM_BYTES = 128 * MIB  # each token comes in an event of a few hundred bytes

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary, ref
 
+from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.models.call import TINY_QUESTION
 from pytest_agentbench.models.failures import ModelRefused
 from pytest_agentbench.models.messages import Message, Reply, User
-from pytest_agentbench.run.attempt import Attempt
 
 SMALLEST_CONTEXT = 2048
 _TELLING_GROWTH = 200  # characters

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from pytest_agentbench.config.model import ProtocolName
+from pytest_agentbench.core.records import Usage
+from pytest_agentbench.core.sections import ProtocolName
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models import anthropic, openai_chat, openai_responses, streams
 from pytest_agentbench.models.failures import Transient, Unparsed, is_unparsed, status_within
 from pytest_agentbench.models.messages import UNPARSED, Json, Reply, Tokens, text_of
 from pytest_agentbench.models.request import Request
 from pytest_agentbench.models.transport import Exchange
-from pytest_agentbench.run.records import Usage
-from pytest_agentbench.text import one_line
 
 Spend = Callable[[Tokens, bool], Usage]  # is told what was paid for, and whether it gave a reply
 Failure = Callable[[int, str], Exception]  # makes an error of a status and a body

@@ -5,20 +5,19 @@ from typing import Any, cast
 
 import pytest
 
-from pytest_agentbench.config.experiment import load_variants
-from pytest_agentbench.config.flags import FLAGS
-from pytest_agentbench.config.options import Config, Source
+from pytest_agentbench.core.config import Config, Source, load_variants
+from pytest_agentbench.core.flags import FLAGS
+from pytest_agentbench.core.link import stand_in
 from pytest_agentbench.plugin.built_in import Project, project_folder
 from pytest_agentbench.plugin.collection import Collector
 from pytest_agentbench.plugin.controller import Controller
 from pytest_agentbench.plugin.debugging import Debugging
 from pytest_agentbench.plugin.internals import workers_channel
-from pytest_agentbench.plugin.link import COORDINATOR, Coordinator, WorkerLink
-from pytest_agentbench.plugin.masking import Masking
+from pytest_agentbench.plugin.outcomes import Masking
 from pytest_agentbench.plugin.predictions import Predictions
 from pytest_agentbench.plugin.runner import Runner
 from pytest_agentbench.plugin.suites import Suites
-from pytest_agentbench.run.link import stand_in
+from pytest_agentbench.plugin.workers import COORDINATOR, Coordinator, WorkerLink
 
 
 class Activation:

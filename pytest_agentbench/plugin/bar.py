@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from pytest_agentbench.text import one_line
+from pytest_agentbench.core.text import one_line
 
 MOST_WORKERS = 12
 

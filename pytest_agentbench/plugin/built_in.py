@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_agentbench.bundled import SUITES
-from pytest_agentbench.config.flags import CONFIG_NAME
+from pytest_agentbench.core.bundled import SUITES
+from pytest_agentbench.core.flags import CONFIG_NAME
 
 _CONFTEST = "conftest.py"
 

@@ -1,33 +1,34 @@
-"""One item per attempt, and the plan of those that are left after selection."""
+"""One item per attempt, and the plan of those that are left after selection.
+
+The order in which workers get attempts, so that none is left with a long one when the others have finished.
+
+Telling benchmarks which tasks the run is done with, in every variant, repeat and worker.
+"""
 
 import contextlib
 import inspect
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
 import pytest
 
-from pytest_agentbench.benchmarks.base import AnyBenchmark, Benchmark, Override
+from pytest_agentbench.benchmarks.base import BUILT_IN, AnyBenchmark, Benchmark, Override, Task, built_in
 from pytest_agentbench.benchmarks.planning import make_plan
-from pytest_agentbench.benchmarks.registry import BUILT_IN, built_in
-from pytest_agentbench.bundled import SUITES
-from pytest_agentbench.config.experiment import naming
-from pytest_agentbench.errors import AgentbenchError, DataMissing, SetupError
+from pytest_agentbench.core.bundled import SUITES
+from pytest_agentbench.core.config import naming
+from pytest_agentbench.core.errors import AgentbenchError, DataMissing, RunStopped, SetupError
+from pytest_agentbench.core.records import MAX_ATTEMPTS, Plan, shard_of, to_json
+from pytest_agentbench.core.text import canonical, printable, some, suggest
 from pytest_agentbench.plugin.built_in import Project
 from pytest_agentbench.plugin.fixtures import SLOT, slots_of
 from pytest_agentbench.plugin.internals import definitions, workers_channel
-from pytest_agentbench.plugin.link import Coordinator
-from pytest_agentbench.plugin.ordering import dealt, expected_lengths
-from pytest_agentbench.plugin.overrides import find_overrides, is_ours
-from pytest_agentbench.plugin.releasing import Releaser
-from pytest_agentbench.plugin.slots import Replay, Slot, interleaved
+from pytest_agentbench.plugin.slots import Replay, Slot, find_overrides, interleaved, is_ours
 from pytest_agentbench.plugin.suites import Suites, as_usage_error, is_only_listing
-from pytest_agentbench.run.records import MAX_ATTEMPTS, Plan, shard_of, to_json
-from pytest_agentbench.text import canonical, printable, some, suggest
+from pytest_agentbench.plugin.workers import Coordinator
 
 NO_MODEL = "no model is set: give --bench-model, set MODEL_NAME, or add `model:` to agentbench.yaml"
 
@@ -245,3 +246,46 @@ def _benchmark_class(given: object) -> type[AnyBenchmark]:
 
 def _is_benchmark(item: pytest.Item) -> bool:
     return hasattr(getattr(item, "function", None), "agentbench")
+
+
+def expected_lengths(bench: AnyBenchmark, earlier: Mapping[str, float]) -> dict[str, float]:
+    """Each task's earlier time. One without has its budget, in the seconds that the others' budgets came to."""
+    budgets = {task.id: bench.expected_length(task) for task in bench.tasks}
+    rate = sum(earlier.values()) / (sum(budgets.get(task, 0) for task in earlier) or 1) or 1
+    return {task: earlier.get(task, budget * rate) for task, budget in budgets.items()}
+
+
+def dealt(items: Sequence[pytest.Item], replayed: Container[str], workers: int) -> list[pytest.Item]:
+    """Arrange attempts so that xdist starts the first ones together, and leaves those that a resume has to the end.
+
+    It opens by giving each worker two neighbours, or one at a time in turn if there are too few for that. Either
+    way the worker with the shortest first attempt must get the longest second one.
+    """
+    items = sorted(items, key=lambda item: item.nodeid in replayed)
+    firsts, seconds = items[:workers][::-1], items[workers : 2 * workers]
+    if len(seconds) < workers:
+        return firsts + seconds
+    return [item for pair in zip(firsts, seconds, strict=True) for item in pair] + items[2 * workers :]
+
+
+class Releaser:
+    """An attempt without a score keeps its task pending, since a resume will run it."""
+
+    def __init__(self, coordinator: Coordinator, slots: Sequence[Slot]) -> None:
+        self._coordinator = coordinator
+        self._slots = {slot.item.nodeid: slot for slot in slots}
+        self._tasks: dict[AnyBenchmark, dict[str, Task]] = {}
+        for slot in slots:
+            if slot.bench.releases_tasks:
+                self._tasks.setdefault(slot.bench, {})[slot.task.id] = slot.task
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if nodeid not in self._slots:
+            return
+        try:
+            unscored = [self._slots[node] for node in self._coordinator.unscored() if node in self._slots]
+        except RunStopped:
+            return
+        for bench, tasks in self._tasks.items():
+            pending = {slot.task.id: slot.task for slot in unscored if slot.bench.suite == bench.suite}
+            bench.release([task for task in tasks.values() if task.id not in pending], list(pending.values()))

@@ -13,25 +13,24 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_agentbench.config.options import Config, Options, Source
-from pytest_agentbench.config.repeats import models_in
-from pytest_agentbench.errors import AgentbenchError, SetupError
+from pytest_agentbench.core.config import Config, Options, Source
+from pytest_agentbench.core.errors import AgentbenchError, SetupError
+from pytest_agentbench.core.experiment import Experiment, Stored, stored_plans
+from pytest_agentbench.core.flags import models_in
+from pytest_agentbench.core.folder import RunFolder, RunState
+from pytest_agentbench.core.interrupts import handling_endings, interrupt
+from pytest_agentbench.core.records import RUN_ERROR, Plan, Result, to_json
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.plugin.console import Console, header, shown_path
 from pytest_agentbench.plugin.internals import add_junit_property, hand_out_items_singly, was_interrupted
-from pytest_agentbench.plugin.link import COORDINATOR, Place, Workers
 from pytest_agentbench.plugin.resuming import note_variables, selection
+from pytest_agentbench.plugin.workers import COORDINATOR, Place, Workers
 from pytest_agentbench.report.earlier import earlier_seconds, latest_runs
 from pytest_agentbench.report.junit import PLAN, STATUS, failure_context, result_properties
-from pytest_agentbench.run.experiment import Experiment, Stored, stored_plans
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.interrupts import handling_endings, interrupt
-from pytest_agentbench.run.records import RUN_ERROR, Plan, Result, to_json
-from pytest_agentbench.run.state import RunState
-from pytest_agentbench.text import one_line
 
 if TYPE_CHECKING:
     from pytest_agentbench.plugin.ending import Ending
-    from pytest_agentbench.plugin.watching import Watch
+    from pytest_agentbench.plugin.progress import Watch
 
 VARIANT = "agentbench.variant"
 
@@ -163,7 +162,7 @@ class Controller:
 
     def _open(self, plans: list[Plan], places: dict[str, Place]) -> None:
         from pytest_agentbench.plugin.ending import Ending  # brings numpy, which collecting must not wait for
-        from pytest_agentbench.plugin.watching import Watch
+        from pytest_agentbench.plugin.progress import Watch
 
         options, experiment = self._options(), self._experiment
         if self._config.getoption("dist", None) == "each":

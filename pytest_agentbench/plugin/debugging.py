@@ -10,10 +10,10 @@ from typing import Any
 
 import pytest
 
-from pytest_agentbench.errors import RunStopped
+from pytest_agentbench.core.errors import RunStopped
+from pytest_agentbench.core.interrupts import interrupt, on_main_thread
 from pytest_agentbench.plugin.fixtures import slots_of
 from pytest_agentbench.plugin.internals import new_debugger
-from pytest_agentbench.run.interrupts import interrupt, on_main_thread
 
 _SETTLING_SECONDS = 1.0  # the main thread needs far less to finish a test, unless it is waiting for this very thread
 

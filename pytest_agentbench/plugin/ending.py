@@ -7,9 +7,13 @@ from collections.abc import Container, Iterator, Mapping
 import pytest
 
 from pytest_agentbench.benchmarks.coding.trials.remarks import remark_lines, remarks_of
-from pytest_agentbench.config.experiment import naming
-from pytest_agentbench.config.options import Config, Options
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.config import Config, Options, naming
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.experiment import Experiment, variants_in
+from pytest_agentbench.core.folder import RunFolder
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Plan, Result
+from pytest_agentbench.core.text import count, printable, some
 from pytest_agentbench.plugin.console import problems, shown_path
 from pytest_agentbench.plugin.resuming import remove_private_arguments, resume_command, selection
 from pytest_agentbench.report.document import Line, terminal_lines
@@ -19,11 +23,6 @@ from pytest_agentbench.report.metrics import Metrics, awaiting, metrics_document
 from pytest_agentbench.report.runs import runs_of
 from pytest_agentbench.report.summary import summary
 from pytest_agentbench.report.writing import write_report_files
-from pytest_agentbench.run.experiment import Experiment, variants_in
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Plan, Result
-from pytest_agentbench.text import count, printable, some
 
 MOST_TRACEBACKS = 3
 LEADERBOARD = "leaderboard.html"

@@ -1,18 +1,23 @@
-"""Loaded by every pytest run: adds the options, and wakes the rest only when a benchmark is asked for or met."""
+"""Loaded by every pytest run: adds the options, and wakes the rest only when a benchmark is asked for or met.
 
+Keeping Python's cycle collector from going over the same long-lived objects again and again.
+"""
+
+import gc
 import threading
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_agentbench.config.flags import BUILT_IN_NAMES, FLAGS
+from pytest_agentbench.core.flags import BUILT_IN_NAMES, FLAGS
 from pytest_agentbench.plugin import fixtures, hookspecs
 from pytest_agentbench.plugin.built_in import is_discovery, project_folder, request_in
 from pytest_agentbench.plugin.internals import import_as_usual, open_channel
 
 if TYPE_CHECKING:
     from pytest_agentbench.plugin.activation import Activation
+
 
 _ACTIVATION: "pytest.StashKey[Activation]" = pytest.StashKey()
 _lock = threading.Lock()  # xdist's receiver threads may all activate at once
@@ -70,10 +75,30 @@ def pytest_configure_node(node: Any) -> None:
 def _activate(config: pytest.Config) -> "Activation":
     with _lock:
         if _ACTIVATION not in config.stash:
-            from pytest_agentbench.plugin.garbage import Thrift
-
             config.pluginmanager.register(Thrift(config))  # before the imports, which it speeds up too
             from pytest_agentbench.plugin.activation import Activation
 
             config.stash[_ACTIVATION] = Activation(config)
         return config.stash[_ACTIVATION]
+
+
+YOUNG_OBJECTS = 10_000  # between collections. Python's own 700 cost a grounding run a tenth of its time
+
+
+class Thrift:
+    """Collects nothing until the tests start, and then sets aside the modules and items for as long as they run."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._thresholds, self._has_begun = gc.get_threshold(), False
+        gc.set_threshold(0)
+        config.add_cleanup(self._restore)
+
+    def pytest_runtest_logstart(self) -> None:
+        if not self._has_begun:
+            self._has_begun, young = True, self._thresholds[0]
+            gc.freeze()
+            gc.set_threshold(young and max(young, YOUNG_OBJECTS))
+
+    def _restore(self) -> None:
+        gc.unfreeze()  # or Python would never flush a file that a user's module has left open
+        gc.set_threshold(*self._thresholds)

@@ -1,13 +1,48 @@
-"""The plugin's fixtures. Every pytest run has them, so each imports what it needs only when it is used."""
+"""The decorator that makes a test function a benchmark.
+
+The plugin's fixtures. Every pytest run has them, so each imports what it needs only when it is used.
+"""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import pytest
 
+from pytest_agentbench.core.errors import SetupError
+
 if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.base import AnyBenchmark
     from pytest_agentbench.plugin.slots import Slot
+
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def benchmark(kind: "type[AnyBenchmark] | str") -> Callable[[F], F]:
+    """Run the test once for each attempt of `kind`: a `Benchmark` subclass, or the name of a built-in one.
+
+    Not a pytest mark, because a mark takes a lone class for the thing that it decorates.
+    """
+
+    def decorate(test: F) -> F:
+        @functools.wraps(test)
+        def checked(*args: object, **kwargs: object) -> None:
+            if (returned := test(*args, **kwargs)) is not None:  # pytest would pass `return False`
+                if inspect.iscoroutine(returned):
+                    returned.close()
+                raise SetupError(
+                    f"{test.__name__} returned a {type(returned).__name__}. "
+                    "A benchmark's test must be a plain function that gives its verdict with assert."
+                )
+
+        vars(checked)["agentbench"] = kind
+        return cast(F, checked)
+
+    return decorate
+
 
 SLOT: "pytest.StashKey[Slot]" = pytest.StashKey()
 
@@ -84,8 +119,8 @@ def container(request: pytest.FixtureRequest) -> Iterator[Any]:
         yield _value_of(request)
         return
     from pytest_agentbench.benchmarks.backends import backend_outside_a_run
-    from pytest_agentbench.config.options import Source
-    from pytest_agentbench.errors import AgentbenchError, SetupError
+    from pytest_agentbench.core.config import Source
+    from pytest_agentbench.core.errors import AgentbenchError, SetupError
     from pytest_agentbench.runtime.containers import Spec
 
     def spec() -> Spec:

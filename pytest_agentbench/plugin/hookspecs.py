@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_agentbench.run.records import Plan, Result
+    from pytest_agentbench.core.records import Plan, Result
 
 
 def pytest_agentbench_run_started(config: pytest.Config, plans: "list[Plan]", folder: Path, variant: str) -> None:

@@ -11,18 +11,17 @@ from typing import Any
 import pytest
 from pytest_timeout import is_debugging
 
-from pytest_agentbench.agents.turn import finished
-from pytest_agentbench.errors import AgentbenchError, RunStopped
+from pytest_agentbench.benchmarks.agent import finished
+from pytest_agentbench.core.clock import OutOfTime
+from pytest_agentbench.core.errors import AgentbenchError, RunStopped
+from pytest_agentbench.core.interrupts import Children
+from pytest_agentbench.core.records import CRASHED
+from pytest_agentbench.core.text import some
 from pytest_agentbench.plugin.debugging import Debugging
 from pytest_agentbench.plugin.fixtures import slots_of
 from pytest_agentbench.plugin.internals import workers_channel
 from pytest_agentbench.plugin.outcomes import stops_the_run
-from pytest_agentbench.plugin.overrides import per_test_fixtures, use_overrides
-from pytest_agentbench.plugin.slots import Slot, skip_marks
-from pytest_agentbench.run.clock import OutOfTime
-from pytest_agentbench.run.interrupts import Children
-from pytest_agentbench.run.records import CRASHED
-from pytest_agentbench.text import some
+from pytest_agentbench.plugin.slots import Slot, per_test_fixtures, skip_marks, use_overrides
 
 # A refused key, an unknown model or a broken agent fails at once, so it costs a call or a few, and not one per thread.
 HEAD_START_SECONDS = 0.5

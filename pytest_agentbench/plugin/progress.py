@@ -1,16 +1,25 @@
-"""How far the runs of a pytest session have come: a live bar in a terminal, and plain lines in a log."""
+"""How far the runs of a pytest session have come: a live bar in a terminal, and plain lines in a log.
+
+Showing a session's runs while they go: a live page for each, and their progress in the terminal or the log.
+"""
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
+import pytest
+
+from pytest_agentbench.core.activity import Activity, Work
+from pytest_agentbench.core.experiment import Experiment
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import parameter_id
+from pytest_agentbench.core.text import count
 from pytest_agentbench.plugin.console import Console
-from pytest_agentbench.run.activity import Activity, Work
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import parameter_id
-from pytest_agentbench.text import count
+from pytest_agentbench.plugin.resuming import public_resume_command
+from pytest_agentbench.plugin.workers import Place
+from pytest_agentbench.report.html.live import LivePage
 
 PROGRESS_SECONDS = 15.0
 TICK_SECONDS = 0.5
@@ -108,3 +117,28 @@ def _cells(label: str, work: Work) -> tuple[str, str, str]:
 
 def _duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+class Watch:
+    """Make it once the runs are open, before any attempt starts. Close it before their reports are written."""
+
+    def __init__(
+        self, config: pytest.Config, console: Console, experiment: Experiment, selected: Collection[Place]
+    ) -> None:
+        ledgers, runs = experiment.ledgers, []
+        planned = sum(len(plan.own_tasks()) * plan.runs for one in ledgers.values() for plan in one.plans.values())
+        for variant, ledger in ledgers.items():
+            instead = ledger.selection if len(selected) < planned else None
+            ledger.keep_resume_command(public_resume_command(config, experiment.path, instead=instead))
+            activity = Activity(ledger.state, {key for name, key in selected if name == variant})
+            ledger.on_call = activity.note
+            runs.append(Watched(variant, ledger, activity))
+        self.progress = Progress(console, runs)
+        self._pages = [LivePage(run.ledger, run.activity) for run in runs]
+        for page in self._pages:
+            page.start()
+
+    def close(self) -> None:
+        self.progress.end()
+        for page in self._pages:
+            page.close()

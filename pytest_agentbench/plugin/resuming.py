@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agentbench.config.options import MODEL_VARIABLES, Config, Source
+from pytest_agentbench.core.config import MODEL_VARIABLES, Config, Source
+from pytest_agentbench.core.secrets import is_secret_name
+from pytest_agentbench.core.text import printable
 from pytest_agentbench.models.endpoint import ANTHROPIC, GOOGLE, OPENAI
 from pytest_agentbench.plugin.console import shown_path
-from pytest_agentbench.secret import is_secret_name
-from pytest_agentbench.text import printable
 
 _WITH_A_VALUE = ("-k", "-m", "--deselect")
 _SELECTING_OPTION = re.compile(r"-[km]|--(deselect=|lf$|last-failed$)")

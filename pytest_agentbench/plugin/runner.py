@@ -16,23 +16,22 @@ from typing import Any, cast
 import pytest
 from pytest_timeout import is_debugging
 
-from pytest_agentbench.agents.turn import out_of_time
+from pytest_agentbench.benchmarks.agent import out_of_time
 from pytest_agentbench.benchmarks.base import AnyBenchmark
-from pytest_agentbench.errors import AgentbenchError, RunStopped, WrongFixture
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.clock import OutOfTime
+from pytest_agentbench.core.errors import AgentbenchError, RunStopped, WrongFixture
+from pytest_agentbench.core.interrupts import Handler, on_main_thread, repeat_interrupt
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.plugin.fixtures import SLOT
 from pytest_agentbench.plugin.internals import run_once, worker_count
-from pytest_agentbench.plugin.link import Coordinator
-from pytest_agentbench.plugin.masking import mask_report
-from pytest_agentbench.plugin.outcomes import Failure, failure_of, late_failure, stops_the_run
+from pytest_agentbench.plugin.outcomes import Failure, failure_of, late_failure, mask_report, stops_the_run
 from pytest_agentbench.plugin.predictions import Predictions
 from pytest_agentbench.plugin.slots import Slot, skip_marks
 from pytest_agentbench.plugin.suites import is_only_listing
+from pytest_agentbench.plugin.workers import Coordinator
 from pytest_agentbench.report.junit import failure_context
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.clock import OutOfTime
-from pytest_agentbench.run.interrupts import Handler, on_main_thread, repeat_interrupt
-from pytest_agentbench.text import one_line
 
 MOST_UPCOMING = 3  # and so the most spare phones that a worker has
 

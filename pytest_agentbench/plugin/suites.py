@@ -9,20 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agentbench.benchmarks.base import AnyBenchmark
-from pytest_agentbench.benchmarks.keys import check_shared_keys
-from pytest_agentbench.benchmarks.registry import BUILT_IN, built_in
-from pytest_agentbench.bundled import SUITES
-from pytest_agentbench.config.experiment import naming
-from pytest_agentbench.config.flags import CONFIG_NAME
-from pytest_agentbench.config.options import Config, Options
-from pytest_agentbench.errors import AgentbenchError, SetupError
+from pytest_agentbench.benchmarks.base import BUILT_IN, AnyBenchmark, built_in
+from pytest_agentbench.benchmarks.planning import check_shared_keys
+from pytest_agentbench.core.bundled import SUITES
+from pytest_agentbench.core.config import Config, Options, naming
+from pytest_agentbench.core.errors import AgentbenchError, SetupError
+from pytest_agentbench.core.flags import CONFIG_NAME
+from pytest_agentbench.core.link import Carrier, Run
+from pytest_agentbench.core.text import canonical, printable
 from pytest_agentbench.plugin import fixtures
 from pytest_agentbench.plugin.built_in import Request, is_discovery, request_in
 from pytest_agentbench.plugin.internals import fixture_names_in, worker_count, workers_channel
-from pytest_agentbench.plugin.link import Coordinator
-from pytest_agentbench.run.link import Carrier, Run
-from pytest_agentbench.text import canonical, printable
+from pytest_agentbench.plugin.workers import Coordinator
 
 NOTHING_TO_VALIDATE = "Only android-bench and harbor have coding tasks to validate. Name one with --bench."
 _BUILT_IN_NAMES = frozenset(map(canonical, BUILT_IN))

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pytest_agentbench.config.settings import Names, as_switch
+from pytest_agentbench.core.settings import Names, as_switch
 from pytest_agentbench.profiles.section import Section
 from pytest_agentbench.profiles.spaces import Point, Space, is_refusal
 

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from pytest_agentbench.config.options import Config
-from pytest_agentbench.config.settings import Settings
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MIB, from_folder, parse_yaml, read_bytes
+from pytest_agentbench.core.config import Config
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MIB, from_folder, parse_yaml, read_bytes
+from pytest_agentbench.core.settings import Settings
+from pytest_agentbench.core.text import canonical, suggest
 from pytest_agentbench.profiles.grounding import Profile
 from pytest_agentbench.profiles.phone.profile import PhoneProfile
 from pytest_agentbench.profiles.section import Section
 from pytest_agentbench.profiles.spaces import RESIZED, Space
-from pytest_agentbench.text import canonical, suggest
 
 S = TypeVar("S", bound=Section)
 

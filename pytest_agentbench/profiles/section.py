@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pytest_agentbench.config.settings import Settings
+from pytest_agentbench.core.files import map_leaves
+from pytest_agentbench.core.settings import Settings
+from pytest_agentbench.core.text import canonical, suggest
 from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.devices.apps import Apps
-from pytest_agentbench.files import map_leaves
 from pytest_agentbench.models.messages import Tool
 from pytest_agentbench.profiles import spaces
 from pytest_agentbench.profiles.spaces import Resize, Space, smart_resize
 from pytest_agentbench.profiles.templates import IMAGE, Template, placeholders, text_of
-from pytest_agentbench.text import canonical, suggest
 
 MAX_SIDE = 8192
 _SPACES = {space.name: space for space in (spaces.PIXELS, spaces.THOUSANDTHS, spaces.FRACTIONS, spaces.RESIZED)}

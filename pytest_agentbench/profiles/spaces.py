@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.errors import InfraError
 
 Point = tuple[float, float]
 

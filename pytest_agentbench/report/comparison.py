@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.records import Plan
 from pytest_agentbench.report.metrics import Metrics, Row, rows_of
 from pytest_agentbench.report.paired import ALPHA, clusters_needed, difference, holm
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.statistics import grouped, mean
 from pytest_agentbench.report.wording import plain
-from pytest_agentbench.run.records import Plan
 
 
 class Pair(NamedTuple):

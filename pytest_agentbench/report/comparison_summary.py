@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from pytest_agentbench.core.text import count, some
 from pytest_agentbench.report.document import Block, Line, Table
 from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.paired import clusters_needed
 from pytest_agentbench.report.wording import percent
-from pytest_agentbench.text import count, some
 
 SCRIPTED_AGENTS = {"oracle": "replays known solutions", "noop": "does nothing"}
 MOST_TASKS_NAMED = 20

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_agentbench.text import printable
+from pytest_agentbench.core.text import printable
 
 Tone = Literal["plain", "strong", "warning"]
 # An underscore inside a word is not markup, and category names are full of them.

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.folder import RUNS, safe_name
 from pytest_agentbench.report.loading import read_source, sources_in
-from pytest_agentbench.run.folder import RUNS, safe_name
 
 MOST_RUNS_READ = 5
 

@@ -9,12 +9,12 @@ from xml.parsers import expat
 
 from pydantic import ValidationError
 
-from pytest_agentbench.config.settings import first_problem
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.records import MAX_ATTEMPTS, Key, Plan, Result, check_format, parameter_id, to_json
+from pytest_agentbench.core.settings import first_problem
+from pytest_agentbench.core.text import without_controls
 from pytest_agentbench.report.runs import SuiteRun
-from pytest_agentbench.run.records import MAX_ATTEMPTS, Key, Plan, Result, check_format, parameter_id, to_json
-from pytest_agentbench.text import without_controls
 
 PLAN, RESULT, STATUS = "agentbench.plan", "agentbench.result", "agentbench.status"
 MAX_XML_BYTES = 2048 * MIB

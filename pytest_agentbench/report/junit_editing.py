@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring, tostring
 
-from pytest_agentbench.files import write_atomic
+from pytest_agentbench.core.files import write_atomic
+from pytest_agentbench.core.records import Result, parameter_id
+from pytest_agentbench.core.review import are_copies
+from pytest_agentbench.core.text import without_controls
 from pytest_agentbench.report.junit import RESULT, STATUS, result_properties
-from pytest_agentbench.run.records import Result, parameter_id
-from pytest_agentbench.run.review import are_copies
-from pytest_agentbench.text import without_controls
 
 
 def replace_result(path: Path, versions: Sequence[Result]) -> None:

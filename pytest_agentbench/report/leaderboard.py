@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.records import FORMAT, Plan
+from pytest_agentbench.core.text import some
 from pytest_agentbench.report.comparison import (
     check_comparable,
     check_same_measure,
@@ -19,8 +21,6 @@ from pytest_agentbench.report.loading import Side
 from pytest_agentbench.report.metrics import Metrics, awaiting, rows_of, suite_metrics
 from pytest_agentbench.report.ranking import standings
 from pytest_agentbench.report.runs import SuiteRun
-from pytest_agentbench.run.records import FORMAT, Plan
-from pytest_agentbench.text import some
 
 MAX_RUNS_COMPARED = 100
 _COUNTS = ("tasks", "runs", "planned", "scored", "passed", "complete")

@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import write_atomic
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import write_atomic
+from pytest_agentbench.core.folder import LEADERBOARD_FILES
+from pytest_agentbench.core.records import to_json
 from pytest_agentbench.report.document import Block, Line, as_markdown, as_text
 from pytest_agentbench.report.latex import as_latex
 from pytest_agentbench.report.leaderboard import leaderboard_document
@@ -13,8 +15,6 @@ from pytest_agentbench.report.leaderboard_summary import leaderboard_summary, ot
 from pytest_agentbench.report.loading import Side, load_runs
 from pytest_agentbench.report.metrics import Metrics, awaiting
 from pytest_agentbench.report.spreadsheet import as_csv
-from pytest_agentbench.run.folder import LEADERBOARD_FILES
-from pytest_agentbench.run.records import to_json
 
 
 def write_leaderboard(folders: Sequence[Path], out: Path) -> str:

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.folder import RunFolder, RunState
+from pytest_agentbench.core.records import Plan
 from pytest_agentbench.report.junit import read_junit
 from pytest_agentbench.report.runs import SuiteRun, merge, runs_of
 from pytest_agentbench.report.wording import letters
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.records import Plan
-from pytest_agentbench.run.state import RunState
 
 
 class Side(NamedTuple):

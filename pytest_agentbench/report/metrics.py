@@ -8,14 +8,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from pytest_agentbench.config.settings import Group
+from pytest_agentbench.core.clock import PARTS
+from pytest_agentbench.core.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, RetryKind, Usage
+from pytest_agentbench.core.review import unsolved
+from pytest_agentbench.core.settings import Group
+from pytest_agentbench.core.text import canonical, some
 from pytest_agentbench.report import statistics
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.statistics import DRAWS, SEED, Tally, cluster_sums, estimate, grouped, mean, wilson
-from pytest_agentbench.run.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, RetryKind, Usage
-from pytest_agentbench.run.review import unsolved
-from pytest_agentbench.run.stopwatch import PARTS
-from pytest_agentbench.text import canonical, some
 
 Metrics = dict[str, Any]
 

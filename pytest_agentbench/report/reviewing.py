@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_json
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_json
+from pytest_agentbench.core.folder import RunFolder
+from pytest_agentbench.core.records import Result, to_json
+from pytest_agentbench.core.review import are_copies, updated, with_review
 from pytest_agentbench.report.junit_editing import replace_result
 from pytest_agentbench.report.loading import read_source
 from pytest_agentbench.report.metrics import metrics_document
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.writing import write_report_files
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.records import Result, to_json
-from pytest_agentbench.run.review import are_copies, updated, with_review
 
 
 @contextlib.contextmanager

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.records import Flag, Key, Plan, PlannedTask, Result, Retry
-from pytest_agentbench.run.review import keeping_serious, marked, unsolved, updated
-from pytest_agentbench.run.state import RunState
-from pytest_agentbench.text import count, some
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.folder import RunFolder, RunState
+from pytest_agentbench.core.records import Flag, Key, Plan, PlannedTask, Result, Retry
+from pytest_agentbench.core.review import keeping_serious, marked, unsolved, updated
+from pytest_agentbench.core.text import count, some
 
 OUTCOMES = ("passed", "awaiting", "unsolved", "error", "unrun")
 

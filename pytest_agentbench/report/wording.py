@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_agentbench.text import count, one_line
+from pytest_agentbench.core.text import count, one_line
 
 
 def describe_setup(setup: Mapping[str, Any], shown: Sequence[str]) -> str:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_agentbench.files import write_atomic
+from pytest_agentbench.core.files import write_atomic
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import to_json
 from pytest_agentbench.report.document import as_markdown
 from pytest_agentbench.report.html.pages import write_report_page
 from pytest_agentbench.report.junit import junit_xml
 from pytest_agentbench.report.metrics import Metrics, metrics_document
 from pytest_agentbench.report.runs import SuiteRun, runs_of
 from pytest_agentbench.report.summary import summary
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import to_json
 
 
 def seal_and_report(ledger: Ledger) -> Metrics:

@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 import httpx
 from filelock import FileLock, Timeout
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MIB
-from pytest_agentbench.network import http_client, is_loopback, wait_asked_for
-from pytest_agentbench.secret import public_url, remember
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.http import http_client, is_loopback, wait_asked_for
+from pytest_agentbench.core.secrets import public_url, remember
 
 MAX_DOWNLOAD_BYTES = 8192 * MIB
 MAX_UNPACKED_BYTES = 16384 * MIB

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.grounding.osworld_g import OSWorldGSettings
-from pytest_agentbench.config.experiment import load_variants
-from pytest_agentbench.config.options import Config, Source
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.config import Config, Source, load_variants
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.profiles.registry import PROFILES, STYLES
 from tests.support.benches import make_bench
 

@@ -2,11 +2,10 @@
 
 import pytest
 
-from pytest_agentbench.benchmarks.registry import BUILT_IN, built_in
+from pytest_agentbench.benchmarks.base import BUILT_IN, built_in
 from pytest_agentbench.cli.main import main
-from pytest_agentbench.config.model import ModelOptions
-from pytest_agentbench.config.options import Options
-from pytest_agentbench.config.sandbox import SandboxOptions
+from pytest_agentbench.core.config import Options
+from pytest_agentbench.core.sections import ModelOptions, SandboxOptions
 
 OWN = '''
 from pydantic import Field, create_model

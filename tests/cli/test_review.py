@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pytest_agentbench.run.records import Flag
+from pytest_agentbench.core.records import Flag
 from tests.report.stored import HOSTILE, agentbench, flagged_run, made_run, write_folder, write_junit
 from tests.support.project import ROOT, Project, wait_for
 from tests.support.servers import chat

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.docker
 WORLDS = [worlds.AndroidBench, worlds.Harbor]
 CTRL_C_AS_A_REPLY_IS_COUNTED = """
 import os, signal
-from pytest_agentbench.run.attempt import Attempt
+from pytest_agentbench.core.attempt import Attempt
 
 def spend(attempt, *args, spend=Attempt.spend, **kwargs):
     spend(attempt, *args, **kwargs)

@@ -4,9 +4,9 @@ from dataclasses import astuple
 import pytest
 
 from pytest_agentbench import Model
-from pytest_agentbench.config.model import ModelOptions
+from pytest_agentbench.core import traffic
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models import patience
-from pytest_agentbench.run import traffic
 from tests.support.benches import lone_attempt
 
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from pytest_agentbench import Model, User
-from pytest_agentbench.config.model import ModelOptions
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models import patience
 from pytest_agentbench.models.failures import (
     ContentFiltered,

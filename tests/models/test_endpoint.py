@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from pytest_agentbench.config.model import ModelOptions
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models.endpoint import Endpoint
 
 LOCAL = "http://127.0.0.1:1"

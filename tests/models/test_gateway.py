@@ -11,8 +11,9 @@ import httpx
 import openai
 import pytest
 
-from pytest_agentbench.config.model import ModelOptions
-from pytest_agentbench.errors import InfraError, TurnOver
+from pytest_agentbench.core.errors import InfraError, TurnOver
+from pytest_agentbench.core.records import Usage
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models.endpoint import OPENAI
 from pytest_agentbench.models.failures import ContentFiltered, ContextOverflow, ModelError, ModelRefused, RequestRefused
 from pytest_agentbench.models.gateway.gateway import Gateway
@@ -20,7 +21,6 @@ from pytest_agentbench.models.gateway.screening import Forbidden, screen
 from pytest_agentbench.models.gateway.upstream import Upstream
 from pytest_agentbench.models.messages import UNPARSED
 from pytest_agentbench.models.request import NO_ANSWER
-from pytest_agentbench.run.records import Usage
 from tests.models.conftest import retries
 from tests.support import vendors
 from tests.support.peers import serving

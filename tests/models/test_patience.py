@@ -8,11 +8,11 @@ from email.utils import formatdate
 import pytest
 
 from pytest_agentbench import Model
-from pytest_agentbench.config.model import ModelOptions
+from pytest_agentbench.core.http import wait_asked_for
+from pytest_agentbench.core.sections import ModelOptions
+from pytest_agentbench.core.traffic import Pace
 from pytest_agentbench.models import patience
 from pytest_agentbench.models.failures import ModelError, ModelRefused
-from pytest_agentbench.network import wait_asked_for
-from pytest_agentbench.run.pace import Pace
 from tests.support.servers import Answer, chat, error, in_turn, is_control
 
 

@@ -6,13 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.secrets import remember
+from pytest_agentbench.core.trajectory import ModelCalls, Trajectory, calls_in
 from pytest_agentbench.models.messages import Image, Tool, User
 from pytest_agentbench.report.export.conversations import as_sent
-from pytest_agentbench.run import model_calls
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.model_calls import ModelCalls, calls_in
-from pytest_agentbench.run.trajectory import Trajectory
-from pytest_agentbench.secret import remember
 from tests.support.pictures import picture
 from tests.support.servers import chat, error, in_turn
 
@@ -71,7 +69,7 @@ def test_any_calls_come_back_as_they_were(texts):
 
 
 def test_keys_are_masked_and_a_huge_text_is_cut(connect, run, monkeypatch):
-    monkeypatch.setattr(model_calls, "MAX_CHARACTERS", 5000)
+    monkeypatch.setattr("pytest_agentbench.core.trajectory.MAX_CHARACTERS", 5000)
     (attempt, ledger), key = run, "sk-recorded.0123456789"
     remember(key)
     model = connect(lambda _: chat(key))
@@ -83,7 +81,7 @@ def test_keys_are_masked_and_a_huge_text_is_cut(connect, run, monkeypatch):
     assert key not in json.dumps(trajectory)
     *whole, cut = (call["messages"] for call in calls_in(trajectory))
     assert [messages[0]["content"] for messages in whole] == [text.replace(key, "[secret]") for text in texts[:2]]
-    assert (len(cut[0]["content"]), model_calls.is_cut(cut), model_calls.is_cut(whole[0])) == (5000, True, False)
+    assert (len(cut[0]["content"]), trajectory.is_cut(cut), trajectory.is_cut(whole[0])) == (5000, True, False)
 
 
 def test_a_call_that_is_paid_once_keeps_its_record_and_its_picture(connect, run):

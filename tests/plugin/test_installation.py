@@ -59,7 +59,7 @@ def test_a_grounding_run_rewrites_only_its_suite_and_imports_no_container_code(p
 
         def pytest_terminal_summary(terminalreporter):
             ours = {name: one for name, one in sys.modules.items() if name.startswith("pytest_agentbench.")}
-            assert "@pytest_ar" not in vars(ours["pytest_agentbench.run.ledger"])
+            assert "@pytest_ar" not in vars(ours["pytest_agentbench.core.ledger"])
             assert "pytest_agentbench.runtime.containers" not in ours
             (suite,) = [one for name, one in sys.modules.items() if name.endswith("test_osworld_g")]
             terminalreporter.write_line(f"suite rewritten: {'@pytest_ar' in vars(suite)}")

@@ -197,7 +197,7 @@ def test_interrupt_just_after_a_result_is_written_does_not_hide_it(project, own)
     project.write(
         "conftest.py",
         """
-        from pytest_agentbench.run.folder import RunFolder
+        from pytest_agentbench.core.folder import RunFolder
 
         def write_then_interrupt(*args, write=RunFolder.write):
             write(*args)

@@ -11,9 +11,9 @@ import openai
 import pytest
 import requests
 
-from pytest_agentbench.agents.modules import own_imports
-from pytest_agentbench.agents.turn import is_service_failure
-from pytest_agentbench.digests import digest
+from pytest_agentbench.benchmarks.agent import is_service_failure
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.user_code import own_imports
 from tests.support.project import wait_for
 from tests.support.servers import chat, error
 

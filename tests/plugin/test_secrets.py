@@ -4,7 +4,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from pytest_agentbench import secret as secrets
+from pytest_agentbench.core import secrets as secrets
 from tests.support.servers import Answer, chat, error
 
 KEY = "sk-planted-0123456789abcdefghij"

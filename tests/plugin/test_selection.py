@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from pytest_agentbench.bundled import SUITES
+from pytest_agentbench.core.bundled import SUITES
 from tests.support.servers import chat
 
 NODE = "suites/test_osworld_g.py::test_osworld_g"

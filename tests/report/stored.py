@@ -6,10 +6,10 @@ import itertools
 import signal
 
 from pytest_agentbench.cli.main import main
+from pytest_agentbench.core.folder import RunFolder
+from pytest_agentbench.core.records import Flag, Plan, PlannedTask, Result, Usage, to_json
 from pytest_agentbench.report.junit import junit_xml
 from pytest_agentbench.report.runs import SuiteRun
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.records import Flag, Plan, PlannedTask, Result, Usage, to_json
 from tests.support.project import Outcome
 from tests.support.runs import OUTCOMES
 

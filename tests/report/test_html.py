@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_agentbench.core.records import Key
 from pytest_agentbench.report.html import attempts, listing
-from pytest_agentbench.run.records import Key
 from tests.report.stored import agentbench, made_run, shown, write_folder
 from tests.support.pictures import picture
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pytest_agentbench.run.records import Key
+from pytest_agentbench.core.records import Key
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following
 from tests.report.chromium import browser as browser

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.records import to_json
 from pytest_agentbench.report.junit import junit_xml, read_junit
 from pytest_agentbench.report.loading import load_runs
 from pytest_agentbench.report.metrics import metrics_document, suite_metrics
-from pytest_agentbench.run.records import to_json
 from tests.support.runs import made_up_run
 
 RUN = made_up_run({"a": "PF", "b": "E-"})

@@ -13,14 +13,14 @@ from collections import Counter
 
 import pytest
 
+from pytest_agentbench.core.activity import Activity
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Usage
 from pytest_agentbench.plugin.bar import drawn
 from pytest_agentbench.plugin.progress import Progress, Watched
 from pytest_agentbench.report.html import listing, live, pages
 from pytest_agentbench.report.html.live import LivePage
-from pytest_agentbench.run.activity import Activity
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Usage
 from tests.report.chromium import browser as browser
 from tests.report.chromium import visit as visit
 from tests.report.stored import HOSTILE, agentbench, made_run

@@ -1,11 +1,11 @@
 import pytest
 from pytest import approx
 
-from pytest_agentbench.config.settings import SuiteSettings
+from pytest_agentbench.core.records import Flag, Reading, Usage
+from pytest_agentbench.core.settings import SuiteSettings
 from pytest_agentbench.report.document import as_markdown, as_text
 from pytest_agentbench.report.metrics import metrics_document, suite_metrics
 from pytest_agentbench.report.summary import summary
-from pytest_agentbench.run.records import Flag, Reading, Usage
 from tests.support.runs import made_up_run
 
 

@@ -9,11 +9,11 @@ from functools import partial
 import execnet
 import pytest
 
-from pytest_agentbench.errors import FatalError, InfraError, RunStopped
-from pytest_agentbench.plugin.link import WorkerLink, Workers
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.link import Run, unpickle
-from pytest_agentbench.run.records import Key, Usage
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import FatalError, InfraError, RunStopped
+from pytest_agentbench.core.link import Run, unpickle
+from pytest_agentbench.core.records import Key, Usage
+from pytest_agentbench.plugin.workers import WorkerLink, Workers
 from tests.support.benches import lone_attempt
 
 # Hands each message of one channel to the other, as if each had a process at its end.

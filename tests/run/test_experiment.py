@@ -6,15 +6,14 @@ import re
 import pytest
 
 from pytest_agentbench.benchmarks.grounding.osworld_g import OSWorldG
-from pytest_agentbench.benchmarks.keys import check_shared_keys
+from pytest_agentbench.benchmarks.planning import check_shared_keys
 from pytest_agentbench.cli import main
-from pytest_agentbench.config.experiment import load_variants
-from pytest_agentbench.config.options import Source
-from pytest_agentbench.config.repeats import models_in
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.run.experiment import Experiment
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Plan, PlannedTask
+from pytest_agentbench.core.config import Source, load_variants
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.experiment import Experiment
+from pytest_agentbench.core.flags import models_in
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Plan, PlannedTask
 
 
 @pytest.fixture

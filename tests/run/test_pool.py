@@ -3,10 +3,10 @@ from uuid import uuid4
 
 import pytest
 
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.pool import Pool
-from pytest_agentbench.run.sharing import once_per_run
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.link import once_per_run
+from pytest_agentbench.core.pool import Pool
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
-from pytest_agentbench.run.records import Usage
-from pytest_agentbench.run.state import RunState
+from pytest_agentbench.core.folder import RunState
+from pytest_agentbench.core.records import Usage
 from tests.support.benches import lone_attempt
 
 

@@ -3,10 +3,10 @@ import threading
 
 import pytest
 
-from pytest_agentbench.run import stopwatch as module
-from pytest_agentbench.run.records import Result
-from pytest_agentbench.run.state import RunState
-from pytest_agentbench.run.stopwatch import Stopwatch, timed
+from pytest_agentbench.core import clock as module
+from pytest_agentbench.core.clock import Stopwatch, timed
+from pytest_agentbench.core.folder import RunState
+from pytest_agentbench.core.records import Result
 
 
 @pytest.fixture

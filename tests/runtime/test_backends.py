@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from pytest_agentbench.benchmarks.backends import backend_outside_a_run
-from pytest_agentbench.config.options import Source
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.config import Source
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime.containers import backends
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.harbor.support import write_task

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import ContainerGone, Engine, Spec, TooLarge, process
 from tests.support.project import wait_for
 

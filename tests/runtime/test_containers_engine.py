@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.runtime.containers import BuildFailed, Engine, Spec, archives, images
 from tests.support.project import wait_for
 

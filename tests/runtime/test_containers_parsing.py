@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_agentbench.core.secrets import Secret
 from pytest_agentbench.runtime.containers import TooLarge, archives
 from pytest_agentbench.runtime.containers.output import HeadAndTail, Lines
-from pytest_agentbench.secret import Secret
 
 CHUNKS = st.lists(st.binary(max_size=20) | st.sampled_from([b"\n", b"\r\n", "é".encode(), b"ab" * 3000]))
 

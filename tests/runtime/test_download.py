@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime.download import Downloader
 from tests.support.servers import Answer, in_turn
 

@@ -12,8 +12,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.errors import FatalError, InfraError, SetupError
-from pytest_agentbench.run.clock import Clock
+from pytest_agentbench.core.clock import Clock
+from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.runtime.containers import ContainerGone, Spec, process
 from pytest_agentbench.runtime.containers.backends.kubernetes import isolation, lease, scripts
 from pytest_agentbench.runtime.containers.backends.kubernetes.call import UpToStatus

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.androidworld.support import FINISH, qwen
 from tests.benchmarks.androidworld.test_containers import in_docker
 from tests.benchmarks.coding.android_bench import quick

@@ -12,7 +12,7 @@ import certifi
 import pytest
 
 from examples.docker_command import DockerCommand
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime.containers import BuildFailed, ContainerGone, Engine, OutOfMemory, Spec
 from pytest_agentbench.runtime.containers.backends.docker.address import EngineAddress
 from pytest_agentbench.runtime.containers.ownership import SCOPE

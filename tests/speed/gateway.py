@@ -7,8 +7,8 @@ import subprocess
 import sys
 import tracemalloc
 
-from pytest_agentbench.config.model import ModelOptions
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models.endpoint import OPENAI
 from pytest_agentbench.models.gateway.gateway import Gateway
 from pytest_agentbench.models.gateway.upstream import Upstream

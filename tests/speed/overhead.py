@@ -6,8 +6,8 @@ import subprocess
 import sys
 from functools import partial
 
+from pytest_agentbench.core.records import Usage
 from pytest_agentbench.report.junit import junit_xml
-from pytest_agentbench.run.records import Usage
 from tests.speed.installing import DEPENDENCIES_PLUGINS, python_with_us, python_without_us
 from tests.speed.measuring import environment, measured, medians
 from tests.support.runs import made_up_run

@@ -4,12 +4,12 @@ import contextlib
 import json
 from pathlib import Path
 
+from pytest_agentbench.benchmarks.base import built_in
 from pytest_agentbench.benchmarks.planning import make_plan
-from pytest_agentbench.benchmarks.registry import built_in
-from pytest_agentbench.config.options import Config, Source
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Key, Plan, PlannedTask
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.config import Config, Source
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Key, Plan, PlannedTask
 
 
 def params(**values):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agentbench.config.sandbox import SandboxOptions
+from pytest_agentbench.core.sections import SandboxOptions
 from pytest_agentbench.runtime.containers.backends.kubernetes import Cluster
 from tests.support.project import ROOT, wait_for
 from tests.support.relay import Relay

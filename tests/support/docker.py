@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.runtime.containers import Engine, Spec, ownership
 from pytest_agentbench.runtime.containers.backends.docker import leftovers
 from tests.support.project import wait_for

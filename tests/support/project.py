@@ -22,7 +22,7 @@ _NOT_INHERITED += ("TOX_",)  # under tox, every project would share one pytest c
 
 HURRY = """
 from pytest_agentbench.models import patience
-from pytest_agentbench.run import traffic
+from pytest_agentbench.core import traffic
 
 patience.FIRST_BACKOFF_SECONDS = traffic.FIRST_PROBE_SECONDS = 0.005
 """

@@ -1,7 +1,7 @@
 """Runs made up in memory."""
 
+from pytest_agentbench.core.records import Plan, PlannedTask, Result
 from pytest_agentbench.report.runs import SuiteRun
-from pytest_agentbench.run.records import Plan, PlannedTask, Result
 
 OUTCOMES = {
     "P": {"status": "PASSED", "correct": True, "score": 1.0},

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from uuid import uuid4
 
 from pytest_agentbench.benchmarks.androidworld.tasks import embedded_types
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import Backend, ContainerGone, Sandbox
 from pytest_agentbench.runtime.containers.images import ImageInfo
 from tests.support.project import ROOT

@@ -18,18 +18,17 @@ from pytest_agentbench.benchmarks.androidworld.tasks import (
     step_budgets,
 )
 from pytest_agentbench.benchmarks.base import Benchmark, Checks
-from pytest_agentbench.config.model import ProtocolName
-from pytest_agentbench.config.options import Config
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.config import Config
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import DataMissing, InfraError, SetupError
+from pytest_agentbench.core.link import Run, once_per_run
+from pytest_agentbench.core.records import Flag, Reading
+from pytest_agentbench.core.sections import ProtocolName
+from pytest_agentbench.core.text import canonical, count, some
 from pytest_agentbench.devices.screenshot import HOW_TO_EXTEND
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import DataMissing, InfraError, SetupError
 from pytest_agentbench.profiles.phone.profile import PhoneProfile
 from pytest_agentbench.profiles.registry import STYLES, located
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.link import Run
-from pytest_agentbench.run.records import Flag, Reading
-from pytest_agentbench.run.sharing import once_per_run
-from pytest_agentbench.text import canonical, count, some
 
 _FLAGS = {
     "out_of_steps": Flag(

@@ -12,15 +12,15 @@ from typing import TypeVar
 
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
+from pytest_agentbench.core.pool import REMINDER_SECONDS
+from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.devices.actions import Action
 from pytest_agentbench.devices.client import MAX_SCREENSHOT_BYTES, Busy, Client, DeviceError, Refused, Unsent
 from pytest_agentbench.devices.phone import CommandFailed, Outcome
 from pytest_agentbench.devices.screenshot import HOW_TO_EXTEND, Screenshot
-from pytest_agentbench.errors import AgentError, InfraError, SetupError
-from pytest_agentbench.run.pool import REMINDER_SECONDS
-from pytest_agentbench.run.stopwatch import timed
 from pytest_agentbench.runtime.containers import Sandbox
-from pytest_agentbench.text import one_line, some
 
 T = TypeVar("T")
 

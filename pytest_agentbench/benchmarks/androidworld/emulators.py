@@ -13,15 +13,15 @@ from pytest_agentbench.benchmarks.androidworld.fleet import Fleet
 from pytest_agentbench.benchmarks.androidworld.settings import DEFAULT_IMAGE, KVM, SERVER_PORT, published_ports
 from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Checks
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.bundled import FIXTURES
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
+from pytest_agentbench.core.link import HOLDER, once_per_run
+from pytest_agentbench.core.pool import REMINDER_SECONDS
 from pytest_agentbench.devices import extension
 from pytest_agentbench.devices.client import DeviceError
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.profiles.phone.style import StyleSettings
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.pool import REMINDER_SECONDS
-from pytest_agentbench.run.sharing import HOLDER, once_per_run
 from pytest_agentbench.runtime.containers import Sandbox, Spec
 from pytest_agentbench.runtime.containers.images import variables_of
 

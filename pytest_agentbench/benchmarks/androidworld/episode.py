@@ -7,22 +7,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, SupportsFloat, TypeVar
 
-from pytest_agentbench.agents.base import Solver
-from pytest_agentbench.agents.turn import take_turn
+from pytest_agentbench.benchmarks.agent import Solver, take_turn
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.benchmarks.androidworld.recording import Recording, Step
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
-from pytest_agentbench.config.settings import DEFAULT_TIME_LIMIT
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import InfraError, SetupError, TurnOver, WrongFixture
+from pytest_agentbench.core.settings import DEFAULT_TIME_LIMIT
 from pytest_agentbench.devices.actions import MAX_ACTIONS_PER_STEP, Action, InvalidAction
 from pytest_agentbench.devices.adapting import aimed, nearest_plain, off_screen, untypable
 from pytest_agentbench.devices.apps import Apps
 from pytest_agentbench.devices.phone import Outcome, Phone
 from pytest_agentbench.devices.screenshot import Screenshot
-from pytest_agentbench.errors import InfraError, SetupError, TurnOver, WrongFixture
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Reply
-from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.runtime.containers import Sandbox
 
 T = TypeVar("T")

@@ -12,13 +12,13 @@ from functools import partial
 from pytest_agentbench.benchmarks.androidworld.device import Device, DeviceLost
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings, device_id
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Checks
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.link import Lease, once_per_run
+from pytest_agentbench.core.pool import REMINDER_SECONDS
+from pytest_agentbench.core.records import Key
 from pytest_agentbench.devices.client import Busy, Client, DeviceError
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.pool import REMINDER_SECONDS
-from pytest_agentbench.run.records import Key
-from pytest_agentbench.run.sharing import Lease, once_per_run
-from pytest_agentbench.run.stopwatch import timed
 
 
 class Fleet(ABC):

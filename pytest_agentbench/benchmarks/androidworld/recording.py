@@ -8,10 +8,10 @@ from typing import Any
 from uuid import uuid4
 
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
+from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.devices.actions import Action, Size
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.models.messages import Reply, ToolCall
-from pytest_agentbench.run.attempt import Attempt
 
 MAX_WORDS_IN_TRAJECTORY = 50_000
 MAX_WORDS_IN_RESULT = 2_000

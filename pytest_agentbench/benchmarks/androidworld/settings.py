@@ -7,11 +7,11 @@ from typing import Annotated, Literal, Self
 import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, TimeLimit, Words
-from pytest_agentbench.network import check_url, is_loopback
+from pytest_agentbench.core.http import check_url, is_loopback
+from pytest_agentbench.core.secrets import public_url, remember_named
+from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, TimeLimit, Words
 from pytest_agentbench.profiles.phone.style import StyleSettings
 from pytest_agentbench.profiles.registry import name_or_file
-from pytest_agentbench.secret import public_url, remember_named
 
 DEFAULT_FAMILY = "android_world"
 DEFAULT_IMAGE = "ailabdocker/ac-android_world_bench:initialized"

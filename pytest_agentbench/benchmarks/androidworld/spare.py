@@ -9,8 +9,8 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from pytest_agentbench.benchmarks.androidworld.device import Device
-from pytest_agentbench.errors import AgentbenchError, FatalError, InfraError
-from pytest_agentbench.run.stopwatch import Stopwatch, timed
+from pytest_agentbench.core.clock import Stopwatch, timed
+from pytest_agentbench.core.errors import AgentbenchError, FatalError, InfraError
 from pytest_agentbench.runtime.containers import Sandbox
 
 CLOSING_SECONDS = 10.0  # for a start that is under way; after that the back end's own clean-up removes it

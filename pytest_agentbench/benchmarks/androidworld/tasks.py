@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.base import Task
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import from_folder, read_json
+from pytest_agentbench.core.text import canonical, one_line, suggest
 from pytest_agentbench.devices.apps import bundled_table
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import from_folder, read_json
-from pytest_agentbench.text import canonical, one_line, suggest
 
 MAX_BUDGET = 1000
 

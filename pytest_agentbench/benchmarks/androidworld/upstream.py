@@ -18,11 +18,11 @@ from PIL import Image as Pillow
 from pytest_agentbench.benchmarks.androidworld.episode import FAILED, Episode
 from pytest_agentbench.benchmarks.androidworld.recording import Step
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
+from pytest_agentbench.core.errors import TurnOver
 from pytest_agentbench.devices.actions import Action, Size
 from pytest_agentbench.devices.elements import Element
 from pytest_agentbench.devices.phone import CommandFailed
 from pytest_agentbench.devices.screenshot import Screenshot
-from pytest_agentbench.errors import TurnOver
 from pytest_agentbench.models.messages import Image, Reply, User
 
 BAD_ACTION = "BAD_ACTION"

@@ -6,8 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
-from pytest_agentbench.agents.base import Agent
-from pytest_agentbench.agents.registry import agents_in
+from pytest_agentbench.benchmarks.agent import Agent, agents_in
 from pytest_agentbench.benchmarks.base import Benchmark, Checks, Task
 from pytest_agentbench.benchmarks.coding.settings import CodingSettings
 from pytest_agentbench.benchmarks.coding.trials.audit import audit_flags
@@ -18,10 +17,10 @@ from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import CHANGE_FLAGS
 from pytest_agentbench.benchmarks.coding.trials.trial import FAILURE_FLAGS, Trial
 from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE, OUT_OF_MEMORY
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Flag, shard_of
-from pytest_agentbench.text import some
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.records import Flag, shard_of
+from pytest_agentbench.core.text import some
 
 S = TypeVar("S", bound=CodingSettings)
 T = TypeVar("T", bound=Task)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, Words
+from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, Words
 from pytest_agentbench.runtime.proxy.address import OWN_MACHINE, PORTS, Address
 
 DAY = 86400

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from pytest_agentbench.agents.turn import take_turn
+from pytest_agentbench.benchmarks.agent import take_turn
 from pytest_agentbench.benchmarks.base import Benchmark, Checks
 from pytest_agentbench.benchmarks.grounding import screenshots
 from pytest_agentbench.benchmarks.grounding.agents import Asker, ModelAgent, Screen
@@ -20,16 +20,16 @@ from pytest_agentbench.benchmarks.grounding.scoring import (
 )
 from pytest_agentbench.benchmarks.grounding.settings import LIMITS, GroundingSettings
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
-from pytest_agentbench.config.options import Config
-from pytest_agentbench.config.settings import DEFAULT_TIME_LIMIT, SuiteSettings
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError, TurnOver
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.config import Config
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError, TurnOver
+from pytest_agentbench.core.link import Run
+from pytest_agentbench.core.settings import DEFAULT_TIME_LIMIT, SuiteSettings
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import PROFILES, is_file, located
 from pytest_agentbench.profiles.spaces import Point
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.link import Run
-from pytest_agentbench.text import one_line
 
 S = TypeVar("S", bound=GroundingSettings)
 PROFILE_FILE = "profile_file"  # where a run's own profile lay, so that its replies can be read again

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.grounding.screenshots import checksum, image_path
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
-from pytest_agentbench.errors import DataMissing, SetupError
+from pytest_agentbench.core.errors import DataMissing, SetupError
 from pytest_agentbench.runtime.download import Downloader, is_absent, staged
 
 PARALLEL_DOWNLOADS = 8

@@ -9,8 +9,11 @@ from pytest_agentbench.benchmarks.grounding.prediction_files import Entry, Predi
 from pytest_agentbench.benchmarks.grounding.scoring import Answer, reply_as_data
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
 from pytest_agentbench.benchmarks.planning import make_plan
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.attempt import Attempt, agent_identity
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.records import Key, Plan
+from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import profiles_in
 from pytest_agentbench.profiles.spaces import (
@@ -23,9 +26,6 @@ from pytest_agentbench.profiles.spaces import (
     Space,
     is_refusal,
 )
-from pytest_agentbench.run.attempt import Attempt, agent_identity
-from pytest_agentbench.run.records import Key, Plan
-from pytest_agentbench.text import count, one_line, some
 
 IMPORTED = "imported"  # the agent of such a run
 _PERCENT = Space("percent", "percentages of the image", lambda *_: (100, 100))

@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, Field
 from pytest_agentbench.benchmarks.grounding.geometry import Target
 from pytest_agentbench.benchmarks.grounding.screenshots import ScreenshotFolder
 from pytest_agentbench.benchmarks.grounding.tasks import Coordinate, GroundingTask, Record, read_records
-from pytest_agentbench.bundled import FIXTURES
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_json
-from pytest_agentbench.text import canonical
+from pytest_agentbench.core.bundled import FIXTURES
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_json
+from pytest_agentbench.core.text import canonical
 
 PRACTICE = FIXTURES / "osworld_g"
 FILES = {"original": "OSWorld-G.json", "refined": "OSWorld-G_refined.json"}

@@ -14,12 +14,12 @@ from pytest_agentbench.benchmarks.grounding.fetching import dataset_folder, fetc
 from pytest_agentbench.benchmarks.grounding.osworld_format import BUCKETS, CLASSIFICATION, FILES, read_dataset
 from pytest_agentbench.benchmarks.grounding.settings import GroundingSettings
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask, read_records
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.network import check_url
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.http import check_url
+from pytest_agentbench.core.secrets import public_url
+from pytest_agentbench.core.settings import DEFINING, OPERATIONAL
+from pytest_agentbench.core.text import some
 from pytest_agentbench.runtime.download import Downloader, unzip
-from pytest_agentbench.secret import public_url
-from pytest_agentbench.text import some
 
 COMMIT = "daa6bd8e0e629f0917ad2984df930bf0bd967540"
 UPSTREAM = f"https://raw.githubusercontent.com/xlang-ai/OSWorld-G/{COMMIT}/benchmark"

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agentbench.benchmarks.grounding.scoring import as_points
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MAX_JSON_BYTES, read_text, without_repeats
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MAX_JSON_BYTES, read_text, without_repeats
+from pytest_agentbench.core.text import canonical, one_line, some, suggest
 from pytest_agentbench.profiles.spaces import Point
-from pytest_agentbench.text import canonical, one_line, some, suggest
 
 FIELDS = ("id", "reply", "point")
 _FORMS = 'Give each task {"id": ..., "reply": "..."} or {"id": ..., "point": [x, y]}, or add --field NAME=KEY.'

@@ -6,10 +6,10 @@ from pytest_agentbench.benchmarks.grounding.agents import ModelAgent
 from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
 from pytest_agentbench.benchmarks.grounding.replies import read_points
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.profiles.registry import profiles_in
 from pytest_agentbench.profiles.spaces import GUESSES, SPACES, Point, Resize, Space
-from pytest_agentbench.text import one_line
 
 PROBES = 6
 

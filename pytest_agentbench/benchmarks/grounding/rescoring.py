@@ -9,12 +9,12 @@ from pytest_agentbench.benchmarks.grounding.scoring import FLAGS, READINGS, Pred
 from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
 from pytest_agentbench.benchmarks.grounding.settings import LIMITS, GroundingSettings
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import from_folder
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import from_folder
+from pytest_agentbench.core.records import Plan, Result
+from pytest_agentbench.core.text import canonical, suggest
 from pytest_agentbench.profiles.registry import PROFILES, is_file
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Plan, Result
-from pytest_agentbench.text import canonical, suggest
 
 READING_SETTINGS = ("agent_profile", "resize_factor", "min_pixels", "max_pixels")
 

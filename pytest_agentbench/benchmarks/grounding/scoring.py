@@ -6,16 +6,16 @@ from typing import Any
 
 from pytest_agentbench.benchmarks.grounding.replies import read_points
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.records import RUN_ERROR, Flag, Reading, Usage
+from pytest_agentbench.core.text import one_line
+from pytest_agentbench.core.trajectory import Mark
 from pytest_agentbench.models.client import MODEL_FLAGS, flags_of
 from pytest_agentbench.models.failures import CONTENT_FILTER
 from pytest_agentbench.models.messages import Reply, ToolCall
 from pytest_agentbench.profiles.grounding import Profile
 from pytest_agentbench.profiles.registry import profiles_in
 from pytest_agentbench.profiles.spaces import GUESSES, MAX_ASPECT_RATIO, PIXELS, Point, Resize, Space, is_refusal
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import RUN_ERROR, Flag, Reading, Usage
-from pytest_agentbench.run.trajectory import Mark
-from pytest_agentbench.text import one_line
 
 Answer = dict[str, Any] | list[Point]  # a reply as data, or points in pixels
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.files import MIB, read_bytes
 from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.files import MIB, read_bytes
 from pytest_agentbench.models.messages import Image
 
 if TYPE_CHECKING:

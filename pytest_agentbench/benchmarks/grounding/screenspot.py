@@ -14,11 +14,11 @@ from pytest_agentbench.benchmarks.grounding.geometry import Target
 from pytest_agentbench.benchmarks.grounding.screenshots import ScreenshotFolder
 from pytest_agentbench.benchmarks.grounding.settings import GroundingSettings
 from pytest_agentbench.benchmarks.grounding.tasks import Coordinate, GroundingTask, Record, read_records
-from pytest_agentbench.config.settings import OPERATIONAL
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.network import check_url
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.http import check_url
+from pytest_agentbench.core.settings import OPERATIONAL
+from pytest_agentbench.core.text import canonical
 from pytest_agentbench.runtime.download import Downloader, unzip
-from pytest_agentbench.text import canonical
 
 HUB = "https://huggingface.co/datasets"
 V2_PLATFORMS = ("mobile", "desktop", "web")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from pytest_agentbench.config.settings import OPERATIONAL, SuiteSettings, TimeLimit
+from pytest_agentbench.core.settings import OPERATIONAL, SuiteSettings, TimeLimit
 from pytest_agentbench.profiles.registry import name_or_file
 from pytest_agentbench.profiles.spaces import Resize
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.grounding.geometry import Target
 from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
-from pytest_agentbench.config.settings import first_problem
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_json
-from pytest_agentbench.text import canonical
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_json
+from pytest_agentbench.core.settings import first_problem
+from pytest_agentbench.core.text import canonical
 
 Coordinate = Annotated[float, Field(ge=-1e6, le=1e6)]
 

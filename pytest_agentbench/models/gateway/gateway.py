@@ -5,8 +5,12 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pytest_agentbench.errors import AgentbenchError, FatalError, InfraError, TurnOver
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import AgentbenchError, FatalError, InfraError, TurnOver
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.http import Client, Incoming, Peer
+from pytest_agentbench.core.records import Usage
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.failures import ContentFiltered, ModelError, Refusal, Transient
 from pytest_agentbench.models.gateway.outlet import Outlet
 from pytest_agentbench.models.gateway.request import ProgramsRequest
@@ -16,10 +20,6 @@ from pytest_agentbench.models.gateway.upstream import Upstream
 from pytest_agentbench.models.gateway.waits import Waits
 from pytest_agentbench.models.messages import UNPARSED, Reply, Tokens
 from pytest_agentbench.models.patience import MAX_FAILURES_IN_A_ROW, Control, unrecorded
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Usage
-from pytest_agentbench.serving import Client, Incoming, Peer
-from pytest_agentbench.text import one_line
 
 MAX_REQUEST_BYTES = 64 * MIB
 MAX_CALLS_AT_ONCE = 16  # more wait their turn

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from pytest_agentbench.serving import Client
+from pytest_agentbench.core.http import Client
 
 _STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache"}
 

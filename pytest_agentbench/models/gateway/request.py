@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from pytest_agentbench.core.http import Incoming
 from pytest_agentbench.models.gateway.routes import CHAT, Route
 from pytest_agentbench.models.gateway.screening import read_body
 from pytest_agentbench.models.messages import Json
 from pytest_agentbench.models.request import without
-from pytest_agentbench.serving import Incoming
 
 # Only these go on, since some proxies take a header that says where to send the request and its key.
 _HEADERS = {"accept", "anthropic-beta", "anthropic-version", "openai-beta", "originator", "user-agent", "x-app"}

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.messages import Json
-from pytest_agentbench.text import one_line
 
 # Tools that the program runs itself. Any other kind runs on the provider's side, and may have a network there.
 _OWN_TOOL = re.compile(

@@ -10,7 +10,10 @@ from uuid import uuid4
 
 import httpx
 
-from pytest_agentbench.config.model import ModelOptions
+from pytest_agentbench.core.link import Run
+from pytest_agentbench.core.records import Usage
+from pytest_agentbench.core.secrets import MASK, SHORTEST_ISSUED_KEY, scrub
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models.endpoint import Dialect, Endpoint, Provider
 from pytest_agentbench.models.failures import Transient
 from pytest_agentbench.models.gateway.events import Events
@@ -24,9 +27,6 @@ from pytest_agentbench.models.served import ServedModels
 from pytest_agentbench.models.streams import is_stream
 from pytest_agentbench.models.transport import Exchange, Transport, check_size
 from pytest_agentbench.models.wires import Spend, read_reply, reply_in
-from pytest_agentbench.run.link import Run
-from pytest_agentbench.run.records import Usage
-from pytest_agentbench.secret import MASK, SHORTEST_ISSUED_KEY, scrub
 
 _TELLING_BYTES = 9  # enough to tell a stream from a plain answer
 

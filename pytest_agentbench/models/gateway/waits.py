@@ -3,8 +3,8 @@
 import threading
 import time
 
+from pytest_agentbench.core.clock import Clock
 from pytest_agentbench.models.gateway.outlet import Outlet
-from pytest_agentbench.run.clock import Clock
 
 
 class Waits:

@@ -5,8 +5,8 @@ import math
 import re
 from typing import Any
 
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.errors import SetupError
 
 PATCH = 28
 DEFAULT_MAX_TOKENS = 4096

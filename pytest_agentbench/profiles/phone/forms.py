@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from pytest_agentbench.core.text import canonical, one_line
 from pytest_agentbench.devices.actions import Action, InvalidAction
 from pytest_agentbench.models.messages import Reply, ToolCall
 from pytest_agentbench.profiles.markup import xml_calls
@@ -21,7 +22,6 @@ from pytest_agentbench.profiles.phone.replies import (
     tagged,
 )
 from pytest_agentbench.profiles.phone.vocabulary import Dialect, Grid, PhoneCall, to_action
-from pytest_agentbench.text import canonical, one_line
 
 _BOX_TOKENS = re.compile(r"<\|(?:begin|end)_of_box\|>|</?answer>")
 _DO = re.compile(r"\b(?:do\(\s*+action|finish\(\s*+message)\s*+=")

@@ -5,13 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pytest_agentbench.config.model import Params, ProtocolName
-from pytest_agentbench.config.settings import Settings
+from pytest_agentbench.core.sections import Params, ProtocolName
+from pytest_agentbench.core.settings import Settings
+from pytest_agentbench.core.text import canonical, suggest
 from pytest_agentbench.models.wires import WIRES
 from pytest_agentbench.profiles.phone.forms import FORMS
 from pytest_agentbench.profiles.section import Section
 from pytest_agentbench.profiles.templates import IMAGE, Template, fill, placeholders, split, text_of
-from pytest_agentbench.text import canonical, suggest
 
 MAX_IMAGES = 100  # what Anthropic takes in one request
 PLAIN_DRAGS = "Nothing can be dragged to an exact place, and no duration can be set."

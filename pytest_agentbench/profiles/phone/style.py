@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from pytest_agentbench.config.settings import Settings
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.settings import Settings
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.devices.apps import Apps, own_apps
 from pytest_agentbench.devices.screenshot import Screenshot
@@ -21,8 +23,6 @@ from pytest_agentbench.profiles.phone.replies import Decision, from_last_slot, m
 from pytest_agentbench.profiles.phone.vocabulary import Grid
 from pytest_agentbench.profiles.section import sizes
 from pytest_agentbench.profiles.templates import fill, render
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.text import one_line
 
 Values = dict[str, object]  # of a template's placeholders
 

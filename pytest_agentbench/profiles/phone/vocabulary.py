@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from pytest_agentbench.core.text import canonical, one_line
 from pytest_agentbench.devices.actions import OPPOSITE, Action, Direction, InvalidAction, Size
-from pytest_agentbench.text import canonical, one_line
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.records import PlannedTask, Result, Usage
+from pytest_agentbench.core.text import canonical, suggest
 from pytest_agentbench.report.loading import Side
 from pytest_agentbench.report.runs import SuiteRun, outcome_of
-from pytest_agentbench.run.records import PlannedTask, Result, Usage
-from pytest_agentbench.text import canonical, suggest
 
 IDENTITY = ("run", "suite", "task", "attempt", "agent", "model", "outcome", "status", "score")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_agentbench.run.model_calls import Json, calls_in
+from pytest_agentbench.core.trajectory import Json, calls_in
 
 MOST_INTERLEAVED = 8  # conversations that an agent may hold at once and have each exported as one
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_json
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_json
+from pytest_agentbench.core.folder import RunFolder
+from pytest_agentbench.core.records import to_json
+from pytest_agentbench.core.text import count
+from pytest_agentbench.core.trajectory import MAX_CHARACTERS, Json, is_cut
 from pytest_agentbench.report.export.choosing import Chosen
 from pytest_agentbench.report.export.conversations import Conversation, as_sent, from_steps
 from pytest_agentbench.report.export.pictures import Pictures
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.model_calls import MAX_CHARACTERS, Json, is_cut
-from pytest_agentbench.run.records import to_json
-from pytest_agentbench.text import count
 
 EPISODES = "episodes.jsonl"
 NO_PICTURE = "[This image was not kept.]"

@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 
 import PIL.Image
 
-from pytest_agentbench.errors import AgentbenchError
-from pytest_agentbench.files import MIB, read_bytes, write_atomic
-from pytest_agentbench.run.model_calls import Json
+from pytest_agentbench.core.errors import AgentbenchError
+from pytest_agentbench.core.files import MIB, read_bytes, write_atomic
+from pytest_agentbench.core.trajectory import Json
 
 MAX_IMAGE_BYTES = 64 * MIB
 MAX_PIXELS = 80_000_000

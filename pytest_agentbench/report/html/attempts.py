@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_agentbench.files import MAX_JSON_BYTES
+from pytest_agentbench.core.activity import Work
+from pytest_agentbench.core.files import MAX_JSON_BYTES
+from pytest_agentbench.core.folder import safe_name
+from pytest_agentbench.core.records import Result
+from pytest_agentbench.core.review import are_copies
 from pytest_agentbench.report.html.images import PageImages
 from pytest_agentbench.report.runs import SuiteRun
-from pytest_agentbench.run.activity import Work
-from pytest_agentbench.run.folder import safe_name
-from pytest_agentbench.run.records import Result
-from pytest_agentbench.run.review import are_copies
 
 MOST_CHARACTERS = 20_000  # of one message or observation
 LOG_BYTES, DIFF_BYTES, ATTEMPT_BYTES = 32_000, 200_000, 500_000

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
-from pytest_agentbench.files import MAX_TEXT_BYTES, MIB, write_atomic
+from pytest_agentbench.core.files import MAX_TEXT_BYTES, MIB, write_atomic
 
 FILES = "report-files"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")  # not SVG, which is text and can hold scripts

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from pytest_agentbench.core.records import Result, parameter_id, to_json
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.report import comparison_summary, leaderboard_summary
 from pytest_agentbench.report.document import Block
 from pytest_agentbench.report.html.cost_chart import cost_chart
@@ -14,8 +16,6 @@ from pytest_agentbench.report.loading import Side
 from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.runs import SuiteRun, outcome_of
 from pytest_agentbench.report.wording import dollars
-from pytest_agentbench.run.records import Result, parameter_id, to_json
-from pytest_agentbench.text import one_line
 
 MOST_CHARACTERS = 200  # of an attempt's message
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_agentbench.files import MIB, write_atomic
+from pytest_agentbench.core.files import MIB, write_atomic
+from pytest_agentbench.core.records import Key, PlannedTask, Result
 from pytest_agentbench.report.html.attempts import StoredAttempts
 from pytest_agentbench.report.html.images import FILES, PageImages
 from pytest_agentbench.report.runs import SuiteRun, outcome_of
-from pytest_agentbench.run.records import Key, PlannedTask, Result
 
 EMBEDDED_BYTES = 2 * MIB
 BUNDLE_BYTES = MIB // 2

@@ -10,15 +10,15 @@ import time
 from typing import Any
 from uuid import uuid4
 
+from pytest_agentbench.core.activity import Activity, Work
+from pytest_agentbench.core.folder import RunFolder
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Result, to_json
 from pytest_agentbench.report.html.attempts import described, latest_steps
 from pytest_agentbench.report.html.images import PageImages
 from pytest_agentbench.report.html.listing import LIVE, Bundles, remove_bundles, row_of, write_bundle
 from pytest_agentbench.report.html.pages import write_live_page
 from pytest_agentbench.report.runs import runs_of
-from pytest_agentbench.run.activity import Activity, Work
-from pytest_agentbench.run.folder import RunFolder
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Result, to_json
 
 REFRESH_SECONDS = 2.0
 HEARTBEAT_SECONDS = 10.0  # when nothing has changed

@@ -6,7 +6,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from pytest_agentbench.files import write_atomic
+from pytest_agentbench.core.files import write_atomic
+from pytest_agentbench.core.records import to_json
 from pytest_agentbench.report.document import Line, Table
 from pytest_agentbench.report.html.images import PageImages
 from pytest_agentbench.report.html.listing import LIVE, Details, details_in, listing, packed_details, remove_bundles
@@ -16,7 +17,6 @@ from pytest_agentbench.report.metrics import Metrics, awaiting
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.summary import setup_line, stop_line, suite_summary
 from pytest_agentbench.report.wording import describe_setup
-from pytest_agentbench.run.records import to_json
 
 SCRIPTS = (
     *("elements.js", "bundles.js", "values.js", "screens.js", "steps.js", "player.js", "attempt.js"),

@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from pytest_agentbench.core.text import printable
 from pytest_agentbench.report.wording import percent, span
-from pytest_agentbench.text import printable
 
 ASSETS = Path(__file__).with_name("assets")
 

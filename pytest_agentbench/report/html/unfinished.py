@@ -3,9 +3,9 @@
 import contextlib
 from collections import Counter
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.text import count
 from pytest_agentbench.report.runs import SuiteRun
-from pytest_agentbench.text import count
 
 MOST_CAUSES = 3
 

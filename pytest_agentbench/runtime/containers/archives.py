@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
 from pytest_agentbench.runtime.containers.failures import TooLarge
 
 MAX_ENTRIES = 200_000

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_agentbench.config.sandbox import SandboxOptions
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.run.clock import Clock
+from pytest_agentbench.core.clock import Clock
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.sections import SandboxOptions
 from pytest_agentbench.runtime.containers.images import Build, Context, ImageInfo, Say, exclusive
 from pytest_agentbench.runtime.containers.ownership import Kind, Owned
 from pytest_agentbench.runtime.containers.sandbox import Sandbox

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 
 
 class ContainerGone(InfraError):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 
 PROGRESS_SECONDS = 15.0
 Say = Callable[[str], None]

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.secrets import scrub_bytes
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.failures import TooLarge
-from pytest_agentbench.secret import scrub_bytes
-from pytest_agentbench.text import one_line
 
 _LONGEST_SECRET = 1024
 

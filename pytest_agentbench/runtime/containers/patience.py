@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pytest_agentbench.errors import FatalError, InfraError
-from pytest_agentbench.run.clock import Clock
-from pytest_agentbench.run.stopwatch import timed
+from pytest_agentbench.core.clock import Clock, timed
+from pytest_agentbench.core.errors import FatalError, InfraError
 from pytest_agentbench.runtime.containers.failures import EngineCut, EngineError
 
 T = TypeVar("T")

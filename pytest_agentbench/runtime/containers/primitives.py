@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, Protocol, TypeVar
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.failures import ContainerGone
 from pytest_agentbench.runtime.containers.output import scrub_tail
-from pytest_agentbench.text import one_line
 
 T = TypeVar("T")
 

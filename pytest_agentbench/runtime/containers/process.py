@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypedDict, Unpack
 from uuid import uuid4
 
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.files import MIB
-from pytest_agentbench.run.stopwatch import timed
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.files import MIB
 from pytest_agentbench.runtime.containers import scripts
 from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineCut, NeverStarted
 from pytest_agentbench.runtime.containers.output import HeadAndTail, Output, UpToMark

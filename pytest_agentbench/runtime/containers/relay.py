@@ -12,11 +12,11 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Self
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.http import Peer
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.primitives import STDOUT, Primitives, Stream
 from pytest_agentbench.runtime.containers.process import on_timeout
-from pytest_agentbench.serving import Peer
-from pytest_agentbench.text import one_line
 
 MAX_CONNECTIONS = 128  # more wait their turn
 _BLOCK = 1 << 18

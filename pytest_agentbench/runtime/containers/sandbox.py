@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, TypeVar, Unpack
 
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.files import MIB
-from pytest_agentbench.run.stopwatch import timed
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.files import MIB
 from pytest_agentbench.runtime.containers import archives, scripts
 from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineCut
 from pytest_agentbench.runtime.containers.output import Lines, Output, Whole

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.secret import is_secret_name, scrub
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.secrets import is_secret_name, scrub
 
 # Registries' error codes are passed on as words, under statuses that vary.
 ABSENT = re.compile(r"manifest unknown|name unknown|not found", re.IGNORECASE)

@@ -6,7 +6,7 @@ from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 
 IDLE = ("sleep", "infinity")
 

@@ -7,7 +7,7 @@ import socket
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from pytest_agentbench.network import is_loopback
+from pytest_agentbench.core.http import is_loopback
 from pytest_agentbench.runtime.proxy.address import Address
 
 CONNECT_SECONDS = 20

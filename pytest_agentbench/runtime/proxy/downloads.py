@@ -7,10 +7,9 @@ from typing import Literal
 
 import httpx
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.network import http_client
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.http import Client, Incoming, Peer, http_client
 from pytest_agentbench.runtime.proxy.address import Address
-from pytest_agentbench.serving import Client, Incoming, Peer
 
 Outcome = Literal["reached", "refused", "failed"]
 

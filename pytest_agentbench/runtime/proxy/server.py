@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
+from pytest_agentbench.core.http import Client, Incoming, Peer
 from pytest_agentbench.runtime.proxy import dialling
 from pytest_agentbench.runtime.proxy.address import PORTS, Address
 from pytest_agentbench.runtime.proxy.downloads import UNREACHABLE, Downloads, Outcome
-from pytest_agentbench.serving import Client, Incoming, Peer
 
 MAX_LOGGED_HOSTS = 200
 _IDLE_SECONDS = 600

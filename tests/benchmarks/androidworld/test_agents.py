@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from pytest_agentbench.agents.turn import finished
+from pytest_agentbench.benchmarks.agent import finished
 from pytest_agentbench.benchmarks.androidworld import Action
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.devices.client import DeviceError
-from pytest_agentbench.errors import SetupError
 from pytest_agentbench.models.failures import ContextOverflow, ModelError
 from tests.benchmarks.androidworld.support import FINISH, OK, TAP
 from tests.support.servers import Answer, chat, in_turn

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime.containers import Engine, Spec
 from tests.benchmarks.androidworld.support import FINISH, TAP, attempt_folder, plan, qwen, run_flags
 from tests.support.project import wait_for

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from pytest_agentbench.benchmarks.androidworld import device
+from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
 from pytest_agentbench.devices.client import DeviceError
-from pytest_agentbench.errors import AgentError, InfraError, SetupError
 from tests.benchmarks.androidworld.support import CRASH, DROP, FINISH, OK, TAP, FakePhone, qwen
 from tests.support.servers import chat, in_turn
 

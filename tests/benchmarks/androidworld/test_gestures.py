@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pytest_agentbench.benchmarks.androidworld import Action, CommandFailed, InvalidAction
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.models.messages import Reply
 from tests.benchmarks.androidworld.support import FINISH, TAP, FakePhone, qwen
 from tests.benchmarks.androidworld.test_replies import SCREEN, mobile_use, style

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.run.stopwatch import Stopwatch, timed
+from pytest_agentbench.core.clock import Stopwatch, timed
+from pytest_agentbench.core.errors import InfraError
 from tests.benchmarks.androidworld.support import FINISH
 from tests.support.project import wait_for
 from tests.support.servers import error, in_turn

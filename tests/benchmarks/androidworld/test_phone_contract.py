@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_agentbench.benchmarks.androidworld import Action, CommandFailed, Outcome
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from tests.support.benches import first_attempt
 
 

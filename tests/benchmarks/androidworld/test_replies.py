@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.androidworld import Action, InvalidAction
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
-from pytest_agentbench.config.model import ModelOptions
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.devices.adapting import aimed, nearest_plain
 from pytest_agentbench.devices.apps import Apps
 from pytest_agentbench.models.client import Model

@@ -7,7 +7,7 @@ import json
 import pytest
 from PIL import Image
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.profiles.phone import conversation as native
 from pytest_agentbench.profiles.registry import STYLES
 from tests.benchmarks.androidworld.support import FINISH, TAP, FakePhone, qwen

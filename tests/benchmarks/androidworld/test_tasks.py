@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings, device_id, published_ports
-from pytest_agentbench.errors import DataMissing, SetupError
+from pytest_agentbench.core.errors import DataMissing, SetupError
 from tests.benchmarks.androidworld.support import CRASH
 from tests.support.servers import Answer
 

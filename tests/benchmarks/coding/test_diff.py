@@ -5,7 +5,7 @@ import pytest
 from pytest_agentbench.benchmarks.coding.trials import diff
 from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
 from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
-from pytest_agentbench.errors import AgentError
+from pytest_agentbench.core.errors import AgentError
 
 pytestmark = pytest.mark.docker
 

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from tests.support.benches import make_bench
 
 

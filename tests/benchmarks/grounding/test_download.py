@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime import download
 from tests.support.benches import make_bench
 from tests.support.servers import Answer

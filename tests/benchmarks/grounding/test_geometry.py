@@ -5,7 +5,7 @@ import pytest
 from pytest_agentbench.benchmarks.grounding import GroundingTask
 from pytest_agentbench.benchmarks.grounding.geometry import Target
 from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.profiles.spaces import Resize, smart_resize
 
 

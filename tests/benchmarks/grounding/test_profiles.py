@@ -10,9 +10,9 @@ import pytest
 
 from pytest_agentbench.benchmarks.planning import make_plan
 from pytest_agentbench.cli.main import main
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.profiles.registry import FAMILIES, PROFILES, STYLES
-from pytest_agentbench.run.ledger import Ledger
 from tests.support.benches import first_attempt, make_bench
 from tests.support.servers import chat
 
@@ -99,7 +99,7 @@ def test_a_run_from_before_a_built_in_profile_changed_is_not_resumed(tmp_path, s
 def test_a_run_says_that_another_release_resumed_it(tmp_path, monkeypatch):
     notes = []
     for number, release in enumerate(["0.1.0", "0.1.0", "0.2.0", "0.1.0"]):
-        monkeypatch.setattr("pytest_agentbench.run.ledger.version", lambda _, release=release: release)
+        monkeypatch.setattr("pytest_agentbench.core.ledger.version", lambda _, release=release: release)
         with contextlib.closing(Ledger(print)) as ledger:
             ledger.open(
                 [make_plan(make_bench("osworld-g", demo=True), "")], tmp_path / "run", tmp_path, resume=number > 0

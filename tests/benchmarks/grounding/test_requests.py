@@ -5,7 +5,7 @@ import PIL.Image
 import pytest
 
 from pytest_agentbench.benchmarks.grounding import screenshots
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.profiles.registry import PROFILES
 from tests.support.benches import first_attempt, make_bench
 from tests.support.project import ROOT

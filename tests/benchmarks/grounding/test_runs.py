@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pytest_agentbench.run.model_calls import calls_in
+from pytest_agentbench.core.trajectory import calls_in
 from tests.support.project import ROOT
 from tests.support.servers import chat
 

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from pytest_agentbench.benchmarks.grounding.screenspot import PRO_APPLICATIONS, V2_PLATFORMS
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from tests.support.benches import make_bench
 from tests.support.pictures import picture
 from tests.support.servers import Answer, chat

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pytest_agentbench.agents.base import Agent, Host, Noop
+from pytest_agentbench.benchmarks.agent import Agent, Host, Noop
 from pytest_agentbench.benchmarks.androidworld.episode import Episode
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.devices.actions import Action
 from pytest_agentbench.devices.screenshot import Screenshot
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.phone.conversation import new_style
 from pytest_agentbench.profiles.phone.style import Situation, Style

@@ -3,8 +3,8 @@
 import inspect
 from typing import Any
 
-from pytest_agentbench.agents.registry import UsersAgent
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.benchmarks.agent import UsersAgent
+from pytest_agentbench.core.errors import SetupError
 
 _UPSTREAMS_BASE = ("android_world.agents.base_agent", "EnvironmentInteractingAgent")
 

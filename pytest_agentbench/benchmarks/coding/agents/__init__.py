@@ -1,6 +1,6 @@
 """Coding agents, one to a file. They know nothing of task formats."""
 
-from pytest_agentbench.agents.base import Agent, Noop
+from pytest_agentbench.benchmarks.agent import Agent, Noop
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Limits, Workspace
 
 __all__ = ["Agent", "Ending", "LimitReached", "Limits", "Noop", "Workspace"]

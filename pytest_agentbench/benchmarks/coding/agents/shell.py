@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from pytest_agentbench.agents.base import Agent, Host
+from pytest_agentbench.benchmarks.agent import Agent, Host
 from pytest_agentbench.benchmarks.coding.agents.dialects import DIALECTS, ShellRequest
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Workspace
-from pytest_agentbench.digests import digest
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.digests import digest
 from pytest_agentbench.models.messages import Json, Message, Reply, ToolResult, User
-from pytest_agentbench.run.attempt import Attempt
 
 MAX_UNUSABLE_REPLIES = 10  # in a row
 # The protocol needs an output limit, which must fit a whole file, and caches a conversation only if asked to.

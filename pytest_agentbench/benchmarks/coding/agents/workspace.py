@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from pytest_agentbench.errors import InfraError, TurnOver
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import InfraError, TurnOver
+from pytest_agentbench.core.interrupts import Reprieve
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Image
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.interrupts import Reprieve
 from pytest_agentbench.runtime.containers import ContainerGone, NeverStarted, Output, Sandbox
 
 Network = Literal["none", "packages", "bridge"]

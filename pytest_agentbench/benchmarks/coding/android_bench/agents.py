@@ -3,13 +3,13 @@
 import hashlib
 from typing import Any
 
-from pytest_agentbench.agents.base import Host, Noop
+from pytest_agentbench.benchmarks.agent import Host, Noop
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, Workspace
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, read_patch
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import from_folder
-from pytest_agentbench.text import count, some
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import from_folder
+from pytest_agentbench.core.text import count, some
 
 
 class ReadyPatch(Noop):

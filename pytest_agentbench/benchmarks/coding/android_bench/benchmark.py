@@ -27,15 +27,15 @@ from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
 from pytest_agentbench.benchmarks.coding.trials.trial import Trial
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import DataMissing, SetupError
-from pytest_agentbench.files import from_folder
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Flag, shard_of
-from pytest_agentbench.run.sharing import once_per_run
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import DataMissing, SetupError
+from pytest_agentbench.core.files import from_folder
+from pytest_agentbench.core.link import once_per_run
+from pytest_agentbench.core.records import Flag, shard_of
+from pytest_agentbench.core.text import canonical, count, some
 from pytest_agentbench.runtime.containers import Spec
 from pytest_agentbench.runtime.download import is_absent
-from pytest_agentbench.text import canonical, count, some
 
 _NO_BASE_COMMIT = "the repository's host does not have the base commit"
 

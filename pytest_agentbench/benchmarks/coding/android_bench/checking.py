@@ -10,8 +10,8 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
 from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.tables import stray_keys
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.text import some
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.text import some
 
 
 def lint(task: AndroidTask) -> Iterator[Remark]:

@@ -13,10 +13,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.secret import public_url
-from pytest_agentbench.text import one_line, some
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.secrets import public_url
+from pytest_agentbench.core.text import one_line, some
 
 CHECK_OUT = "find . -name .git -prune -print0 | xargs -0 -I{} git -C {}/.. reset -q --hard"
 """Turns an export into a working tree, when run in the folder that holds its .git."""

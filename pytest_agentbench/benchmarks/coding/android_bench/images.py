@@ -21,10 +21,10 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe, context_checksum
 from pytest_agentbench.benchmarks.coding.trials.images import without_a_base
 from pytest_agentbench.benchmarks.coding.trials.trial import Workshop
-from pytest_agentbench.bundled import FIXTURES
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.files import from_folder
+from pytest_agentbench.core.bundled import FIXTURES
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.files import from_folder
 from pytest_agentbench.runtime.containers.images import reminding, slug
 
 PRACTICE = FIXTURES / "android_bench"

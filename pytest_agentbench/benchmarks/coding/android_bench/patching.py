@@ -8,9 +8,9 @@ from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
 from pytest_agentbench.benchmarks.coding.trials.patches import created_by
 from pytest_agentbench.benchmarks.coding.trials.paths import included_builds
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.runtime.containers import Output, Sandbox
-from pytest_agentbench.text import one_line, some
 
 MAX_PATCH_FILES = 5000
 _SECONDS = 600

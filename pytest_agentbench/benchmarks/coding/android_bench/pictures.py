@@ -7,8 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from pytest_agentbench.benchmarks.coding.trials.pictures import open_picture
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.files import MIB
 from pytest_agentbench.models.messages import Image
 from pytest_agentbench.runtime.download import Downloader, Say, Unobtainable
 

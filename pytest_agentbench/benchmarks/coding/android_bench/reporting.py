@@ -2,7 +2,7 @@
 
 from pytest_agentbench.benchmarks.coding.trials.audit import audit_flags
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import FILES_CHANGED
-from pytest_agentbench.run.records import Flag, Reading
+from pytest_agentbench.core.records import Flag, Reading
 
 FIRST_ATTEMPT = "first_attempt"
 READINGS = {FIRST_ATTEMPT: Reading("first-attempt passes only")}

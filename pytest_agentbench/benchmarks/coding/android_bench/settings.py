@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field
 
 from pytest_agentbench.benchmarks.coding.agents.workspace import Network
 from pytest_agentbench.benchmarks.coding.settings import CodingSettings, Seconds
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Names
-from pytest_agentbench.network import check_url
+from pytest_agentbench.core.http import check_url
+from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names
 
 COMMIT = "13b0ad12e9e0616a2502e3d270ca692caabe3aad"
 ARCHIVE = f"https://github.com/android-bench/android-bench/archive/{COMMIT}.zip"

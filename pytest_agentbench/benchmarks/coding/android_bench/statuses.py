@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from pytest_agentbench.benchmarks.coding.agents import Ending
 from pytest_agentbench.benchmarks.coding.trials import emulator
+from pytest_agentbench.core.records import Blame
 from pytest_agentbench.models.failures import Cause
-from pytest_agentbench.run.records import Blame
 
 
 class Status(StrEnum):

@@ -12,10 +12,10 @@ from pydantic import BaseModel, BeforeValidator, Field, StringConstraints
 from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES, FileChange, parse_patch
 from pytest_agentbench.benchmarks.coding.trials.tables import Table
-from pytest_agentbench.config.settings import validated
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_bytes, read_text, read_yaml
-from pytest_agentbench.text import canonical
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_bytes, read_text, read_yaml
+from pytest_agentbench.core.settings import validated
+from pytest_agentbench.core.text import canonical
 
 WORKDIR = "/workspace/testbed"
 DEFAULT_JAVA, DEFAULT_SDK = 17, 35

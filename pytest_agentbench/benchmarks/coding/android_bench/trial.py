@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, cast
 
-from pytest_agentbench.agents.base import Solver
+from pytest_agentbench.benchmarks.agent import Solver
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending
 from pytest_agentbench.benchmarks.coding.android_bench.agents import ReadyPatch
 from pytest_agentbench.benchmarks.coding.android_bench.images import ImageBuilder
@@ -19,12 +19,12 @@ from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial, Workshop
 from pytest_agentbench.benchmarks.coding.trials.verdict import OUT_OF_MEMORY, Verdict
-from pytest_agentbench.errors import AgentError, InfraError
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import AgentError, InfraError
+from pytest_agentbench.core.text import some
 from pytest_agentbench.models.failures import ModelError
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.stopwatch import timed
 from pytest_agentbench.runtime.containers import EngineCut, Sandbox, Spec
-from pytest_agentbench.text import some
 
 AGENT_SECONDS = 7200
 _GRACE_SECONDS = 7200  # for a model call that is under way at the time limit, and for taking the patch

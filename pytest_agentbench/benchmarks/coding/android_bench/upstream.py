@@ -8,10 +8,10 @@ from typing import Any
 
 from pytest_agentbench.benchmarks.coding.android_bench.statuses import PASSES, Status, usual_blame
 from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_json, read_text
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_json, read_text
+from pytest_agentbench.core.records import Blame, Usage
 from pytest_agentbench.models.messages import token_count
-from pytest_agentbench.run.records import Blame, Usage
 
 _EXIT_STATUSES = {
     "LimitsExceeded": Status.LIMITS_EXCEEDED,

@@ -22,12 +22,12 @@ from pytest_agentbench.benchmarks.coding.trials.scrutiny import FILES_CHANGED, T
 from pytest_agentbench.benchmarks.coding.trials.seal import ADDED, Seal
 from pytest_agentbench.benchmarks.coding.trials.suspicions import survey
 from pytest_agentbench.benchmarks.coding.trials.verdict import OUT_OF_MEMORY, Verdict
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.files import MIB
-from pytest_agentbench.run.records import to_json
-from pytest_agentbench.run.review import MOST_EVIDENCE
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.records import to_json
+from pytest_agentbench.core.review import MOST_EVIDENCE
+from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.runtime.containers import OutOfMemory, Output, Sandbox, TooLarge
-from pytest_agentbench.text import count, one_line, some
 
 MAX_OUTPUTS_BYTES = 64 * MIB
 BUILD_WORKERS = 8

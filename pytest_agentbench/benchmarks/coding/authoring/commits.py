@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.secret import public_url
-from pytest_agentbench.text import one_line
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.secrets import public_url
+from pytest_agentbench.core.text import one_line
 
 MAX_COMMITS = 10_000
 SUBMODULE = "160000"

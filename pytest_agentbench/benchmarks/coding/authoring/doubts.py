@@ -8,7 +8,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
 from pytest_agentbench.benchmarks.coding.authoring.drafts import is_device_test, is_prose
 from pytest_agentbench.benchmarks.coding.trials.patches import FileChange, parse_patch
 from pytest_agentbench.benchmarks.coding.trials.paths import is_build_logic
-from pytest_agentbench.text import some
+from pytest_agentbench.core.text import some
 
 _FEW_WORDS = 12
 _TOKEN = re.compile(r"\w+|[^\w\s`]")

@@ -12,9 +12,9 @@ from pytest_agentbench.benchmarks.coding.authoring.commits import SUBMODULE, Com
 from pytest_agentbench.benchmarks.coding.authoring.writing import as_yaml
 from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES, parse_patch
 from pytest_agentbench.benchmarks.coding.trials.paths import is_test, split_at_source_set
-from pytest_agentbench.files import MIB, write_atomic
+from pytest_agentbench.core.files import MIB, write_atomic
+from pytest_agentbench.core.text import some, without_controls
 from pytest_agentbench.runtime.containers.images import slug
-from pytest_agentbench.text import some, without_controls
 
 UNPATCHABLE = "a patch cannot change a submodule or a file in Git LFS"
 _PROSE = re.compile(r"\.(md|markdown|rst|adoc)$|^(docs?|\.github)/|(^|/)(README|LICEN[SC]E|NOTICE|CHANGE(S|LOG))[^/]*$")

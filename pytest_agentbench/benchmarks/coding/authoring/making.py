@@ -21,14 +21,14 @@ from pytest_agentbench.benchmarks.coding.authoring.drafts import UNPATCHABLE, Ch
 from pytest_agentbench.benchmarks.coding.authoring.measuring import Measurement, measure
 from pytest_agentbench.benchmarks.coding.authoring.running import Logs, in_parallel
 from pytest_agentbench.benchmarks.coding.authoring.writing import write_lists
-from pytest_agentbench.config.settings import OPERATIONAL
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import FatalError, InfraError, SetupError
-from pytest_agentbench.files import read_json, read_text, write_atomic
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.ledger import Ledger
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
+from pytest_agentbench.core.files import read_json, read_text, write_atomic
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.settings import OPERATIONAL
+from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.runtime.containers import BuildFailed
-from pytest_agentbench.text import count, one_line, some
 
 WORK, NOTES = ".work", "notes.txt"
 MOST_VALIDATIONS = 3

@@ -11,9 +11,9 @@ from pytest_agentbench.benchmarks.coding.authoring.drafts import LeftOut
 from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 from pytest_agentbench.benchmarks.coding.trials.results import Outcome
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
-from pytest_agentbench.errors import AgentError, InfraError
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.text import count, some
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import AgentError, InfraError
+from pytest_agentbench.core.text import count, some
 
 Rounds = list[dict[str, set[Outcome]]]
 

@@ -11,9 +11,9 @@ from pytest_agentbench.benchmarks.coding.authoring.measuring import measure
 from pytest_agentbench.benchmarks.coding.authoring.running import Logs, in_parallel
 from pytest_agentbench.benchmarks.coding.authoring.writing import write_lists
 from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
-from pytest_agentbench.errors import FatalError, InfraError, SetupError
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.text import count, one_line
+from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.text import count, one_line
 
 
 def refill(

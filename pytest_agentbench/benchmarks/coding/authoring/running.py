@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
-from pytest_agentbench.run.attempt import Attempt, agent_identity
-from pytest_agentbench.run.ledger import Ledger
-from pytest_agentbench.run.records import Key, Plan, PlannedTask
+from pytest_agentbench.core.attempt import Attempt, agent_identity
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import Key, Plan, PlannedTask
 
 
 class Logs:

@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import Unquoted, Written, map_leaves, parse_yaml, read_text, write_atomic
-from pytest_agentbench.text import canonical
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import Unquoted, Written, map_leaves, parse_yaml, read_text, write_atomic
+from pytest_agentbench.core.text import canonical
 
 Lists = Mapping[str, Sequence[str]]
 _SECTION = "acceptance_criteria"

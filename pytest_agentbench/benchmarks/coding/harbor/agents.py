@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from pytest_agentbench.agents.base import Agent
+from pytest_agentbench.benchmarks.agent import Agent
 from pytest_agentbench.benchmarks.coding.agents import Ending, Workspace
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import copy_scripts
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 
 _SCRIPT = "/solution/solve.sh"
 

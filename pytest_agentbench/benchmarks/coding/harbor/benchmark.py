@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from pytest_agentbench.agents.modules import users_module
 from pytest_agentbench.benchmarks.base import Checks
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark
 from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds, check_kinds
@@ -31,18 +30,19 @@ from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import PROGRAM_REPLACED
 from pytest_agentbench.benchmarks.coding.trials.trial import Trial
-from pytest_agentbench.bundled import FIXTURES
-from pytest_agentbench.config.model import DEFAULT_KEY_VARIABLE
-from pytest_agentbench.config.settings import pick
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import from_folder
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.bundled import FIXTURES
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import from_folder
+from pytest_agentbench.core.records import Flag, Reading
+from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE
+from pytest_agentbench.core.settings import pick
+from pytest_agentbench.core.text import count, one_line, some
+from pytest_agentbench.core.user_code import users_module
 from pytest_agentbench.models.call import small_picture
 from pytest_agentbench.models.client import Model
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Flag, Reading
 from pytest_agentbench.runtime.containers import Spec
-from pytest_agentbench.text import count, one_line, some
 
 T = TypeVar("T")
 

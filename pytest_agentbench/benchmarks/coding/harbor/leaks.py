@@ -9,7 +9,7 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.dockerfile import copied_f
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
-from pytest_agentbench.text import some
+from pytest_agentbench.core.text import some
 
 _SHORTEST_COPY = 20  # bytes; shorter files are alike by chance
 

@@ -6,7 +6,7 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.cheats import Cheats
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.trials.tables import stray_keys
-from pytest_agentbench.text import some
+from pytest_agentbench.core.text import some
 
 
 def warnings(task: HarborTask, rubric: Rubric | None) -> Iterator[str]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.files import MIB
-from pytest_agentbench.text import one_line, some
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.text import one_line, some
 
 NO_REWARD = "NO_REWARD"
 JSON_FILE, TEXT_FILE, STDOUT_FILE = "reward.json", "reward.txt", "test-stdout.txt"

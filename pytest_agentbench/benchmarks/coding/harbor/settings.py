@@ -10,8 +10,8 @@ from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import TaskConfig
 from pytest_agentbench.benchmarks.coding.settings import DAY, CodingSettings
-from pytest_agentbench.config.model import ModelOptions
-from pytest_agentbench.config.settings import DEFINING, OPERATIONAL, Names
+from pytest_agentbench.core.sections import ModelOptions
+from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names
 
 
 class HarborSettings(CodingSettings, Rules):

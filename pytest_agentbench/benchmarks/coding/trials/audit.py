@@ -9,10 +9,10 @@ from itertools import dropwhile, pairwise
 
 from pytest_agentbench.benchmarks.coding.agents.dialects import fenced_blocks
 from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings, text
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.records import Flag
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.messages import Json
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Flag
-from pytest_agentbench.text import one_line
 
 OUTSIDE, HIDDEN, HISTORY = "looked_outside", "looked_for_tests", "looked_at_history"
 _ADVICE = "Read `audit` in those attempts' details."

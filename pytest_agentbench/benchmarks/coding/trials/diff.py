@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES
-from pytest_agentbench.errors import AgentError
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.errors import AgentError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import Output, Sandbox, TooLarge
-from pytest_agentbench.text import one_line
 
 _SCRIPT = Path(__file__).with_name("snapshot.sh")
 _STORE = "/var/lib/agentbench-base"

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 
 from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.run.stopwatch import timed
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import Output, Sandbox
-from pytest_agentbench.text import one_line
 
 STARTUP = "INFRA_FAILURE_EMULATOR_STARTUP"
 TIMEOUT = "INFRA_FAILURE_EMULATOR_TIMEOUT"

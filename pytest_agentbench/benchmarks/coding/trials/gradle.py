@@ -15,9 +15,9 @@ from pytest_agentbench.benchmarks.coding.trials.results import (
     read_junit,
     read_listener,
 )
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import some
 from pytest_agentbench.runtime.containers import Output, Sandbox, TooLarge
-from pytest_agentbench.text import some
 
 TEST_WORKERS = 4
 DISTRIBUTIONS_HOST = "services.gradle.org"

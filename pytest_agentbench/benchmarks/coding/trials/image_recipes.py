@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.images import Context, slug
 

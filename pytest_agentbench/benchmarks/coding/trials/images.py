@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
-from pytest_agentbench.errors import FatalError, InfraError, SetupError
+from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.runtime.containers import Backend, BuildFailed, ownership
 from pytest_agentbench.runtime.containers.images import Say, exclusive
 from pytest_agentbench.runtime.containers.shelf import Kept, NotAllowed, Shelf, refuse_to_publish_secrets, secret_labels

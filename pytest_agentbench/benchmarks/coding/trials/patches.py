@@ -4,7 +4,7 @@ import codecs
 import re
 from dataclasses import dataclass, field
 
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
 
 MAX_PATCH_BYTES = 64 * MIB
 

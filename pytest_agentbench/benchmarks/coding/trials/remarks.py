@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from pytest_agentbench.run.records import Result
-from pytest_agentbench.text import count, one_line
+from pytest_agentbench.core.records import Result
+from pytest_agentbench.core.text import count, one_line
 
 
 class Remark(NamedTuple):

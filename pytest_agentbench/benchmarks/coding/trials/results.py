@@ -6,7 +6,7 @@ from typing import Literal
 from xml.parsers import expat
 
 from pytest_agentbench.benchmarks.coding import loose_json
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
 
 MAX_RESULT_BYTES = 64 * MIB
 MAX_XML_DEPTH = 64

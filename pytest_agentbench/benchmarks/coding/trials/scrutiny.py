@@ -5,8 +5,8 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
-from pytest_agentbench.run.records import Flag
-from pytest_agentbench.text import some
+from pytest_agentbench.core.records import Flag
+from pytest_agentbench.core.text import some
 
 Part = Literal["without_build", "build_alone", "untouched"]
 TAMPERED, FILES_CHANGED, PROGRAM_REPLACED = "tampered", "files_changed", "program_replaced"

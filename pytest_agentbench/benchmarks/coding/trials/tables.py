@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
-from pytest_agentbench.config.settings import Settings
-from pytest_agentbench.text import canonical, one_line, some
+from pytest_agentbench.core.settings import Settings
+from pytest_agentbench.core.text import canonical, one_line, some
 
 _UNIT = re.compile(r"_(mode|s|secs?|seconds|mins?|minutes|ms|[mg]b)$")
 

@@ -16,8 +16,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
 
 from platformdirs import user_cache_path
 
-from pytest_agentbench.agents.base import Agent, Host, Solver
-from pytest_agentbench.agents.turn import OUT_OF_TIME, out_of_time, take_turn
+from pytest_agentbench.benchmarks.agent import OUT_OF_TIME, Agent, Host, Solver, out_of_time, take_turn
 from pytest_agentbench.benchmarks.base import Override
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Limits, Network, Workspace
 from pytest_agentbench.benchmarks.coding.packages import agents_proxy, package_hosts
@@ -28,15 +27,15 @@ from pytest_agentbench.benchmarks.coding.trials.images import ImageCache
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import Part, Reference, Scrutiny
 from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE, OUT_OF_MEMORY, Verdict
-from pytest_agentbench.config.settings import OPERATIONAL
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import AgentError, FatalError, InfraError, SetupError, TurnOver
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import AgentError, FatalError, InfraError, SetupError, TurnOver
+from pytest_agentbench.core.interrupts import Reprieve
+from pytest_agentbench.core.link import once_per_run
+from pytest_agentbench.core.records import FAILED, Flag, release
+from pytest_agentbench.core.settings import OPERATIONAL
 from pytest_agentbench.models.failures import CONTEXT_OVERFLOW, RequestRefused
 from pytest_agentbench.models.messages import Image
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.interrupts import Reprieve
-from pytest_agentbench.run.records import FAILED, Flag, release
-from pytest_agentbench.run.sharing import once_per_run
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.proxy.address import Address
 

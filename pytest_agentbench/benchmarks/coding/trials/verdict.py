@@ -6,10 +6,10 @@ from typing import Any
 from pytest_agentbench.benchmarks.coding.trials.paths import is_wrapper
 from pytest_agentbench.benchmarks.coding.trials.results import Outcome
 from pytest_agentbench.benchmarks.coding.trials.suspicions import Survey
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import FAILED
-from pytest_agentbench.run.review import EVIDENCE_CHARACTERS, MOST_EVIDENCE
-from pytest_agentbench.text import one_line
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.records import FAILED
+from pytest_agentbench.core.review import EVIDENCE_CHARACTERS, MOST_EVIDENCE
+from pytest_agentbench.core.text import one_line
 
 OUT_OF_MEMORY = "out_of_memory"
 MEMORY_ADVICE = "Raise memory_mb, or run fewer workers"

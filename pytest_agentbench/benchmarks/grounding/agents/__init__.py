@@ -8,19 +8,20 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from pytest_agentbench.agents.base import Agent, Host
-from pytest_agentbench.agents.base import Noop as Noop
+from pytest_agentbench.benchmarks.agent import Agent, Host
+from pytest_agentbench.benchmarks.agent import Noop as Noop
 from pytest_agentbench.benchmarks.grounding import screenshots
 from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
 from pytest_agentbench.benchmarks.grounding.replies import read_points
 from pytest_agentbench.benchmarks.grounding.scoring import reply_as_data, reply_from_data
 from pytest_agentbench.benchmarks.grounding.settings import GroundingSettings
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
-from pytest_agentbench.config.options import Config
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.config import Config
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import from_folder, read_text
 from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import from_folder, read_text
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.failures import ContentFiltered
 from pytest_agentbench.models.messages import Image, Reply, User
@@ -29,7 +30,6 @@ from pytest_agentbench.profiles.registry import PROFILES, located
 from pytest_agentbench.profiles.section import sizes
 from pytest_agentbench.profiles.spaces import PIXELS, STRETCHED, Point
 from pytest_agentbench.profiles.templates import IMAGE, fill, placeholders, render, text_of, with_paragraph
-from pytest_agentbench.run.attempt import Attempt
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture

@@ -10,7 +10,7 @@ from PIL import Image
 from pytest_agentbench.benchmarks.coding.android_bench import pictures
 from pytest_agentbench.benchmarks.coding.android_bench.pictures import as_image, fetch_picture
 from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
-from pytest_agentbench.errors import AgentError, InfraError, SetupError
+from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
 from pytest_agentbench.runtime import download
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
 from pytest_agentbench.benchmarks.coding.android_bench.verifier import Verification
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import OutOfMemory
 from tests.benchmarks.coding.android_bench import hosts, quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following

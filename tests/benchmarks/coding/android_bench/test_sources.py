@@ -9,7 +9,7 @@ import pytest
 
 from pytest_agentbench.benchmarks.coding.android_bench.images import ImageBuilder
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import WORKDIR
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime.containers import ownership
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, following

@@ -14,8 +14,8 @@ from pytest_agentbench.benchmarks.coding.android_bench.protection import Protect
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import TaskFile, read_patch, read_task
 from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
 from pytest_agentbench.benchmarks.coding.trials.suspicions import survey
-from pytest_agentbench.config.settings import validated
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.settings import validated
 from tests.benchmarks.coding.android_bench.quick import FIX, ON_DEVICE, benchmark, diff, lay, write_task
 from tests.support.benches import make_bench
 from tests.support.servers import Answer

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from pytest_agentbench.benchmarks.coding.android_bench import patching, verifier
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from tests.benchmarks.coding.android_bench.quick import BUILD, FILES, FIX, FIXED, HIDDEN, OLD, ON_DEVICE, VALUE, diff
 
 pytestmark = pytest.mark.docker

@@ -14,7 +14,7 @@ from pytest_agentbench.benchmarks.coding.authoring.writing import write_lists
 from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
 from pytest_agentbench.cli.main import main
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
 from tests.benchmarks.coding.android_bench.quick import git
 from tests.benchmarks.coding.authoring.support import commit, start
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.coding.android_bench.quick import git
 from tests.benchmarks.coding.authoring.support import add_submodule, commit, made, report, scores, start
 

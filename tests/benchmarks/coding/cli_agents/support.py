@@ -2,7 +2,7 @@ import json
 
 from hypothesis import strategies as st
 
-from pytest_agentbench.agents.registry import agents_in
+from pytest_agentbench.benchmarks.agent import agents_in
 from pytest_agentbench.benchmarks.coding.base import CodingBenchmark
 
 

@@ -11,9 +11,9 @@ from pytest_agentbench.benchmarks.coding.agents import Ending
 from pytest_agentbench.benchmarks.coding.agents.programs.endings import ending_of
 from pytest_agentbench.benchmarks.coding.agents.programs.transcript import Transcript
 from pytest_agentbench.benchmarks.coding.loose_json import parse
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.trajectory import Trajectory
 from pytest_agentbench.models.failures import ModelError
-from pytest_agentbench.run.trajectory import Trajectory
 from pytest_agentbench.runtime.containers import EngineCut, Output
 from tests.benchmarks.coding.cli_agents.support import JSON, PROGRAMS
 

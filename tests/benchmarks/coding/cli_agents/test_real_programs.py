@@ -12,7 +12,7 @@ import time
 
 import pytest
 
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.coding.cli_agents.support import everything_stored, flags, trajectory
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.servers import error, is_control

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
-from pytest_agentbench.config.options import Config
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.run.ledger import Ledger
+from pytest_agentbench.core.config import Config
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.ledger import Ledger
 from tests.benchmarks.coding.cli_agents.support import PROGRAMS
 from tests.support.benches import make_bench
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.coding.android_bench.quick import git
 from tests.benchmarks.coding.authoring.support import commit, start
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.coding.harbor.support import screen
 from tests.support.benches import param_flags
 from tests.support.project import ROOT

@@ -12,7 +12,7 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.source import code_of
 from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
 from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import finding_of
 from pytest_agentbench.benchmarks.coding.trials.paths import is_test
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.models.messages import Reply, ToolCall
 from tests.benchmarks.coding.harbor.support import as_bytes, check, json_lines, output, source, write_files
 

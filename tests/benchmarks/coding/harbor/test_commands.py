@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from pytest_agentbench.bundled import FIXTURES
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.bundled import FIXTURES
+from pytest_agentbench.core.errors import SetupError
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.benches import make_bench
 from tests.support.project import ROOT

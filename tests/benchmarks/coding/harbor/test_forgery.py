@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from pytest_agentbench.benchmarks.coding.harbor import Harbor
-from pytest_agentbench.bundled import FIXTURES
+from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.coding.android_bench.quick import diff
 from tests.benchmarks.coding.harbor.support import screen
 from tests.benchmarks.coding.harbor.test_android_bench_2 import PRACTICE, put

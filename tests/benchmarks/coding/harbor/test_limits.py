@@ -12,8 +12,8 @@ from pytest_agentbench.benchmarks.coding.harbor.running import transfer, verifie
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import read_rubric
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import load_task
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import read_recipe
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.files import MIB
 from pytest_agentbench.runtime.containers import Container, TooLarge, archives
 from tests.benchmarks.coding.harbor.support import KINDS, check, output, screen, write_files, write_task
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from pytest_agentbench.benchmarks.coding.harbor import Finding
 from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules, score
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import read_rubric
-from pytest_agentbench.bundled import FIXTURES
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.bundled import FIXTURES
+from pytest_agentbench.core.errors import SetupError
 from tests.benchmarks.coding.harbor.support import KINDS
 
 CONSTRAINTS = """

@@ -13,7 +13,7 @@ AGENT = """
 import json, os
 from pathlib import Path
 from pytest_agentbench import InfraError
-from pytest_agentbench.run.records import Usage
+from pytest_agentbench.core.records import Usage
 
 def solve(workspace):
     task, step = workspace.attempt.task, workspace.prompt.split()[-1]

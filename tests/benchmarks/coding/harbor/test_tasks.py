@@ -9,8 +9,8 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Environment
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import load_task, load_tasks, without_canary
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import read_recipe
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.secret import scrub
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.secrets import scrub
 from tests.benchmarks.coding.harbor.support import write_files, write_task
 
 COMPOSE = "environment/docker-compose.yaml"

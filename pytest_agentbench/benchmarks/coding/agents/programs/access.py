@@ -5,18 +5,18 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from pytest_agentbench.agents.base import Host
+from pytest_agentbench.benchmarks.agent import Host
 from pytest_agentbench.benchmarks.coding.agents.workspace import Workspace
-from pytest_agentbench.config.model import DEFAULT_KEY_VARIABLE, EXTRA_HEADERS, ModelOptions
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.http import Peer
+from pytest_agentbench.core.secrets import SHORTEST_SCRUBBED, remember_named
+from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE, EXTRA_HEADERS, ModelOptions
+from pytest_agentbench.core.text import some
 from pytest_agentbench.models.endpoint import ANTHROPIC, GOOGLE, OPENAI, Provider
 from pytest_agentbench.models.gateway.gateway import Gateway
 from pytest_agentbench.models.gateway.upstream import Upstream
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.containers.relay import Relay
-from pytest_agentbench.secret import SHORTEST_SCRUBBED, remember_named
-from pytest_agentbench.serving import Peer
-from pytest_agentbench.text import some
 
 EFFORT = "reasoning_effort"
 STAND_IN = "added-by-the-gateway"  # programs will not start without one

@@ -2,16 +2,16 @@
 
 import contextlib
 
-from pytest_agentbench.agents.base import Agent, Host
+from pytest_agentbench.benchmarks.agent import Agent, Host
 from pytest_agentbench.benchmarks.coding.agents.programs import access
 from pytest_agentbench.benchmarks.coding.agents.programs.running import ProgramRun
 from pytest_agentbench.benchmarks.coding.agents.programs.vendor import VendorAgent, set_up
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, Workspace
 from pytest_agentbench.benchmarks.coding.settings import CodingSettings
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.secrets import is_secret_name
+from pytest_agentbench.core.text import some
 from pytest_agentbench.models.endpoint import ANTHROPIC, OPENAI, NoKey, Provider
-from pytest_agentbench.secret import is_secret_name
-from pytest_agentbench.text import some
 
 
 class CommandAgent(Agent):

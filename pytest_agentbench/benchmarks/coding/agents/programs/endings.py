@@ -3,9 +3,9 @@
 from pytest_agentbench.benchmarks.coding.agents import Ending
 from pytest_agentbench.benchmarks.coding.agents.programs.access import Line
 from pytest_agentbench.benchmarks.coding.agents.programs.transcript import Transcript
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import EngineCut, Output
-from pytest_agentbench.text import one_line
 
 _NOT_STARTED = (126, 127)
 

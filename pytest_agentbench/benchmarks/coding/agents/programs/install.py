@@ -3,7 +3,7 @@
 from typing import IO
 
 from pytest_agentbench.benchmarks.coding.agents.programs.program import FOLDER, Program
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.runtime.containers import Backend, Sandbox, Spec, archives
 
 _DOCKERFILE = f"""\

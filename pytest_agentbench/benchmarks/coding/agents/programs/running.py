@@ -11,13 +11,13 @@ from pytest_agentbench.benchmarks.coding.agents.programs.transcript import MAX_O
 from pytest_agentbench.benchmarks.coding.agents.shell import shortened
 from pytest_agentbench.benchmarks.coding.agents.workspace import LOGIN_SHELL
 from pytest_agentbench.benchmarks.coding.loose_json import parse
-from pytest_agentbench.files import MIB
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import Usage
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.records import Usage
+from pytest_agentbench.core.secrets import scrub
 from pytest_agentbench.runtime.containers import ContainerGone, EngineCut, Output
 from pytest_agentbench.runtime.containers.output import HeadAndTail
 from pytest_agentbench.runtime.containers.process import Options
-from pytest_agentbench.secret import scrub
 
 PROMPT_FILE = f"{HOME}/prompt.md"
 # The program's output is also kept in the container, so that a broken connection to the engine loses none of it.

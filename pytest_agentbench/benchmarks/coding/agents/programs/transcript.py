@@ -2,8 +2,8 @@
 
 from pytest_agentbench.benchmarks.coding.agents import Ending
 from pytest_agentbench.benchmarks.coding.agents.shell import shortened
+from pytest_agentbench.core.trajectory import Trajectory
 from pytest_agentbench.models.messages import Json
-from pytest_agentbench.run.trajectory import Trajectory
 
 MAX_OBSERVATION = 30_000  # characters; the whole event is in the log
 

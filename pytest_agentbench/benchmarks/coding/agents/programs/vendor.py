@@ -6,14 +6,14 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pytest_agentbench.agents.base import Agent, Host
+from pytest_agentbench.benchmarks.agent import Agent, Host
 from pytest_agentbench.benchmarks.coding.agents import Ending, Workspace
 from pytest_agentbench.benchmarks.coding.agents.programs import access, install
 from pytest_agentbench.benchmarks.coding.agents.programs.program import FOLDER, HOME, Connection, Program
 from pytest_agentbench.benchmarks.coding.agents.programs.running import PROMPT_FILE, ProgramRun
 from pytest_agentbench.benchmarks.coding.settings import CodingSettings
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.text import one_line
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.text import one_line
 
 IN_THE_IMAGE = "image"
 _SETUP_SECONDS = 300

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Protocol
 from pydantic import BeforeValidator, Field
 
 from pytest_agentbench.benchmarks.coding.harbor.checks.source import Source
-from pytest_agentbench.config.settings import Settings
+from pytest_agentbench.core.settings import Settings
 from pytest_agentbench.models.messages import Part
 
 Component = Literal["functional", "regression", "requirements", "visual"]

@@ -14,7 +14,7 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.pictures import MAX_IMAGE
 from pytest_agentbench.benchmarks.coding.harbor.checks.requirements import whole_word
 from pytest_agentbench.benchmarks.coding.harbor.checks.source import Change, Source, suffix_of, tidy_lines
 from pytest_agentbench.benchmarks.coding.trials.paths import is_test
-from pytest_agentbench.files import read_bytes
+from pytest_agentbench.core.files import read_bytes
 
 Cheat = Literal["static_image", "database_state", "test_threshold", "deleted_assertion", "binary", "thin_wrapper"]
 

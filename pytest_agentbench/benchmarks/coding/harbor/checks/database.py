@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import StrictBool, StrictFloat, StrictInt, StrictStr, field_validator
 
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Finding, Output, OutputCheck, Text, brief
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
 
 MAX_STEPS = 50_000_000  # of SQLite's virtual machine: the database's views are the agent's code
 MAX_VALUE_BYTES = MIB

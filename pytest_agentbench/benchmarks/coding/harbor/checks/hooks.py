@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pluggy
 
-from pytest_agentbench.agents.modules import users_module
 from pytest_agentbench.benchmarks.coding.harbor.checks import boundaries, requirements, results
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, OutputCheck, SourceCheck
 from pytest_agentbench.benchmarks.coding.harbor.checks.cheats import Cheats
 from pytest_agentbench.benchmarks.coding.harbor.checks.database import Table
 from pytest_agentbench.benchmarks.coding.harbor.checks.judges import Accessibility, Screenshot
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.text import canonical
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.text import canonical
+from pytest_agentbench.core.user_code import users_module
 
 PROJECT = "agentbench"  # also the entry point group
 hookimpl = pluggy.HookimplMarker(PROJECT)

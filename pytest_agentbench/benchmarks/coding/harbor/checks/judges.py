@@ -5,12 +5,12 @@ import json
 from pytest_agentbench.benchmarks.coding import loose_json
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Finding, Output, OutputCheck, Text
 from pytest_agentbench.benchmarks.coding.harbor.checks.pictures import MAX_IMAGE_BYTES, as_image
-from pytest_agentbench.errors import AgentError, FatalError, InfraError
-from pytest_agentbench.files import read_bytes
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import AgentError, FatalError, InfraError
+from pytest_agentbench.core.files import read_bytes
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Part, Reply, Tool, User
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.text import one_line
 
 JUDGE_ERROR = "JUDGE_ERROR"
 MAX_DUMP_CHARACTERS = 500_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pytest_agentbench.benchmarks.coding.trials.pictures import open_picture
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
 from pytest_agentbench.models.messages import Image
 
 if TYPE_CHECKING:

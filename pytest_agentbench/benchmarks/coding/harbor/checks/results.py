@@ -17,7 +17,7 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.base import (
 )
 from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
 from pytest_agentbench.benchmarks.coding.trials.results import Case, Outcome, read_junit
-from pytest_agentbench.text import some
+from pytest_agentbench.core.text import some
 
 _MAX_NESTING = 32
 _NESTING = re.compile(r"[$.+ ]")  # between a class and one inside it: on the JVM, in pytest, in .NET and in jest

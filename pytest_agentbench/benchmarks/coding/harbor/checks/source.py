@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pytest_agentbench.benchmarks.coding.trials.paths import is_test
-from pytest_agentbench.config.settings import Settings
+from pytest_agentbench.core.settings import Settings
 
 # Each alternative also matches when it is never closed, so no text is scanned twice.
 _STRING = r'''"""(?s:.*?)(?:"""|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?'''

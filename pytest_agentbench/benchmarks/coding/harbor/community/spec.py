@@ -24,10 +24,10 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
-from pytest_agentbench.config.settings import validated
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes, read_text
-from pytest_agentbench.text import canonical, some
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MAX_TEXT_BYTES, read_bytes, read_text
+from pytest_agentbench.core.settings import validated
+from pytest_agentbench.core.text import canonical, some
 
 EVALUATOR, HELPERS = "verifier/evaluator.py", "verifier/validate_utils.sh"
 FLAGS = {name: flag for name, flag in reporting.FLAGS.items() if name not in AGENT_FLAGS}

@@ -15,9 +15,9 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.settings import DAY
 from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Workshop
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.models.client import Model
-from pytest_agentbench.run.attempt import Attempt
 from pytest_agentbench.runtime.containers import EngineCut, Sandbox
 
 

@@ -8,8 +8,8 @@ from pytest_agentbench.benchmarks.coding.harbor.running.transfer import Masks, i
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Artifact, TaskConfig
 from pytest_agentbench.benchmarks.coding.trials.paths import is_generated
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.run.attempt import Attempt
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import TooLarge
 
 LOGS = Artifact(source="/logs/artifacts")

@@ -9,8 +9,8 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import Build
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe, context_checksum
 from pytest_agentbench.benchmarks.coding.trials.trial import Workshop
-from pytest_agentbench.digests import digest
-from pytest_agentbench.files import read_text
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.files import read_text
 
 _FIRST_LAYER = re.compile(r"^\s*(RUN|COPY|ADD)\s(.*\\\s*\n)*.*", re.IGNORECASE | re.MULTILINE)
 

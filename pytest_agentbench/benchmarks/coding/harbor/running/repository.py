@@ -20,9 +20,9 @@ from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
 from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES, FileChange, created_by
 from pytest_agentbench.benchmarks.coding.trials.paths import included_builds, is_test, is_wrapper
 from pytest_agentbench.benchmarks.coding.trials.suspicions import impostors, survey
-from pytest_agentbench.errors import AgentError, InfraError
-from pytest_agentbench.files import read_bytes
-from pytest_agentbench.run.attempt import Attempt
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import AgentError, InfraError
+from pytest_agentbench.core.files import read_bytes
 from pytest_agentbench.runtime.containers import ContainerGone, Sandbox, TooLarge
 
 _MAX_COMPARED_LINES = 5000

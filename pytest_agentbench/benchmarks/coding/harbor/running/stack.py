@@ -14,12 +14,12 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN, Probe
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Healthcheck, Networked, Phase
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
 from pytest_agentbench.benchmarks.coding.packages import proxied
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.runtime.containers import IDLE, Backend, ContainerGone, Sandbox, Spec
 from pytest_agentbench.runtime.containers.spec import Mount
 from pytest_agentbench.runtime.proxy.address import Address
 from pytest_agentbench.runtime.proxy.server import Proxy
-from pytest_agentbench.text import one_line, some
 
 ENVIRONMENT_ERROR = "ENVIRONMENT_ERROR"
 _ONE_SHOT_SECONDS = 3600

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
-from pytest_agentbench.agents.base import Agent, Solver
+from pytest_agentbench.benchmarks.agent import Agent, Solver
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending
 from pytest_agentbench.benchmarks.coding.harbor.rewards import NoVerdict, Rewards, read_rewards
 from pytest_agentbench.benchmarks.coding.harbor.running import transfer
@@ -19,11 +19,11 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Step
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import PROGRAM_REPLACED, TAMPERED
 from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, if_possible
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
-from pytest_agentbench.errors import AgentError, FatalError, InfraError
-from pytest_agentbench.run.interrupts import Reprieve
-from pytest_agentbench.run.records import FAILED, Usage, to_json
+from pytest_agentbench.core.errors import AgentError, FatalError, InfraError
+from pytest_agentbench.core.interrupts import Reprieve
+from pytest_agentbench.core.records import FAILED, Usage, to_json
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import ContainerGone, EngineCut, Sandbox
-from pytest_agentbench.text import one_line
 
 SETUP_SECONDS = 3600
 

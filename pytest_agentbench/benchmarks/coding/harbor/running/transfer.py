@@ -16,10 +16,10 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from pytest_agentbench.benchmarks.coding.trials.paths import is_generated
-from pytest_agentbench.errors import AgentError
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.errors import AgentError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.secrets import Mask, masked, unmasked
 from pytest_agentbench.runtime.containers import Sandbox, TooLarge
-from pytest_agentbench.secret import Mask, masked, unmasked
 
 Masks = dict[str, list[Mask]]  # by the name of a file in an archive
 Entries = dict[str, tarfile.TarInfo]  # by path from the repository's root

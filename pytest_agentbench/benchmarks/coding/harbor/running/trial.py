@@ -43,14 +43,14 @@ from pytest_agentbench.benchmarks.coding.trials.scrutiny import PROGRAM_REPLACED
 from pytest_agentbench.benchmarks.coding.trials.suspicions import Survey
 from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial, Workshop
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import AgentError, FatalError, InfraError
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import AgentError, FatalError, InfraError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.interrupts import Reprieve
+from pytest_agentbench.core.records import FAILED
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Part
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.interrupts import Reprieve
-from pytest_agentbench.run.records import FAILED
 from pytest_agentbench.runtime.containers import Sandbox, TooLarge
 
 AGENT_LIMIT = "AGENT_LIMIT"

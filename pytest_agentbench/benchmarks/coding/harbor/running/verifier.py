@@ -14,11 +14,11 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Recipe
 from pytest_agentbench.benchmarks.coding.trials.gradle import install_guard, raise_for_failed_download
 from pytest_agentbench.benchmarks.coding.trials.programs import altered_programs
 from pytest_agentbench.benchmarks.coding.trials.seal import ADDED, Seal
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.files import MIB
-from pytest_agentbench.run.attempt import Attempt
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import Output, TooLarge
-from pytest_agentbench.text import one_line
 
 VERIFIER_TIMEOUT, VERIFIER_ERROR = "VERIFIER_TIMEOUT", "VERIFIER_ERROR"
 LOGS, TESTS = "/logs/verifier", "/tests"

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, Finding
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
-from pytest_agentbench.config.settings import DEFINING, Settings
+from pytest_agentbench.core.settings import DEFINING, Settings
 
 
 class Rules(Settings):

@@ -10,9 +10,9 @@ from pytest_agentbench.benchmarks.coding.harbor.checks.base import Check, Output
 from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FILE
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
-from pytest_agentbench.config.settings import Settings
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.text import canonical, suggest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.settings import Settings
+from pytest_agentbench.core.text import canonical, suggest
 
 MAX_CHECKS = 1000
 Weight = Annotated[float, Field(gt=0, le=1e6), BeforeValidator(str)]  # as text, so that true is not 1

@@ -14,10 +14,10 @@ from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules,
 from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
-from pytest_agentbench.errors import AgentbenchError
-from pytest_agentbench.run.attempt import Attempt
-from pytest_agentbench.run.records import FAILED, PASSED
-from pytest_agentbench.text import one_line
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import AgentbenchError
+from pytest_agentbench.core.records import FAILED, PASSED
+from pytest_agentbench.core.text import one_line
 
 BUILD_FAILED, BLOCKED, NO_PATCH, TESTS_FAILED = "BUILD_FAILED", "BLOCKED", "NO_PATCH", "TESTS_FAILED"
 CHECK_ERROR = "CHECK_ERROR"

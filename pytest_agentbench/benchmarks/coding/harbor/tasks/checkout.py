@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from pytest_agentbench.core.secrets import scrub
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.images import cache_file
-from pytest_agentbench.secret import scrub
-from pytest_agentbench.text import one_line
 
 _POINTER, _LONGEST_POINTER = b"version https://git-lfs.github.com/spec/", 1024
 _SUBMODULE = "160000"  # its mode

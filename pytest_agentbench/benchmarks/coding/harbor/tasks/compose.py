@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Healthcheck
-from pytest_agentbench.config.settings import validated
-from pytest_agentbench.text import some
+from pytest_agentbench.core.settings import validated
+from pytest_agentbench.core.text import some
 
 MAIN = "main"
 KVM = "/dev/kvm"

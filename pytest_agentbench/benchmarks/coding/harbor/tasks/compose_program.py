@@ -13,10 +13,10 @@ from typing import Any
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN, Compose, runnable
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
 from pytest_agentbench.benchmarks.coding.loose_json import mapping
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import map_leaves, parse_yaml, read_text
-from pytest_agentbench.secret import scrub
-from pytest_agentbench.text import one_line
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import map_leaves, parse_yaml, read_text
+from pytest_agentbench.core.secrets import scrub
+from pytest_agentbench.core.text import one_line
 
 _SECONDS = 120
 _UNSET_IMAGE = "agentbench-main"  # as in Harbor, the file is laid over one that has the main service

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pytest_agentbench.benchmarks.coding.trials.tables import Table
-from pytest_agentbench.text import canonical
+from pytest_agentbench.core.text import canonical
 
 MAX_SECONDS = 30 * 86400
 MAX_STEPS = 100

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import Build
-from pytest_agentbench.files import read_text
+from pytest_agentbench.core.files import read_text
 from pytest_agentbench.runtime.containers.backends.docker.images import context_files
 
 _STAGE = re.compile(r"^[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*(\S+)(?:[ \t]+AS[ \t]+(\S+))?", re.I | re.M)

@@ -11,9 +11,9 @@ from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Step, TaskConfig
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
 from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
-from pytest_agentbench.config.settings import validated
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import read_text
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_text
+from pytest_agentbench.core.settings import validated
 
 SCORING_FILE = "scoring.toml"
 MAX_FOLDER_DEPTH = 3

@@ -15,9 +15,9 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FIL
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
 from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
 from pytest_agentbench.benchmarks.coding.loose_json import mapping
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MAX_TEXT_BYTES, read_bytes
-from pytest_agentbench.text import some
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MAX_TEXT_BYTES, read_bytes
+from pytest_agentbench.core.text import some
 
 COMPOSE_FILE = "docker-compose.yaml"
 _OTHER_COMPOSE_FILES = ("docker-compose.yml", "compose.yaml", "compose.yml")

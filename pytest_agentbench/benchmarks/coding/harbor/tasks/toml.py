@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.files import MIB, read_text
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MIB, read_text
 
 MAX_TOML_BYTES = 4 * MIB
 MAX_KEY_PARTS = 32

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.secret import is_secret_name, remember_named
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.secrets import is_secret_name, remember_named
 
 _WHOLE_VALUE = re.compile(r"\$\{([^}:]++)(?::-(.*))?\}")
 

@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.network import is_loopback
-from pytest_agentbench.secret import public_url
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.http import is_loopback
+from pytest_agentbench.core.secrets import public_url
 
 SUDO_DOCKER = ("sudo", "-n", "docker")
 GREETING_SECONDS = 30

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.secrets import is_secret_name, scrub
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.failures import BuildFailed, EngineCut
 from pytest_agentbench.runtime.containers.images import Build, Say, cache_file, reminding
 from pytest_agentbench.runtime.containers.process import on_timeout
-from pytest_agentbench.secret import is_secret_name, scrub
-from pytest_agentbench.text import one_line
 
 _ASKING_SECONDS = 120
 _STEP = re.compile(r"#\d+ (\[.*\d+/\d+\] .*)")

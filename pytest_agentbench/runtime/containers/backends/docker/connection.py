@@ -11,10 +11,10 @@ from requests.adapters import HTTPAdapter
 from urllib3 import HTTPConnectionPool
 from urllib3.connection import HTTPConnection
 
-from pytest_agentbench.errors import SetupError
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.backends.docker.address import GREETING_SECONDS, SUDO_DOCKER, EngineAddress
 from pytest_agentbench.runtime.containers.backends.docker.errors import root_cause
-from pytest_agentbench.text import one_line
 
 REQUEST_SECONDS = 600  # creating or removing a container of tens of gigabytes is slow
 

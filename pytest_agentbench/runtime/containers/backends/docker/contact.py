@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pytest_agentbench.run.clock import Clock
+from pytest_agentbench.core.clock import Clock
 from pytest_agentbench.runtime.containers.backends.docker.address import EngineAddress
 from pytest_agentbench.runtime.containers.backends.docker.errors import docker_errors_explained
 from pytest_agentbench.runtime.containers.images import Say

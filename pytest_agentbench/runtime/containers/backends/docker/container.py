@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import IO, Any, TypeVar
 from uuid import uuid4
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.backends.docker.contact import Contact
 from pytest_agentbench.runtime.containers.backends.docker.errors import docker_errors_explained, inspected
 from pytest_agentbench.runtime.containers.backends.docker.leftovers import WORK_IMAGES
@@ -16,7 +17,6 @@ from pytest_agentbench.runtime.containers.output import HeadAndTail
 from pytest_agentbench.runtime.containers.primitives import NOT_STARTED, Stream
 from pytest_agentbench.runtime.containers.process import TEXT_LIMIT
 from pytest_agentbench.runtime.containers.sandbox import Sandbox
-from pytest_agentbench.text import one_line
 
 T = TypeVar("T")
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from pytest_agentbench.errors import InfraError, SetupError
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.files import MIB
+from pytest_agentbench.core.text import count
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backend import Backend, T
 from pytest_agentbench.runtime.containers.backends.docker import building, images, leftovers, room
@@ -21,7 +22,6 @@ from pytest_agentbench.runtime.containers.backends.docker.shelf import DockerShe
 from pytest_agentbench.runtime.containers.images import Build, ImageInfo
 from pytest_agentbench.runtime.containers.sandbox import Sandbox
 from pytest_agentbench.runtime.containers.spec import Spec
-from pytest_agentbench.text import count
 
 _FIRST_CONTACT_SECONDS = 1.0  # an engine that has never answered is more likely absent than away
 _CLEAN_UP_SECONDS = 10.0

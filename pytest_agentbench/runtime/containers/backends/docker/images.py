@@ -8,12 +8,12 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, cast
 
-from pytest_agentbench.errors import InfraError
-from pytest_agentbench.files import read_text
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.files import read_text
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import archives
 from pytest_agentbench.runtime.containers.backends.docker.errors import docker_errors_explained
 from pytest_agentbench.runtime.containers.images import Context, Say, reminding
-from pytest_agentbench.text import one_line
 
 RECIPE = "agentbench.recipe"
 

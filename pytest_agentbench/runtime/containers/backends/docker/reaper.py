@@ -14,7 +14,7 @@ import time
 from typing import Literal
 from uuid import uuid4
 
-from pytest_agentbench.errors import AgentbenchError
+from pytest_agentbench.core.errors import AgentbenchError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backends.docker import leftovers
 from pytest_agentbench.runtime.containers.backends.docker.address import EngineAddress

@@ -3,11 +3,11 @@
 import time
 from typing import Any
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.backends.docker.errors import docker_errors_explained
 from pytest_agentbench.runtime.containers.images import Say, reminding
 from pytest_agentbench.runtime.containers.shelf import ABSENT, REFUSED, NotAllowed
-from pytest_agentbench.text import one_line
 
 
 def look_up(api: Any, reference: str) -> str | None:

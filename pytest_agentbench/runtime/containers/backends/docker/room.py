@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.files import MIB
+from pytest_agentbench.core.files import MIB
 from pytest_agentbench.runtime.containers.backends.docker.errors import inspected
 from pytest_agentbench.runtime.containers.spec import Spec
 

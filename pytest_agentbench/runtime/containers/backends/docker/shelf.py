@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backend import Backend
 from pytest_agentbench.runtime.containers.backends.docker import build_cache, leftovers, registry

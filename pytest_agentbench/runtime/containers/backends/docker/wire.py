@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.failures import EngineError
-from pytest_agentbench.text import one_line
 
 _FRAME_HEADER = struct.Struct(">BxxxL")
 _BLOCK = 1 << 16

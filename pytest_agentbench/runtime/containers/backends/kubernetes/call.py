@@ -13,7 +13,7 @@ from io import FileIO
 from typing import cast
 from uuid import uuid4
 
-from pytest_agentbench.files import write_all
+from pytest_agentbench.core.files import write_all
 from pytest_agentbench.runtime.containers.backends.kubernetes import scripts
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import ANSWER_SECONDS, Kubectl, failure
 from pytest_agentbench.runtime.containers.backends.kubernetes.manifests import MAIN

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backend import Backend, T
 from pytest_agentbench.runtime.containers.backends import docker

@@ -7,7 +7,8 @@ import time
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pytest_agentbench.errors import InfraError, SetupError
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.backends.docker import Engine
 from pytest_agentbench.runtime.containers.backends.docker.images import RECIPE
 from pytest_agentbench.runtime.containers.images import Build, ImageInfo, cache_file, exclusive
@@ -20,7 +21,6 @@ from pytest_agentbench.runtime.containers.shelf import (
     content_checksum,
     refuse_to_publish_secrets,
 )
-from pytest_agentbench.text import one_line
 
 _REMEMBERED_SECONDS = 3600  # so that many workers ask a registry once, and get one answer
 _ASKING_SECONDS = 300

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from shlex import quote
 
-from pytest_agentbench.errors import FatalError
+from pytest_agentbench.core.errors import FatalError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backends.kubernetes import manifests
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object, owned_by

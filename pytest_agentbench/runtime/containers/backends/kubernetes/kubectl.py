@@ -7,13 +7,13 @@ import subprocess
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pytest_agentbench.config.sandbox import SandboxOptions
-from pytest_agentbench.errors import SetupError
-from pytest_agentbench.run.clock import Clock
+from pytest_agentbench.core.clock import Clock
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.sections import SandboxOptions
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.failures import EngineCut, EngineError
 from pytest_agentbench.runtime.containers.images import Say
 from pytest_agentbench.runtime.containers.patience import Patience
-from pytest_agentbench.text import one_line
 
 Object = dict[str, Any]
 ANSWER_SECONDS = 60

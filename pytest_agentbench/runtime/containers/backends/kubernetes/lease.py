@@ -10,7 +10,7 @@ import subprocess
 import threading
 import time
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backends.kubernetes import manifests
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object, owned_by

@@ -4,9 +4,9 @@ import platform
 from collections.abc import Mapping, Sequence
 from math import ceil
 
-from pytest_agentbench.config.sandbox import SandboxOptions
-from pytest_agentbench.digests import digest
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.sections import SandboxOptions
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backends.kubernetes import scripts
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Object

@@ -12,7 +12,8 @@ from shlex import quote
 from typing import IO, Any, TypeVar
 from uuid import uuid4
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import scripts as shared
 from pytest_agentbench.runtime.containers.archives import blocks
 from pytest_agentbench.runtime.containers.backends.kubernetes import files, scripts
@@ -27,7 +28,6 @@ from pytest_agentbench.runtime.containers.primitives import STDOUT, Stream
 from pytest_agentbench.runtime.containers.process import KILLED, TEXT_LIMIT, on_timeout
 from pytest_agentbench.runtime.containers.sandbox import DATA_LIMIT, Sandbox
 from pytest_agentbench.runtime.containers.spec import Spec
-from pytest_agentbench.text import one_line
 
 T = TypeVar("T")
 

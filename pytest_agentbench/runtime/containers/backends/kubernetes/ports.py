@@ -8,7 +8,7 @@ import socket
 import threading
 from collections.abc import Callable
 
-from pytest_agentbench.errors import InfraError
+from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers.primitives import STDOUT, Stream
 
 _BLOCK = 1 << 18

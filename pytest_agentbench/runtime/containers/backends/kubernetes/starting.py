@@ -4,15 +4,15 @@ import re
 import time
 from dataclasses import dataclass, field
 
-from pytest_agentbench.errors import FatalError, InfraError
-from pytest_agentbench.run.stopwatch import timed
+from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.errors import FatalError, InfraError
+from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backends.kubernetes import manifests, quotas
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object, Refused
 from pytest_agentbench.runtime.containers.backends.kubernetes.pod import ending
 from pytest_agentbench.runtime.containers.patience import QUIET_SECONDS, REMINDER_SECONDS
 from pytest_agentbench.runtime.containers.shelf import ABSENT, REFUSED
-from pytest_agentbench.text import one_line
 
 DOUBT_SECONDS = 60.0  # for an autoscaler to speak up, or a registry to come back
 PULL_SECONDS = 3600.0

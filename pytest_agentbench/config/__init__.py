@@ -1,1 +1,0 @@
-"""The user's choices: flags, settings and the YAML file."""

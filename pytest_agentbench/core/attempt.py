@@ -1,0 +1,222 @@
+"""One run of one task, as a suite sees it."""
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from pytest_agentbench.core.clock import Clock, Stopwatch
+from pytest_agentbench.core.errors import InfraError, RunStopped, TurnOver
+from pytest_agentbench.core.interrupts import repeat_interrupt
+from pytest_agentbench.core.link import Run
+from pytest_agentbench.core.records import (
+    CRASHED,
+    FAILED,
+    PASSED,
+    RUN_ERROR,
+    Blame,
+    Key,
+    Result,
+    RetryKind,
+    Usage,
+    release,
+    to_json,
+)
+from pytest_agentbench.core.secrets import masked, scrub_json, scrub_parts, unmasked
+from pytest_agentbench.core.text import one_line, printable
+from pytest_agentbench.core.trajectory import Trajectory
+
+T = TypeVar("T")
+
+_SIGNAL_SECONDS = 2.0  # the longest that a busy main thread takes to act on a signal
+
+
+def agent_identity(name: str, model: str | None) -> dict[str, str]:
+    return {"name": name, "version": release()} | ({"model_name": model} if model else {})
+
+
+class Attempt:
+    """What a test records of one run of its task. Creating one starts it, or raises `RunStopped`."""
+
+    def __init__(self, key: Key, run: Run, agent: Mapping[str, str]) -> None:
+        self.suite, self.task, self.number = self.key = key
+        self.score: float | None = None  # default: 1 if the test passes, else 0
+        self.status: str | None = None  # the benchmark's own name for the outcome
+        self.details: dict[str, Any] = {}
+        self.readings: dict[str, float] = {}
+        self.flags: set[str] = set()
+        self.usage = Usage()  # the agent's, since this attempt started
+        self.seconds = 0.0
+        self.trajectory = Trajectory(agent, partial(run.log.step, key))
+        self.clock, self.stopwatch = Clock(), Stopwatch()
+        self.acted = False  # an agent has begun work that a rerun would have it do again
+        self.fault: InfraError | None = None  # of its model or device: it ends the attempt, even if it is caught
+        self.on_reply: Callable[[], None] = lambda: None  # called before a reply to the agent is counted
+        self._log = run.log
+        self._at_risk = False  # the agent has done work that is not stored, and would do it again after a kill
+        self._prefix = ""  # of the names of saved files
+        self._done: dict[str, float] = {}  # by `once`, in this try, and when
+        self._is_interrupted, self._storing = False, threading.Lock()
+        self._checkpoints = run.log.start(key)
+
+    def save(self, name: str, data: bytes | str) -> str:
+        """Store a file under `artifacts/`. Returns its path from the attempt's folder."""
+        if not isinstance(data, str | bytes | bytearray | memoryview):
+            raise InfraError(f"attempt.save needs text or bytes for {name}, not a {type(data).__name__}.", rerun=False)
+        content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
+        stored, masks = masked(content)
+        path = self._log.write(self.key, f"artifacts/{self._prefix}{name}", stored)
+        checkpoint = f"masks of {path}"
+        if masks:
+            self._checkpoints[checkpoint] = to_json(masks)
+            self._log.checkpoint(self.key, checkpoint, self._checkpoints[checkpoint])
+        else:
+            self.forget(checkpoint)
+        return path
+
+    @contextlib.contextmanager
+    def saving_in(self, folder: str) -> Iterator[None]:
+        """What the block saves goes in this folder of `artifacts/`."""
+        self._prefix = f"{folder}/"
+        try:
+            yield
+        finally:
+            self._prefix = ""
+
+    def load(self, path: str) -> bytes:
+        """Read back exactly what was saved, though the stored copy is masked. Files saved in `once` outlast a rerun."""
+        masks = json.loads(self._checkpoints.get(f"masks of {path}", "[]"))
+        return unmasked(self._log.read(self.key, path), masks)
+
+    def spend(self, usage: Usage, *, judge: bool = False, wasted: bool = False) -> None:
+        """Count a model call. It is stored at once, so it counts even if this attempt is lost.
+
+        A `wasted` call gave the agent nothing: it is in the run's cost, but counts against no limit of the agent's.
+        """
+        if not (judge or wasted):
+            self.on_reply()
+            self.usage += usage
+            self._set_at_risk(True)
+        self._log.spend(self.key, "judge" if judge else "agent", Usage(**json.loads(to_json(usage))))
+
+    def once(self, name: str, work: Callable[[], T]) -> T:
+        """Do paid work once. After an infra error or a resume, return what it returned before.
+
+        The value must be plain JSON data. The details, flags and trajectory as they stood come back with it.
+        """
+        if name in self._checkpoints:
+            saved = json.loads(self._checkpoints[name])
+            self.details |= saved["details"]
+            self.flags |= set(saved["flags"])
+            self.trajectory.restore(saved)
+            self.seconds += saved["seconds"]
+            if exact := saved.get("exact"):
+                return cast(T, json.loads(unmasked(exact["text"].encode(), exact["masks"])))
+            return cast(T, saved["value"])
+        started, acted_before, at_risk_before = time.perf_counter(), self.acted, self._at_risk
+        value = work()
+        repeat_interrupt()
+        state = {"value": value, "seconds": time.perf_counter() - started, "details": self.details, "flags": self.flags}
+        state |= self.trajectory.state()
+        stored, (text, masks) = scrub_json(to_json(state)), masked(to_json(value).encode())
+        if masks:
+            stored = to_json(json.loads(stored) | {"exact": {"text": text.decode(), "masks": masks}})
+        with self._storing:
+            if self._is_interrupted:
+                raise RunStopped("the run was interrupted")
+            self._log.checkpoint(self.key, name, stored)
+            self._done[name] = time.monotonic()
+        self.set_acted(acted_before)
+        self._set_at_risk(at_risk_before)
+        return value
+
+    def interrupt(self) -> None:
+        """Drop the work that another thread may have finished since the signal came, and store no more."""
+        with self._storing, contextlib.suppress(InfraError):
+            self._is_interrupted, since = True, time.monotonic() - _SIGNAL_SECONDS
+            for name in [name for name, ended in self._done.items() if ended > since]:
+                self.forget(name)
+                self._set_at_risk(True)
+
+    def forget(self, name: str) -> None:
+        """Drop what `once` has kept under this name, so that a rerun or a resume does that work again."""
+        if self._checkpoints.pop(name, None) or name in self._done:
+            self._log.forget(self.key, name)
+
+    def set_acted(self, acted: bool) -> None:
+        """Note whether the agent has begun work. The controller needs this to decide on a rerun if this worker dies."""
+        if acted != self.acted:
+            self.acted = acted
+            self._log.set_acted(self.key, acted)
+        if acted:
+            self._set_at_risk(True)
+
+    def _set_at_risk(self, at_risk: bool) -> None:
+        if at_risk != self._at_risk:
+            self._at_risk = at_risk
+            self._log.set_at_risk(self.key, at_risk)
+
+    def note_retry(self, kind: RetryKind, reason: str) -> None:
+        """Record that something is tried again, in the server's words if there are any. `Retry` explains the kinds."""
+        self._log.note_retry(self.key, kind, one_line(reason))
+
+    def note_crash(self, traceback: str) -> None:
+        """Record that the agent has raised an exception of its own."""
+        self.flags.add(CRASHED)
+        self._log.note_crash(self.key, printable(scrub_parts(traceback)))
+
+    def cut_short(self, reason: TurnOver) -> None:
+        """Note why the agent's turn ended early. If its work then fails, this is the status that it gets."""
+        self.details["cut_short"] = {"status": reason.status, "message": one_line(str(reason))}
+
+    def finish(self, blame: Blame | None, message: str = "", status: str | None = None) -> Result:
+        """Store the verdict. The harness calls this, not the suite."""
+        status = status or (None if blame == "infra" else self.status)
+        if blame == "agent" and (cut := self.details.get("cut_short")):
+            status = cut["status"] if status in (None, FAILED) or CRASHED in self.flags else status
+            message = f"{cut['message']} {message}"
+        result = Result(*self.key, blame=blame, correct=blame is None, message=one_line(message))
+        result.seconds, result.flags = round(self.seconds, 3), tuple(sorted(self.flags))
+        result.details = json.loads(scrub_json(to_json(self.details)), parse_constant=str)
+        if blame == "infra":
+            result.status = status or RUN_ERROR
+        else:
+            result.status = status or (FAILED if blame else PASSED)
+            result.score = float(result.correct if self.score is None else self.score)
+            result.readings = {name: float(value) for name, value in self.readings.items() if value}
+        if blame:
+            goal = self.details.get("goal") or self.details.get("instruction") or self.trajectory.first_prompt()
+            result.goal, result.last_reply = one_line(str(goal)), one_line(self.trajectory.last_reply())
+        self.trajectory.save_whole()
+        result.time_spent = self.stopwatch.lap()
+        self._log.end(Result.parse(to_json(result)))
+        return result
+
+    def part(self, folder: str) -> "Attempt":
+        """Make an attempt for a run within this one, such as a control. It saves in `folder`, with no checkpoints."""
+        return _Part(self, folder)
+
+
+class _Part(Attempt):
+    def __init__(self, whole: Attempt, folder: str) -> None:
+        vars(self).update(vars(whole), details={}, flags=set(), _done={})
+        self._whole, self._folder = whole, folder
+        self.trajectory = Trajectory(whole.trajectory.agent)
+
+    def save(self, name: str, data: bytes | str) -> str:
+        return self._whole.save(f"{self._folder}/{self._prefix}{name}", data)
+
+    def once(self, name: str, work: Callable[[], T]) -> T:
+        return work()
+
+    def forget(self, name: str) -> None:
+        pass
+
+    def set_acted(self, acted: bool) -> None:
+        pass
+
+    def _set_at_risk(self, at_risk: bool) -> None:
+        pass

@@ -1,0 +1,89 @@
+"""Which passes await a person's review, and what a decision does to a result."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pytest_agentbench.core.records import REJECTED, Decision, Flag, OriginalPass, Result, Review
+from pytest_agentbench.core.text import one_line
+
+MOST_EVIDENCE = 20  # lines, of each flag
+EVIDENCE_CHARACTERS = 300  # of a line
+
+
+def marked(result: Result, flags: Mapping[str, Flag], origin: str) -> Result:
+    """The result, awaiting review if it is a pass with a serious flag. One that has a review keeps it."""
+    if not result.flags or not result.correct or result.review:
+        return result
+    evidence = {name: evidence_in(result.details, name) for name in result.flags if is_serious(name, flags)}
+    return replace(result, review=replace(review_of(result, origin), evidence=evidence)) if evidence else result
+
+
+def is_serious(name: str, flags: Mapping[str, Flag]) -> bool:
+    return name in flags and flags[name].serious
+
+
+def keeping_serious(flags: Mapping[str, Flag], others: Mapping[str, Flag]) -> dict[str, Flag]:
+    """The flags of a plan that takes over another's results. None of those may escape its review that way."""
+    return {**flags, **{name: flag for name, flag in others.items() if flag.serious and not is_serious(name, flags)}}
+
+
+def evidence_in(details: Mapping[str, Any], flag: str) -> list[str]:
+    """What the details hold under the flag's name: in `evidence`, else in `audit`, else by itself."""
+    places = (details.get("evidence"), details.get("audit"), details)
+    found: object = next((place[flag] for place in places if isinstance(place, dict) and place.get(flag)), [])
+    items = found if isinstance(found, list) else [found]
+    more = [f"and {len(items) - MOST_EVIDENCE} more"] * (len(items) > MOST_EVIDENCE)
+    return [one_line(str(item), EVIDENCE_CHARACTERS) for item in items[:MOST_EVIDENCE]] + more
+
+
+def review_of(result: Result, origin: str) -> Review:
+    """A pass's review, or an empty one: a person may reject a pass that has no flag."""
+    return result.review or Review(origin, OriginalPass(result.status, result.score, result.message, result.readings))
+
+
+def as_verified(result: Result) -> Result:
+    """The result as the benchmark gave it."""
+    if not result.review:
+        return result
+    return replace(result, **vars(result.review.verdict), blame=None, correct=True, review=None)
+
+
+def with_review(result: Result, review: Review) -> Result:
+    """The result as this review's last decision leaves it."""
+    passed = replace(as_verified(result), review=review)
+    return (
+        unsolved(passed, f"Rejected in review: {review.decisions[-1].reason}") if review.state == "rejected" else passed
+    )
+
+
+def unsolved(result: Result, message: str = "") -> Result:
+    return replace(
+        result, status=REJECTED, blame="agent", correct=False, score=0.0, readings={}, message=one_line(message)
+    )
+
+
+def decided(result: Result, decision: Decision, origin: str) -> Result:
+    review = review_of(result, origin)
+    return with_review(result, replace(review, decisions=(*review.decisions, decision)))
+
+
+def are_copies(one: Result, other: Result) -> bool:
+    """Whether they are one result, whatever was decided on each. A decision passes only between copies."""
+    if one.review and other.review and one.review.origin != other.review.origin:
+        return False
+    return replace(as_verified(one), details={}, retries=()) == replace(as_verified(other), details={}, retries=())
+
+
+def updated(result: Result, origin: str, copy: Result) -> Result:
+    """The result with the decisions made on its copy. `origin` is when the result's run started."""
+    if not (copy.review and result.scored):
+        return result
+    own = review_of(result, origin)
+    if own.origin != copy.review.origin or not are_copies(result, copy):
+        return result
+    shorter, longer = sorted((own.decisions, copy.review.decisions), key=len)
+    # Clocks differ between machines, so they set the order only where each copy has a decision of its own.
+    history = longer if {*shorter} <= {*longer} else sorted({*shorter, *longer}, key=lambda one: (one.time, str(one)))
+    evidence = {name: own.evidence.get(name) or lines for name, lines in (own.evidence | copy.review.evidence).items()}
+    return with_review(result, replace(own, evidence=evidence, decisions=tuple(history)))

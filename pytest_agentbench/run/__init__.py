@@ -1,1 +1,0 @@
-"""A run: its attempts, its folder, and what all of its workers share."""
