@@ -87,3 +87,22 @@ def relay(docker, project):
     with contextlib.closing(Relay()) as made:
         project.env |= made.env
         yield made
+
+
+class FakeTime:
+    """Time that passes only when somebody sleeps, and then at once."""
+
+    def __init__(self):
+        self.seconds = 0.0
+
+    def now(self):
+        return self.seconds
+
+    def sleep(self, seconds):
+        self.seconds += seconds
+
+
+@pytest.fixture
+def fake_time(monkeypatch):
+    monkeypatch.setattr("pytest_agentbench.core.clock.source", source := FakeTime())
+    return source

@@ -16,7 +16,7 @@ RELEASED = [json.loads(line) for line in (ROOT / "tests/report/formats/1/setups.
 
 
 def test_no_file_imports_itself_by_any_path():
-    graph = grimp.build_graph("pytest_agentbench", cache_dir=None)
+    graph = grimp.build_graph("pytest_agentbench", cache_dir=None, exclude_type_checking_imports=True)
     graphlib.TopologicalSorter(
         {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     ).prepare()

@@ -1,70 +1,28 @@
-"""`Agent`, which every benchmark's agents subclass, and what one may use of its benchmark.
-
-The event loop that all coroutines share, so that they can share a client.
-
-An agent's turn at a task, and the one rule for how it ends.
-
-Finding the agent that --bench-agent names: one of a benchmark's own, or the user's `module:object`.
-"""
+"""Agents: the base class, finding the one that --bench-agent names, and `take_turn`, which runs any agent."""
 
 import contextlib
 import functools
 import inspect
 import threading
 import traceback
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.bundled import modules_of
 from pytest_agentbench.core.clock import OutOfTime
-from pytest_agentbench.core.config import Config
 from pytest_agentbench.core.errors import AgentbenchError, AgentError, InfraError, SetupError, TurnOver
 from pytest_agentbench.core.interrupts import repeat_interrupt
-from pytest_agentbench.core.link import Run
 from pytest_agentbench.core.records import CRASHED, Flag
 from pytest_agentbench.core.secrets import remember_keys
 from pytest_agentbench.core.text import canonical, suggest
 from pytest_agentbench.core.user_code import users_module
-from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Reply
 
 if TYPE_CHECKING:
-    from pytest_agentbench.runtime.containers import Backend
-
-
-class Closable(Protocol):
-    def close(self) -> object: ...
-
-
-C = TypeVar("C", bound=Closable)
-
-
-class Host(Protocol):
-    """The benchmark, as its agents and trials see it."""
-
-    agent_method: ClassVar[str]
-    config: Config
-    settings: Any
-    notes: list[str]
-    link: Run
-
-    @property
-    def model(self) -> Model: ...
-    @property
-    def engine(self) -> "Backend": ...
-    @property
-    def all_tasks(self) -> Sequence[Any]: ...
-    @property
-    def tasks(self) -> Sequence[Any]: ...
-    @property
-    def needs_model(self) -> bool: ...
-    def close_later(self, resource: C) -> C: ...
-    def task_of(self, attempt: Attempt) -> Any: ...
-    def say(self, text: str) -> None: ...
-    def observe(self, name: str, value: str) -> None: ...
+    from pytest_agentbench.benchmarks.base import AnyBenchmark
 
 
 class Agent:
@@ -74,14 +32,14 @@ class Agent:
     """
 
     name: ClassVar[str]
-    calls_model: ClassVar[bool] = False  # through `Host.model`, so a run needs one
+    calls_model: ClassVar[bool] = False  # through `bench.model`, so a run needs one
     is_control: ClassVar[bool] = False  # it costs nothing, and reports name no model for it
     keeps_own_time: ClassVar[bool] = False  # it stops at the time limit by itself, and is not interrupted
     is_users: ClassVar[bool] = False  # its own time is reported as the model's, which it may call unseen
     own_settings: ClassVar[frozenset[str]] = frozenset()  # settings that are refused for agents without them
     is_metered = True  # its calls are seen, so limits on steps and cost can be kept
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: "AnyBenchmark") -> None:
         self.bench = bench
 
     def solve(self, work: Any) -> object:
@@ -112,64 +70,6 @@ class Noop(Agent):
 
 
 Solver = Agent | Callable[[Any], object]  # or any other object with a `solve` method
-
-
-_STUCK_SECONDS = 2.0  # a loop that takes longer to answer is blocked
-_starting = threading.Lock()
-_pings: list[threading.Event] = []  # sent to the loop as a coroutine was interrupted, and set once it is free
-
-
-def awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    import asyncio  # slow, and rarely needed
-
-    leave_if_stuck()
-    with _starting:
-        loop = _shared_loop()
-    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
-    try:
-        return future.result()
-    finally:
-        if future.cancel():  # waiting here would be interrupted too, so the next turn looks at the loop
-            _pings[:] = [threading.Event()]
-            loop.call_soon_threadsafe(_pings[0].set)
-
-
-def leave_if_stuck() -> None:
-    """Have later coroutines run in a new loop, if an interrupted one still blocks this one."""
-    with _starting:
-        if _pings and not _pings.pop().wait(_STUCK_SECONDS):
-            _shared_loop.cache_clear()
-
-
-@functools.cache
-def _shared_loop() -> Any:
-    import asyncio
-
-    def serve() -> None:
-        while True:
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # the turn that raised it reports it
-                loop.run_forever()
-
-    loop = asyncio.new_event_loop()
-    loop.set_default_executor(_ThreadForEach())
-    threading.Thread(target=serve, daemon=True, name="async agents").start()
-    return loop
-
-
-class _ThreadForEach(ThreadPoolExecutor):
-    """For `asyncio.to_thread`. In a pool, calls that hang would hold up other turns, and the end of the process."""
-
-    def submit(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        def run() -> None:
-            try:
-                future.set_result(work(*args, **kwargs))
-            except BaseException as problem:
-                future.set_exception(problem)
-
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-        threading.Thread(target=run, daemon=True).start()
-        return future
 
 
 AGENT_CRASHED, OUT_OF_TIME = "AGENT_CRASHED", "OUT_OF_TIME"
@@ -203,11 +103,12 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
     """
     if not (act := entry_point(agent, method)):
         raise SetupError(f"The agent {agent!r} is not callable and has no {method}() method. Add one.")
+    attempt.clock.follow()
     with attempt.clock.paused():  # finding that out is not this agent's time
         leave_if_stuck()
     attempt.set_acted(True)
     is_ours = isinstance(agent, Agent) and not agent.is_users and type(agent).__module__.startswith(_OUR_MODULES)
-    rest = attempt.stopwatch.charge_rest_to("harness" if is_ours else "model")
+    rest = attempt.clock.charge_rest_to("harness" if is_ours else "model")
     try:
         with attempt.clock.turn(enforce=not (isinstance(agent, Agent) and agent.keeps_own_time)):
             result = finished(act(work))
@@ -228,7 +129,7 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
         attempt.note_crash(trace)
         raise TurnOver(message, status=AGENT_CRASHED) from None
     finally:
-        attempt.stopwatch.charge_rest_to(rest)
+        attempt.clock.charge_rest_to(rest)
         repeat_interrupt()
     if attempt.fault:  # the agent caught it, and gave up or went on without an answer
         raise attempt.fault
@@ -302,7 +203,7 @@ class UsersAgent(Agent):
     name = "module:object"
     is_users = True
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: "AnyBenchmark") -> None:
         super().__init__(bench)
         where, _, name = self.name.rpartition(":")
         try:
@@ -329,3 +230,63 @@ class UsersAgent(Agent):
         return finished(self._act(work))
 
     __call__ = solve
+
+
+# All coroutines run in one event loop, so that async agents can share a client.
+
+_STUCK_SECONDS = 2.0  # a loop that takes longer to answer is blocked
+_starting = threading.Lock()
+_pings: list[threading.Event] = []  # sent to the loop as a coroutine was interrupted, and set once it is free
+
+
+def awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    import asyncio  # slow, and rarely needed
+
+    leave_if_stuck()
+    with _starting:
+        loop = _shared_loop()
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        return future.result()
+    finally:
+        if future.cancel():  # waiting here would be interrupted too, so the next turn looks at the loop
+            _pings[:] = [threading.Event()]
+            loop.call_soon_threadsafe(_pings[0].set)
+
+
+def leave_if_stuck() -> None:
+    """Have later coroutines run in a new loop, if an interrupted one still blocks this one."""
+    with _starting:
+        if _pings and not _pings.pop().wait(_STUCK_SECONDS):
+            _shared_loop.cache_clear()
+
+
+@functools.cache
+def _shared_loop() -> Any:
+    import asyncio
+
+    def serve() -> None:
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # the turn that raised it reports it
+                loop.run_forever()
+
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(_ThreadForEach())
+    threading.Thread(target=serve, daemon=True, name="async agents").start()
+    return loop
+
+
+class _ThreadForEach(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. In a pool, calls that hang would hold up other turns, and the end of the process."""
+
+    def submit(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        def run() -> None:
+            try:
+                future.set_result(work(*args, **kwargs))
+            except BaseException as problem:
+                future.set_exception(problem)
+
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+        threading.Thread(target=run, daemon=True).start()
+        return future

@@ -1,29 +1,26 @@
-"""What a benchmark tells the harness. The built-in ones and a user's own are subclasses of `Benchmark`.
-
-The built-in benchmarks. Each has a suite file named after it: `osworld-g` is `suites/test_osworld_g.py`.
-"""
+"""`Benchmark`: what a benchmark tells the harness. The built-in ones and a user's own are its subclasses."""
 
 import contextlib
+import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast
 
-from pytest_agentbench.benchmarks.agent import Agent, C, agents_in, choose_agent
+from pytest_agentbench.benchmarks.agent import Agent, agents_in, choose_agent
 from pytest_agentbench.core.attempt import Attempt, agent_identity
 from pytest_agentbench.core.config import Config
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.core.link import Run
+from pytest_agentbench.core.link import Resources, Run
 from pytest_agentbench.core.records import Flag, Key, Reading
 from pytest_agentbench.core.sections import ModelOptions, ProtocolName
 from pytest_agentbench.core.settings import SuiteSettings, pick
-from pytest_agentbench.core.text import canonical, printable, some
+from pytest_agentbench.core.text import canonical, some
 from pytest_agentbench.models.client import Model
 
 if TYPE_CHECKING:
@@ -60,9 +57,51 @@ class ModelInTheTest(Agent):
         raise SetupError("This benchmark has no agent of its own. Give --bench-agent, or define an agent fixture.")
 
 
+@dataclass(frozen=True)
+class AgentChoice:
+    """Who solves a run's tasks, and with which model: what the options name, unless the user's fixtures replace it."""
+
+    named_agent: type[Agent]
+    named_model: str | None
+    overrides: Mapping[str, Override]
+
+    def is_replaced(self, fixture: str) -> bool:
+        return fixture in self.overrides and self.overrides[fixture].replaces
+
+    @property
+    def agent_kind(self) -> type[Agent]:
+        """The class that describes the run's agent. It is the plain `Agent` if a fixture replaces ours."""
+        return Agent if self.is_replaced("agent") else self.named_agent
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether one of our `Agent` classes does the work, and not a fixture, the test or `predict`."""
+        return self.agent_kind not in (Agent, ModelInTheTest)
+
+    @property
+    def agent_name(self) -> str:
+        return self.overrides["agent"].label if self.is_replaced("agent") else self.named_agent.name
+
+    @property
+    def model_name(self) -> str | None:
+        if self.agent_kind.is_control:
+            return None
+        return self.overrides["model"].label if self.is_replaced("model") else self.named_model
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether a run needs the options to name a model."""
+        return self.agent_kind.calls_model and not self.is_replaced("model")
+
+
+class Closable(Protocol):
+    def close(self) -> object: ...
+
+
 S = TypeVar("S", bound=SuiteSettings)
 T = TypeVar("T", bound=Task)
 R = TypeVar("R")
+C = TypeVar("C", bound="Closable")
 Checks = dict[str, Callable[[], str]]
 
 
@@ -87,9 +126,6 @@ class Benchmark(Generic[S, T]):
         self.config = config
         self.link = link
         self.variant = config.variant  # empty outside an experiment
-        self.eldest: AnyBenchmark = self  # the first variant's instance, which is closed last; the plugin sets it
-        self.worker_count = 1  # processes that run attempts; the plugin sets it
-        self.upcoming: list[AnyBenchmark] = []  # whose attempts this process should run next; the plugin sets it
         self.offline = offline  # if set, `load` raises `DataMissing` where it would download
         self.demo = config.options.demo
         self.settings = cast(S, config.settings(self.name, self.settings_class))
@@ -97,14 +133,16 @@ class Benchmark(Generic[S, T]):
         self.environment: dict[str, Any] = {}  # recorded in run.json, but free to differ on a resume
         if self.demo and not self.has_practice:
             raise SetupError(f"{self.name} has no practice tasks. Leave out --bench-demo.")
-        self.suite = self.name + "-practice" * self.demo + "-validation" * config.validating
-        self.overrides: dict[str, Override] = {}  # by fixture; the plugin sets it once pytest has collected
-        # Whether each task of the run that is being resumed has a score, by ID; the plugin sets it.
-        self.resumed_tasks: Callable[[], Mapping[str, bool]] = dict
-        self.tasks_under_way: WeakKeyDictionary[Attempt, T] = WeakKeyDictionary()
-        self._closing = contextlib.ExitStack()
-        self._shared: dict[Hashable, Any] = {}
-        _ = self.chosen_agent  # refuses a name that it does not know
+        self.suite = f"{self.name}{'-practice' if self.demo else ''}{'-validation' if config.validating else ''}"
+        self.overrides: dict[str, Override] = {}  # by fixture
+        self._planned: Sequence[T] | None = None
+        self._own: dict[str, Any] = {}  # the agent and the model, once they are made
+        self._from_fixtures: dict[str, Any] = {}  # those that the user's fixtures give instead
+        self._making, self._closing = threading.RLock(), contextlib.ExitStack()
+        _ = self.choice  # refuses an agent's name that it does not know
+        self._resources = self._closing.enter_context(link.resources or Resources())
+
+    # What a benchmark defines
 
     def load(self) -> Iterable[T]:
         """Every task, in the same order each time."""
@@ -185,68 +223,42 @@ class Benchmark(Generic[S, T]):
     def release(self, finished: Sequence[T], pending: Sequence[T]) -> None:
         """Free what only the `finished` tasks need. It is called after each attempt, with all of them so far."""
 
-    def close_later(self, resource: C) -> C:
-        """Have the resource closed with the benchmark."""
-        self._closing.callback(resource.close)
-        return resource
+    @cached_property
+    def left_out(self) -> Mapping[str, str]:
+        """Why some of this shard's `planned` tasks cannot be run, by ID. They are skipped, and every report says so.
 
-    def shared(self, key: Hashable, make: Callable[[], R]) -> R:
-        """Make something costly once for all the variants that ask with this key, which must hold all that it needs.
-
-        If it has a `close` method, it is closed after them all.
+        It is read only when a run is about to start, so it may use the network.
         """
-        made = self.eldest._shared
-        if key not in made:
-            made[key] = make()
-            if hasattr(made[key], "close"):
-                self.eldest.close_later(made[key])
-        return cast(R, made[key])
+        return {}
 
-    def close(self) -> None:
-        self._closing.close()
-        vars(self).pop("agent", None)  # pytest holds us past Python's own end, when the agent's files are flushed
-
-    def is_replaced(self, fixture: str) -> bool:
-        return fixture in self.overrides and self.overrides[fixture].replaces
+    # What a benchmark and its agents can use
 
     @property
-    def chosen_agent(self) -> type[Agent]:
-        """The agent that the options ask for, whatever a fixture does."""
-        name = self.config.options.agent or self.default_agent()
-        return choose_agent(name, self.agent_homes, self.name)
+    def choice(self) -> AgentChoice:
+        options = self.config.options
+        agent = choose_agent(options.agent or self.default_agent(), self.agent_homes, self.name)
+        return AgentChoice(agent, options.model.name, self.overrides)
 
     @property
-    def has_agent(self) -> bool:
-        """Whether an `Agent` does the work, and not the test or `predict`."""
-        return self.agent_kind is not ModelInTheTest and not self.is_replaced("agent")
-
-    @property
-    def agent_kind(self) -> type[Agent]:
-        """The class that describes the run's agent. It is the plain `Agent` if a fixture replaces ours."""
-        return Agent if self.is_replaced("agent") else self.chosen_agent
-
-    @property
-    def agent_name(self) -> str:
-        return self.overrides["agent"].label if self.is_replaced("agent") else self.chosen_agent.name
-
-    @property
-    def model_name(self) -> str | None:
-        if self.agent_kind.is_control:
-            return None
-        return self.overrides["model"].label if self.is_replaced("model") else self.config.options.model.name
-
-    @property
-    def needs_model(self) -> bool:
-        """Whether a run needs the options to name a model."""
-        return self.agent_kind.calls_model and not self.is_replaced("model")
-
-    @cached_property
     def agent(self) -> Agent:
-        return self.agent_kind(self)
+        return self._fixture_or_own("agent", lambda: self.choice.agent_kind(self))
 
-    @cached_property
+    @property
     def model(self) -> Model:
-        return self.new_model(self.config.options.model, self.protocol)
+        return self._fixture_or_own("model", lambda: self.new_model(self.config.options.model, self.protocol))
+
+    @property
+    def model_in_use(self) -> object:
+        """The model, if there is one yet. Unlike `model`, this makes none."""
+        return self._from_fixtures.get("model") or self._own.get("model")
+
+    def _fixture_or_own(self, name: str, make: Callable[[], R]) -> R:
+        if (given := self._from_fixtures.get(name)) is not None:
+            return cast(R, given)
+        with self._making:
+            if name not in self._own:
+                self._own[name] = make()
+        return cast(R, self._own[name])
 
     @cached_property
     def engine(self) -> "Backend":
@@ -262,16 +274,6 @@ class Benchmark(Generic[S, T]):
         tries = self.settings.max_retries
         model = Model(options, protocol, max_retries=tries, judge=judge, run=self.link, observe=self._observe_aloud)
         return self.close_later(model)
-
-    def all_checks(self) -> Checks:
-        """The benchmark's checks and the agent's. The agent's own check may install a program, so it comes last."""
-        if not self.has_agent:
-            return self.checks()
-        return {"agent's settings": self._check_agents_settings, **self.checks(), "agent": lambda: self.agent.check()}
-
-    def task_of(self, attempt: Attempt) -> T:
-        """The task that the attempt runs, as its `task` fixture gave it."""
-        return self.tasks_under_way[attempt]
 
     @cached_property
     def all_tasks(self) -> Sequence[T]:
@@ -292,53 +294,86 @@ class Benchmark(Generic[S, T]):
             raise SetupError(f"{self.name}: no task is selected, of {len(self.all_tasks)}. Check the parameters.")
         return tasks
 
-    @cached_property
+    @property
     def planned(self) -> Sequence[T]:
-        """The tasks that are left after `-k`, `-m` and node IDs. The plugin sets it once pytest has collected."""
-        return self.tasks
-
-    @cached_property
-    def left_out(self) -> Mapping[str, str]:
-        """Why some of this shard's `planned` tasks cannot be run, by ID. They are skipped, and every report says so.
-
-        It is read only when a run is about to start, so it may use the network.
-        """
-        return {}
+        """The tasks that are left after `-k`, `-m` and node IDs."""
+        return self.tasks if self._planned is None else self._planned
 
     def say(self, text: str) -> None:
         """Show a line in the terminal now, from any worker and whatever pytest is capturing."""
-        self.link.log.say(printable(text))
+        self.link.announce(text)
 
     def observe(self, name: str, value: str) -> None:
         """Record something learnt while running, such as an image's digest."""
-        self.link.log.observe(self.suite, name, printable(value))
+        self.link.observe(self.suite, name, value)
 
     def _observe_aloud(self, name: str, value: str) -> None:
         self.say(f"Note: {name}: {value}")
         self.observe(name, value)
 
-    def begin(self, task: T, number: int) -> Attempt:
-        attempt = Attempt(Key(self.suite, task.id, number), self.link, agent_identity(self.agent_name, self.model_name))
-        self.tasks_under_way[attempt] = task
-        return attempt
+    def shared(self, key: Hashable, make: Callable[[], R]) -> R:
+        """Make something costly once for all the variants that ask with this key, which must hold all that it needs.
+
+        If it has a `close` method, it is closed after them all.
+        """
+        return self._resources.get(key, make)
+
+    def close_later(self, resource: C) -> C:
+        """Have the resource closed with the benchmark."""
+        self._closing.callback(resource.close)
+        return resource
+
+    def close(self) -> None:
+        self._closing.close()
+        # pytest holds the benchmark past Python's own end, when the agent's open files should be flushed.
+        self._own.pop("agent", None)
+        self._from_fixtures.clear()
+
+    # What the plugin calls
+
+    def note_overrides(self, overrides: Mapping[str, Override]) -> None:
+        """Learn which of the user's fixtures stand in for ours, once pytest has found them."""
+        self.overrides |= overrides
+
+    def use_instead(self, fixture: str, value: object) -> None:
+        """Use the value of the user's `agent` or `model` fixture in place of our own. None goes back to ours."""
+        self._from_fixtures[fixture] = value
+
+    def forbid_downloads(self) -> None:
+        self.offline = True
+
+    def plan_only(self, ids: Collection[str]) -> None:
+        self._planned = [task for task in self.tasks if task.id in ids]
+
+    def begin(self, task: T, number: int, upcoming: Sequence["AnyBenchmark"] = ()) -> Attempt:
+        identity = agent_identity(self.choice.agent_name, self.choice.model_name)
+        return Attempt(Key(self.suite, task.id, number), self.link, identity, task, upcoming)
+
+    def all_checks(self) -> Checks:
+        """The benchmark's checks and the agent's. The agent's own check may install a program, so it comes last."""
+        if not self.choice.has_agent:
+            return self.checks()
+        return {"agent's settings": self._check_agents_settings, **self.checks(), "agent": lambda: self.agent.check()}
 
     def _check_agents_settings(self) -> str:
         """Refuse a setting that only other agents use: it would be recorded with the run, yet have no effect."""
         others = agents_in(self.agent_homes).values()
-        unused = {name for kind in others for name in kind.own_settings} - self.agent_kind.own_settings
+        unused = {name for kind in others for name in kind.own_settings} - self.choice.agent_kind.own_settings
         given = self.settings.model_dump(include=unused, exclude_defaults=True)
-        if given and not self.agent_kind.is_control:  # controls run under the same config file
+        if given and not self.choice.agent_kind.is_control:  # controls run under the same config file
             takers = " or ".join(sorted(kind.name for kind in others if kind.own_settings & given.keys()))
+            agent = self.choice.agent_name
             raise SetupError(
-                f"The agent {self.agent_name} does not use {some(given)}. Drop that, or give --bench-agent {takers}."
+                f"The agent {agent} does not use {some(given)}. Drop that, or give --bench-agent {takers}."
             )
         _ = self.agent  # making it checks its own settings
-        return f"those of {self.agent_name}"
+        return f"those of {self.choice.agent_name}"
 
 
 AnyBenchmark = Benchmark[Any, Any]
 
 
+# Each has a suite file named after it: `osworld-g` is `suites/test_osworld_g.py`.
 BUILT_IN = {
     "android-bench": "coding.android_bench:AndroidBench",
     "androidworld": "androidworld.benchmark:AndroidWorld",

@@ -1,7 +1,4 @@
-"""Making a benchmark's `Plan`: the record of what it is about to run, which a resume must match.
-
-Keeping a key that an experiment's variants share from reaching two services.
-"""
+"""Making a benchmark's `Plan`, the record that a resume must match, and checking where its variants send their key."""
 
 import contextlib
 import json
@@ -33,17 +30,17 @@ def make_plan(bench: AnyBenchmark, test: str, own_test_file: Path | None = None)
     options, kind = bench.config.options, bench.settings_class
     pick(_leaves(bench.settings.category_hierarchy or {}), bench.category_names(), "category in category_hierarchy")
     operational, dataset, facts = kind.fields_with(OPERATIONAL), bench.dataset(), bench.facts()
-    setup: dict[str, Any] = {"agent": bench.agent_name, "model": bench.model_name}
+    setup: dict[str, Any] = {"agent": bench.choice.agent_name, "model": bench.choice.model_name}
     environment = bench.settings.model_dump(include=operational - _OWN_FIELDS_OF_PLAN) | bench.environment
     if unused := bench.unused_settings():
         environment[UNUSED] = unused
-    if bench.model_name:
+    if bench.choice.model_name:
         setup |= {f"model.{name}": value for name, value in options.model.params.items()}
-    if bench.model_name and bench.needs_model:
+    if bench.choice.model_name and bench.choice.needs_model:
         setup["protocol"] = bench.model.protocol
         environment |= {"base_url": bench.model.endpoint.base_url, "model_timeout": options.model.timeout}
     setup |= bench.settings.model_dump(exclude=operational) | facts | dataset
-    agent = bench.agent if bench.has_agent else None
+    agent = bench.agent if bench.choice.has_agent else None
     remember_keys()  # the user's code has been imported by now, and may have loaded a .env file
     setup |= agent.facts() if agent else {}
     fixtures = {f"{name}_fixture": override.label for name, override in bench.overrides.items() if override.file}
@@ -118,11 +115,11 @@ def check_shared_keys(benches: Iterable[AnyBenchmark]) -> None:
 
 def _host_of(bench: AnyBenchmark) -> str | None:
     """Where the variant's key goes, unless that is nowhere or this machine."""
-    if not bench.model_name or bench.is_replaced("model"):
+    if not bench.choice.model_name or bench.choice.is_replaced("model"):
         return None
     url = bench.config.options.model.base_url
     with contextlib.suppress(SetupError):  # a model that cannot be made is reported by its own check
-        url = url or (bench.model.endpoint.base_url if bench.needs_model else None)
+        url = url or (bench.model.endpoint.base_url if bench.choice.needs_model else None)
     if url is None:
-        return f"the provider of {bench.agent_name}"
+        return f"the provider of {bench.choice.agent_name}"
     return None if is_loopback(url) else urlsplit(url).hostname

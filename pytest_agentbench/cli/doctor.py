@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pytest_agentbench.core.config import Config, load_variants, naming
 from pytest_agentbench.core.errors import AgentbenchError, DataMissing, SetupError
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.resuming import Served
-from pytest_agentbench.core.text import count, one_line
+from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.models.diagnosis import Diagnosis
 from pytest_agentbench.models.messages import Reply
 
@@ -52,17 +52,19 @@ def run(args: argparse.Namespace) -> int:
 class Doctor:
     def __init__(self) -> None:
         self.failures = 0
-        self._models: dict[tuple[str, str], bool] = {}  # whether the model works, by variant and protocol
+        self._models: dict[Hashable, bool] = {}  # whether the model works, by what was asked of it
         self._served: list[Served] = []
 
     def examine(self, bench: AnyBenchmark) -> None:
         print(f"{bench.suite} ({bench.variant})" if bench.variant else bench.suite)
-        model_works = not bench.needs_model or self._model_works(bench)
-        if bench.needs_model and model_works and bench.has_agent:
+        model_works = not bench.choice.needs_model or self._model_works(bench)
+        if bench.choice.needs_model and model_works and bench.choice.has_agent:
             model_works = self._check("a run's request", lambda: _described(bench.agent.sample_request()))
         has_data = self._check("data", lambda: f"{count(len(bench.tasks), 'task')} selected")
         passed = [self._check(name, check) for name, check in bench.all_checks().items() if has_data or name != "data"]
-        can_diagnose = has_data and (passed[:1] != [False] or not bench.has_agent)
+        if has_data and all(passed) and not bench.demo:
+            passed.append(self._check("tasks", lambda: _runnable(bench)))
+        can_diagnose = has_data and (passed[:1] != [False] or not bench.choice.has_agent)
         for name, diagnosis in bench.diagnoses().items() if can_diagnose else ():
             if all(passed) and (model_works or name != "coordinates"):
                 self._check(name, diagnosis)
@@ -70,14 +72,26 @@ class Doctor:
                 _print_check("skip", name, "needs the checks above")
 
     def _model_works(self, bench: AnyBenchmark) -> bool:
-        model = bench.variant, bench.config.options.model.protocol or bench.protocol
+        model = bench.variant, bench.config.options.model.protocol or bench.protocol, bool(bench.own_fixtures)
         if model in self._models:
             _print_check("ok" if self._models[model] else "skip", "model", "as above")
-        elif self._check("key", lambda: Diagnosis(bench.model).key(), failing_as=None if bench.model_name else "model"):
+        elif self._check(
+            "key", lambda: Diagnosis(bench.model).key(), failing_as=None if bench.choice.model_name else "model"
+        ):
             diagnosis = Diagnosis(bench.model)
             answers = self._check("endpoint", lambda: self._endpoint(bench, diagnosis))
-            self._models[model] = answers and self._check("image input", diagnosis.image_input)
+            self._models[model] = answers and self._takes_images(bench, diagnosis)
         return self._models.setdefault(model, False)
+
+    def _takes_images(self, bench: AnyBenchmark, diagnosis: Diagnosis) -> bool:
+        """Only a benchmark with agents of its own is known to send images. For any other, a failure is a note."""
+        if bench.own_fixtures:
+            return self._check("image input", diagnosis.image_input)
+        try:
+            _print_check("ok", "image input", diagnosis.image_input())
+        except AgentbenchError as problem:
+            _print_check("note", "image input", f"this matters only if your benchmark sends images. {problem}")
+        return True
 
     def _endpoint(self, bench: AnyBenchmark, diagnosis: Diagnosis) -> str:
         found = diagnosis.endpoint()
@@ -114,6 +128,11 @@ def _impatient(config: Config) -> Config:
     model = config.options.model
     model = model.model_copy(update={"patience": min(model.patience, PATIENCE_SECONDS)})
     return replace(config, options=config.options.model_copy(update={"model": model}))
+
+
+def _runnable(bench: AnyBenchmark) -> str:
+    left_out = bench.left_out
+    return f"a run leaves out {some(left_out)}" if left_out else "none has to be left out"
 
 
 def _described(reply: Reply | None) -> str:

@@ -18,6 +18,7 @@ from pytest_agentbench.cli.common import add_flags, benchmarks_named, load_confi
 from pytest_agentbench.core.attempt import Attempt, agent_identity
 from pytest_agentbench.core.config import Config, parse_pairs
 from pytest_agentbench.core.errors import DataMissing, SetupError
+from pytest_agentbench.core.events import Finished
 from pytest_agentbench.core.files import read_bytes
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import Key, Plan, PlannedTask, Result
@@ -150,7 +151,7 @@ def _store(ledger: Ledger, key: Key, upstream: UpstreamRun) -> None:
         result.message = one_line(row.message) if row.blame else ""
         result.score = None if row.blame == "infra" else float(result.correct)
         result.readings = {FIRST_ATTEMPT: 1.0} if row.status == Status.PASSED else {}
-        ledger.end(result)
+        ledger.emit(Finished(result.key, result))
 
 
 def _write_trajectory(attempt: Attempt, row: Row) -> None:

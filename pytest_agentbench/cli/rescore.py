@@ -10,6 +10,7 @@ from pytest_agentbench.cli.common import add_flags, say
 from pytest_agentbench.core.attempt import Attempt, agent_identity
 from pytest_agentbench.core.config import parse_pairs
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.events import Finished
 from pytest_agentbench.core.files import read_json
 from pytest_agentbench.core.folder import RunFolder, RunState
 from pytest_agentbench.core.ledger import Ledger
@@ -67,7 +68,7 @@ def _carry_over(totals: Result, source: RunFolder, rescorer: Rescorer, ledger: L
         except (LookupError, TypeError):
             raise SetupError(f"The result of {key.task} in {source.path} has lost its reply or target.") from None
     elif old:
-        ledger.end(old)
+        ledger.emit(Finished(old.key, old))
 
 
 def _model_calls(trajectory: Path) -> ModelCalls:

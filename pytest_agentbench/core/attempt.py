@@ -1,15 +1,18 @@
-"""One run of one task, as a suite sees it."""
+"""`Attempt`: one run of one task. It is passed to everything that works on the task, and tells the run what happens.
+
+It owns the attempt's clock, cost, files and trajectory, and sends each change to the run as one of `core.events`.
+"""
 
 import contextlib
 import json
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from pytest_agentbench.core.clock import Clock, Stopwatch
+from pytest_agentbench.core import events
+from pytest_agentbench.core.clock import Clock, Wait, now
 from pytest_agentbench.core.errors import InfraError, RunStopped, TurnOver
+from pytest_agentbench.core.folder import safe_path
 from pytest_agentbench.core.interrupts import repeat_interrupt
 from pytest_agentbench.core.link import Run
 from pytest_agentbench.core.records import (
@@ -41,8 +44,12 @@ def agent_identity(name: str, model: str | None) -> dict[str, str]:
 class Attempt:
     """What a test records of one run of its task. Creating one starts it, or raises `RunStopped`."""
 
-    def __init__(self, key: Key, run: Run, agent: Mapping[str, str]) -> None:
+    def __init__(
+        self, key: Key, run: Run, agent: Mapping[str, str], given: Any = None, upcoming: Sequence[Any] = ()
+    ) -> None:
         self.suite, self.task, self.number = self.key = key
+        self.given = given  # the task itself, as its `task` fixture gave it
+        self.upcoming = upcoming  # the benchmarks of this process's next attempts that need a device
         self.score: float | None = None  # default: 1 if the test passes, else 0
         self.status: str | None = None  # the benchmark's own name for the outcome
         self.details: dict[str, Any] = {}
@@ -50,17 +57,29 @@ class Attempt:
         self.flags: set[str] = set()
         self.usage = Usage()  # the agent's, since this attempt started
         self.seconds = 0.0
-        self.trajectory = Trajectory(agent, partial(run.log.step, key))
-        self.clock, self.stopwatch = Clock(), Stopwatch()
-        self.acted = False  # an agent has begun work that a rerun would have it do again
+        self.trajectory = Trajectory(agent, lambda *change: self._emit(events.Stepped(key, *change)))
+        self.clock = Clock(lambda *activity: self._emit(events.Busy(key, *activity)))
         self.fault: InfraError | None = None  # of its model or device: it ends the attempt, even if it is caught
         self.on_reply: Callable[[], None] = lambda: None  # called before a reply to the agent is counted
-        self._log = run.log
-        self._at_risk = False  # the agent has done work that is not stored, and would do it again after a kill
+        self._run = run
+        self._risk = events.AtRisk(key, has_unstored_work=False)
         self._prefix = ""  # of the names of saved files
         self._done: dict[str, float] = {}  # by `once`, in this try, and when
         self._is_interrupted, self._storing = False, threading.Lock()
         self._checkpoints = run.log.start(key)
+
+    @property
+    def acted(self) -> bool:
+        """Whether an agent has begun work that a rerun would have it do again."""
+        return self._risk.has_acted
+
+    @contextlib.contextmanager
+    def waiting(self, what: str) -> Iterator[Wait]:
+        """Wait for something in the block: the agent's time stands still, and the report and the user are told."""
+        self.clock.follow()
+        with Wait(what, self._run.say, quiet=0) as wait:
+            wait.note()
+            yield wait
 
     def save(self, name: str, data: bytes | str) -> str:
         """Store a file under `artifacts/`. Returns its path from the attempt's folder."""
@@ -68,11 +87,12 @@ class Attempt:
             raise InfraError(f"attempt.save needs text or bytes for {name}, not a {type(data).__name__}.", rerun=False)
         content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
         stored, masks = masked(content)
-        path = self._log.write(self.key, f"artifacts/{self._prefix}{name}", stored)
+        path = safe_path(f"artifacts/{self._prefix}{name}")
+        self._emit(events.Saved(self.key, path, stored))
         checkpoint = f"masks of {path}"
         if masks:
             self._checkpoints[checkpoint] = to_json(masks)
-            self._log.checkpoint(self.key, checkpoint, self._checkpoints[checkpoint])
+            self._emit(events.Checkpointed(self.key, checkpoint, self._checkpoints[checkpoint]))
         else:
             self.forget(checkpoint)
         return path
@@ -89,7 +109,7 @@ class Attempt:
     def load(self, path: str) -> bytes:
         """Read back exactly what was saved, though the stored copy is masked. Files saved in `once` outlast a rerun."""
         masks = json.loads(self._checkpoints.get(f"masks of {path}", "[]"))
-        return unmasked(self._log.read(self.key, path), masks)
+        return unmasked(self._run.log.read(self.key, path), masks)
 
     def spend(self, usage: Usage, *, judge: bool = False, wasted: bool = False) -> None:
         """Count a model call. It is stored at once, so it counts even if this attempt is lost.
@@ -99,8 +119,8 @@ class Attempt:
         if not (judge or wasted):
             self.on_reply()
             self.usage += usage
-            self._set_at_risk(True)
-        self._log.spend(self.key, "judge" if judge else "agent", Usage(**json.loads(to_json(usage))))
+            self._set_risk(self._risk._replace(has_unstored_work=True))
+        self._emit(events.Spent(self.key, "judge" if judge else "agent", Usage(**json.loads(to_json(usage)))))
 
     def once(self, name: str, work: Callable[[], T]) -> T:
         """Do paid work once. After an infra error or a resume, return what it returned before.
@@ -116,10 +136,10 @@ class Attempt:
             if exact := saved.get("exact"):
                 return cast(T, json.loads(unmasked(exact["text"].encode(), exact["masks"])))
             return cast(T, saved["value"])
-        started, acted_before, at_risk_before = time.perf_counter(), self.acted, self._at_risk
+        started, risk_before = now(), self._risk
         value = work()
         repeat_interrupt()
-        state = {"value": value, "seconds": time.perf_counter() - started, "details": self.details, "flags": self.flags}
+        state = {"value": value, "seconds": now() - started, "details": self.details, "flags": self.flags}
         state |= self.trajectory.state()
         stored, (text, masks) = scrub_json(to_json(state)), masked(to_json(value).encode())
         if masks:
@@ -127,46 +147,36 @@ class Attempt:
         with self._storing:
             if self._is_interrupted:
                 raise RunStopped("the run was interrupted")
-            self._log.checkpoint(self.key, name, stored)
-            self._done[name] = time.monotonic()
-        self.set_acted(acted_before)
-        self._set_at_risk(at_risk_before)
+            self._emit(events.Checkpointed(self.key, name, stored))
+            self._done[name] = now()
+        self._set_risk(risk_before)
         return value
 
     def interrupt(self) -> None:
         """Drop the work that another thread may have finished since the signal came, and store no more."""
         with self._storing, contextlib.suppress(InfraError):
-            self._is_interrupted, since = True, time.monotonic() - _SIGNAL_SECONDS
+            self._is_interrupted, since = True, now() - _SIGNAL_SECONDS
             for name in [name for name, ended in self._done.items() if ended > since]:
                 self.forget(name)
-                self._set_at_risk(True)
+                self._set_risk(self._risk._replace(has_unstored_work=True))
 
     def forget(self, name: str) -> None:
         """Drop what `once` has kept under this name, so that a rerun or a resume does that work again."""
         if self._checkpoints.pop(name, None) or name in self._done:
-            self._log.forget(self.key, name)
+            self._emit(events.Forgot(self.key, name))
 
     def set_acted(self, acted: bool) -> None:
         """Note whether the agent has begun work. The controller needs this to decide on a rerun if this worker dies."""
-        if acted != self.acted:
-            self.acted = acted
-            self._log.set_acted(self.key, acted)
-        if acted:
-            self._set_at_risk(True)
-
-    def _set_at_risk(self, at_risk: bool) -> None:
-        if at_risk != self._at_risk:
-            self._at_risk = at_risk
-            self._log.set_at_risk(self.key, at_risk)
+        self._set_risk(events.AtRisk(self.key, acted or self._risk.has_unstored_work, acted))
 
     def note_retry(self, kind: RetryKind, reason: str) -> None:
         """Record that something is tried again, in the server's words if there are any. `Retry` explains the kinds."""
-        self._log.note_retry(self.key, kind, one_line(reason))
+        self._emit(events.Retried(self.key, kind, one_line(reason)))
 
     def note_crash(self, traceback: str) -> None:
         """Record that the agent has raised an exception of its own."""
         self.flags.add(CRASHED)
-        self._log.note_crash(self.key, printable(scrub_parts(traceback)))
+        self._emit(events.Crashed(self.key, printable(scrub_parts(traceback))))
 
     def cut_short(self, reason: TurnOver) -> None:
         """Note why the agent's turn ended early. If its work then fails, this is the status that it gets."""
@@ -191,16 +201,31 @@ class Attempt:
             goal = self.details.get("goal") or self.details.get("instruction") or self.trajectory.first_prompt()
             result.goal, result.last_reply = one_line(str(goal)), one_line(self.trajectory.last_reply())
         self.trajectory.save_whole()
-        result.time_spent = self.stopwatch.lap()
-        self._log.end(Result.parse(to_json(result)))
+        result.time_spent = self.clock.lap()
+        self._emit(events.Finished(self.key, Result.parse(to_json(result))))
         return result
+
+    def note_clean_up(self) -> None:
+        """Add the time since the verdict to the stored result."""
+        self._emit(events.CleanedUp(self.key, self.clock.lap()))
 
     def part(self, folder: str) -> "Attempt":
         """Make an attempt for a run within this one, such as a control. It saves in `folder`, with no checkpoints."""
         return _Part(self, folder)
 
+    def _set_risk(self, risk: events.AtRisk) -> None:
+        if risk != self._risk:
+            self._risk = risk
+            self._emit(risk)
+
+    def _emit(self, event: events.AttemptEvent) -> None:
+        with self.clock.paused():  # a slow disk or a stalled controller is not the agent's doing
+            self._run.log.emit(event)
+
 
 class _Part(Attempt):
+    """A run within an attempt. It shares the attempt's clock and cost, and has its own details and trajectory."""
+
     def __init__(self, whole: Attempt, folder: str) -> None:
         vars(self).update(vars(whole), details={}, flags=set(), _done={})
         self._whole, self._folder = whole, folder
@@ -215,8 +240,5 @@ class _Part(Attempt):
     def forget(self, name: str) -> None:
         pass
 
-    def set_acted(self, acted: bool) -> None:
-        pass
-
-    def _set_at_risk(self, at_risk: bool) -> None:
+    def _set_risk(self, risk: events.AtRisk) -> None:
         pass

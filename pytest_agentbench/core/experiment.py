@@ -4,16 +4,18 @@ A run without variants is the variant whose name is empty, and whose folder is t
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.events import Event, Stopped
 from pytest_agentbench.core.folder import LEADERBOARD_FILES, RunFolder, RunState, refusing_unwritable
-from pytest_agentbench.core.ledger import Commons, Ledger
+from pytest_agentbench.core.ledger import Ledger, Shared
 from pytest_agentbench.core.pool import Pool
 from pytest_agentbench.core.records import Plan
-from pytest_agentbench.core.resuming import SERVED_MODEL, Served, check_fair, continued_plans
+from pytest_agentbench.core.resuming import check_fair, continued_plans
 from pytest_agentbench.core.sections import on_disk
 from pytest_agentbench.core.text import some
 
@@ -21,29 +23,35 @@ Stored = dict[str, dict[str, Plan]]  # by variant, then by suite
 
 
 class Experiment:
+    """Opens and closes the variants' ledgers together."""
+
     path: Path
 
     def __init__(self, say: Callable[[str], None]) -> None:
-        self.commons = Commons(Pool(say))
+        self.shared = Shared(Pool(say))
         self.ledgers: dict[str, Ledger] = {}  # of the variants that run, once all are open
         self.variants: list[str] = []  # those, and the stored ones that do not run this time
-        self.is_refused = False  # it was stopped for a mistake of the user's
-        self._idle_plans: list[Plan] = []
         self._say = say
         self._made: dict[str, Ledger] = {}  # benchmarks use theirs before anything is open
+        self._is_stopped = False
         self._held = contextlib.ExitStack()
 
-    def carry_out(self, part: str, method: str, /, *args: Any) -> Any:
-        variant, _, part = part.rpartition("/")
-        return self._ledger(variant).carry_out(part, method, *args)
-
-    def _ledger(self, variant: str) -> Ledger:
-        with self.commons.lock:
+    def ledger(self, variant: str) -> Ledger:
+        with self.shared.lock:
             if variant not in self._made:
                 say = (lambda text: self._say(f"[{variant}] {text}")) if variant else self._say
-                self._made[variant] = Ledger(say, self.commons)
-                self._held.callback(self._made[variant].close)
+                ledger = self._made[variant] = Ledger(say, self.shared)
+                ledger.listeners.append(partial(self._note_stop, ledger))
+                self._held.callback(ledger.close)
             return self._made[variant]
+
+    def _note_stop(self, ledger: Ledger, event: Event) -> None:
+        if not isinstance(event, Stopped) or self._is_stopped:
+            return
+        if self.shared.refusal:
+            self.stop(self.shared.refusal)
+        elif len(self.ledgers) > 1:
+            ledger.say(f"This variant has stopped. {ledger.stopped}")
 
     def open(
         self, plans: Mapping[str, list[Plan]], out: Path | None, home: Path, *, resume: bool, selection: Sequence[str]
@@ -60,15 +68,11 @@ class Experiment:
             self.path = (folder or RunFolder.new(home, next(iter(plans.values()))[0].suite)).path
             if "" not in plans:
                 self._take(RunFolder(self.path))
-            self.commons.cost_usd = sum(RunState.read(RunFolder(self.path / name), ()).cost_usd for name in idle)
+            self.shared.cost_usd = sum(RunState.read(RunFolder(self.path / name), ()).cost_usd for name in idle)
         for name, its_plans in plans.items():
-            self._ledger(name).open(its_plans, self.path / name, home, resume=name in stored, selection=selection)
+            self.ledger(name).open(its_plans, self.path / name, home, resume=name in stored, selection=selection)
         self.ledgers, self.variants = {name: self._made[name] for name in plans}, [*plans, *idle]
-        self._idle_plans = [plan for its_plans in idle.values() for plan in its_plans]
-        for ledger in self.ledgers.values():
-            ledger.objection_to_model = self._refuse_same_model
-        for ledger in self.ledgers.values() if len(plans) > 1 else ():
-            ledger.on_stop = lambda reason, say=ledger.say: say(f"This variant has stopped. {reason}")
+        self.shared.plans += itertools.chain(*idle.values())
 
     def _take(self, folder: RunFolder) -> None:
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -76,23 +80,11 @@ class Experiment:
         for name in LEADERBOARD_FILES:  # a kill must not leave them looking current
             (folder.path / name).unlink(missing_ok=True)
 
-    def _refuse_same_model(self, plan: Plan, model: str) -> str | None:
-        """Refuse the experiment if this variant's `model` is also another's, and return the reason."""
-        plans = [*self._idle_plans, *(one for ledger in self.ledgers.values() for one in ledger.plans.values())]
-        known = (Served.under(one, name) for one in plans for name in one.observed.get(SERVED_MODEL, ()))
-        if clash := Served.under(plan, model).clash_with(known):
-            self.refuse(clash)
-        return clash
-
-    def refuse(self, reason: str) -> None:
-        self.is_refused = True
-        self.stop(reason)
-
     def stop(self, reason: str) -> None:
         """Start no more attempts of any variant."""
-        with self.commons.lock:
+        with self.shared.lock:
+            self._is_stopped = True
             for ledger in self._made.values():
-                ledger.on_stop = lambda reason: None
                 ledger.stop(reason)
 
     def close(self) -> None:

@@ -1,12 +1,8 @@
-"""The run folder: where each file lives, and reading a run back.
-
-What is known of a run's attempts: their stored results, and the journal of what happened before those.
-"""
+"""The run folder: where each file lives, and the state of a run as its results and its journal give it."""
 
 import contextlib
 import errno
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -20,7 +16,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pytest_agentbench.core.clock import added
+from pytest_agentbench.core import events
+from pytest_agentbench.core.clock import sum_of_laps
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import read_json, write_atomic
 from pytest_agentbench.core.records import FORMAT, Key, Plan, Result, Retry, RetryKind, Usage, check_format, to_json
@@ -41,6 +38,11 @@ def safe_name(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:60]}-{digest}"
 
 
+def safe_path(path: str) -> str:
+    """A relative path that cannot lead out of its folder."""
+    return "/".join(map(safe_name, path.split("/")))
+
+
 @contextlib.contextmanager
 def refusing_unwritable(path: Path) -> Iterator[None]:
     try:
@@ -51,6 +53,8 @@ def refusing_unwritable(path: Path) -> Iterator[None]:
 
 
 class RunFolder:
+    """The files of one run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = path / "run.json"
@@ -122,10 +126,8 @@ class RunFolder:
     def attempt_path(self, key: Key) -> Path:
         return self.path.joinpath("details", safe_name(key.suite), safe_name(key.task), f"attempt-{key.attempt}")
 
-    def write(self, key: Key, name: str, data: bytes) -> str:
-        parts = [safe_name(part) for part in name.split("/")]
-        write_atomic(self.attempt_path(key).joinpath(*parts), data)
-        return "/".join(parts)
+    def write(self, key: Key, path: str, data: bytes) -> None:
+        write_atomic(self.attempt_path(key) / safe_path(path), data)
 
     def extend_trajectory(self, key: Key, offset: int, data: bytes) -> None:
         """Replace the file's end, so that it is whole after each step without being written again."""
@@ -172,10 +174,7 @@ MOST_RETRY_REASONS = 20  # of one attempt, since a server's messages may all dif
 
 
 class RunState:
-    """The results, checkpoints and spending of a run.
-
-    A journal line is `[event, key, *values]`. The events `step` and `end` are there for other readers.
-    """
+    """The results, checkpoints and spending of a run, which its events add up to."""
 
     def __init__(self) -> None:
         self.results: dict[Key, Result] = {}  # without details, which stay on disk
@@ -186,7 +185,7 @@ class RunState:
         self._reruns: Counter[Key] = Counter()
         self._earlier_time: dict[Key, dict[str, float]] = {}
         self._retries: defaultdict[Key, Counter[tuple[RetryKind, str]]] = defaultdict(Counter)
-        self.at_risk: set[Key] = set()  # attempts whose agent has done work that is not stored
+        self.at_risk: dict[Key, events.AtRisk] = {}  # of the attempts whose agent has done work that is not stored
 
     @classmethod
     def read(cls, folder: RunFolder, plans: Iterable[Plan]) -> "RunState":
@@ -197,34 +196,37 @@ class RunState:
                     state.keep(marked(result, plan.flags, plan.started))
         if folder.journal.exists():
             with folder.journal.open("rb") as lines:
-                for line in lines:
-                    # A kill or a full disk may have damaged the line.
-                    with contextlib.suppress(ValueError, TypeError, LookupError):
-                        event, key, *values = json.loads(line)
-                        state.apply(event, Key(*key), *values)
+                for event in filter(None, map(events.read_journal_line, lines)):
+                    with contextlib.suppress(TypeError):  # a damaged value
+                        state.apply(event)
         return state
 
-    def apply(self, event: str, key: Key, *values: Any) -> None:
-        if event == "spend":
-            payer, usage = values[0], Usage(**values[1])
-            self._usage[payer][key] = self._usage[payer].get(key, Usage()) + usage
-            self.cost_usd += usage.cost_usd or 0
-        elif event == "checkpoint" and not self.is_scored(key):
-            self.checkpoints.setdefault(key, {})[values[0]] = values[1]
-        elif event == "forget":
-            self.checkpoints.get(key, {}).pop(values[0], None)
-        elif event == "start" and key in self._usage["agent"] and not self.checkpoints.get(key):
-            self._abandoned[key] = self._usage["agent"][key]
-        elif event == "rerun":
-            self._reruns[key] += 1
-        elif event == "discard":
-            self.checkpoints.pop(key, None)
-        elif event == "at_risk":
-            (self.at_risk.add if values[0] else self.at_risk.discard)(key)
-        elif event == "retry":
-            retries, (kind, reason) = self._retries[key], values
-            is_listed = (kind, reason) in retries or len(retries) < MOST_RETRY_REASONS
-            retries[kind, reason if is_listed else "Other reasons."] += 1
+    def apply(self, event: events.Event) -> None:
+        match event:
+            case events.Spent(key, payer, usage):
+                self._usage[payer][key] = self._usage[payer].get(key, Usage()) + usage
+                self.cost_usd += usage.cost_usd or 0
+            case events.Checkpointed(key, name, state) if not self.is_scored(key):
+                self.checkpoints.setdefault(key, {})[name] = state
+            case events.Forgot(key, name):
+                self.checkpoints.get(key, {}).pop(name, None)
+            case events.Started(key):
+                self.at_risk.pop(key, None)
+                if key in self._usage["agent"] and not self.checkpoints.get(key):
+                    self._abandoned[key] = self._usage["agent"][key]
+            case events.Archived(key):
+                self._reruns[key] += 1
+            case events.Discarded(key):
+                self.checkpoints.pop(key, None)
+                self.at_risk.pop(key, None)
+            case events.AtRisk(key, True):
+                self.at_risk[key] = event
+            case events.AtRisk(key):
+                self.at_risk.pop(key, None)
+            case events.Retried(key, kind, reason):
+                retries = self._retries[key]
+                is_listed = (kind, reason) in retries or len(retries) < MOST_RETRY_REASONS
+                retries[kind, reason if is_listed else "Other reasons."] += 1
 
     def keep(self, result: Result) -> None:
         self.results[result.key] = replace(result, details={})
@@ -248,7 +250,9 @@ class RunState:
 
     def with_totals(self, result: Result) -> Result:
         key = result.key
-        spent = added(result.time_spent, self._earlier_time[key]) if key in self._earlier_time else result.time_spent
+        spent = (
+            sum_of_laps(result.time_spent, self._earlier_time[key]) if key in self._earlier_time else result.time_spent
+        )
         return replace(
             result,
             usage=self._usage["agent"].get(key),

@@ -74,7 +74,7 @@ class Children:
         return True
 
 
-class Reprieve:
+class DeferredSignals:
     """Puts off a request to end the process from `begin` until `close`, or until a second Ctrl-C."""
 
     def __init__(self, say: Callable[[str], None]) -> None:

@@ -4,20 +4,21 @@ import contextlib
 import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from io import FileIO
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pytest_agentbench.core.clock import added
+from pytest_agentbench.core import events
+from pytest_agentbench.core.clock import sum_of_laps
 from pytest_agentbench.core.errors import FatalError, InfraError, RunStopped
 from pytest_agentbench.core.files import write_all
-from pytest_agentbench.core.folder import REPORTS, RunFolder, RunState, refusing_unwritable, safe_name
+from pytest_agentbench.core.folder import REPORTS, RunFolder, RunState, refusing_unwritable, safe_path
 from pytest_agentbench.core.link import Log, Run
 from pytest_agentbench.core.pool import Pool
-from pytest_agentbench.core.records import CRASHED, Key, Plan, Result, RetryKind, Usage, now, to_json
-from pytest_agentbench.core.resuming import SERVED_MODEL, continued_plans
+from pytest_agentbench.core.records import CRASHED, RUN_ERROR, Key, Plan, Result, Usage, now, to_json
+from pytest_agentbench.core.resuming import SERVED_MODEL, Served, continued_plans
 from pytest_agentbench.core.review import marked
 from pytest_agentbench.core.secrets import scrub
 from pytest_agentbench.core.text import one_line
@@ -27,45 +28,49 @@ CRASHES_TO_STOP = 5  # if they are the first attempts of a run
 
 
 @dataclass
-class Commons:
-    """What the variants of an experiment have between them."""
+class Shared:
+    """What the ledgers of an experiment's variants have between them."""
 
     pool: Pool
     lock: threading.RLock = field(default_factory=threading.RLock)
     max_cost: float | None = None
     cost_usd: float = 0.0
+    plans: list[Plan] = field(default_factory=list)  # of every variant, stored ones included
+    refusal: str | None = None  # why the experiment as a whole is unsound
 
 
 class Ledger:
-    """The `Log` of a run. It also holds the device pool and the endpoints' health, and has one lock for all three."""
+    """Receives a run's events, and writes them to its folder. `listeners` are then told of each.
+
+    It also holds the device pool and the endpoints' health, and has one lock for all three.
+    """
 
     folder: RunFolder
 
-    def __init__(self, say: Callable[[str], None], commons: Commons | None = None) -> None:
+    def __init__(self, say: Callable[[str], None], shared: Shared | None = None) -> None:
         self.run = Run(self.carry_out)
         self.say = say
-        self.on_call: Callable[[str, tuple[Any, ...], Any], None] = lambda method, args, answer: None
-        self.on_stop: Callable[..., None] = lambda reason: None
-        self.objection_to_model: Callable[[Plan, str], str | None] = lambda plan, model: None
+        self.listeners: list[Callable[[events.Event], None]] = []
         self.plans: dict[str, Plan] = {}
         self.state = RunState()
         self.stopped: str | None = None
-        self._commons = commons or Commons(Pool(say))
-        self._pool, self._lock = self._commons.pool, self._commons.lock
+        self._shared = shared or Shared(Pool(say))
+        self._pool, self._lock = self._shared.pool, self._shared.lock
         self._parts: dict[str, Log | Pool | Traffic] = {"log": self, "pool": self._pool, "traffic": Traffic(say)}
-        self.acted: set[Key] = set()  # attempts whose agent would start again in a rerun
         self._first_crashes: dict[Key, bool] = {}  # whether each of the first attempts to start has crashed
+        self._unstored: dict[Key, str] = {}  # why one of an attempt's events could not be stored
         self._manifest: dict[str, Any] = {}
-        self._closed = False
+        self._is_sealed = False
         self._held = contextlib.ExitStack()
 
     def carry_out(self, part: str, method: str, /, *args: Any) -> Any:
+        """Make a call that came through a `Run`."""
         with self._lock:
-            if self._closed and part != "pool" and method != "say":  # devices are still being cleaned up
+            if self._is_sealed and part != "pool" and method != "emit":  # devices are still being cleaned up
                 raise RunStopped("the run has ended")
-            answer = getattr(self._parts[part], method)(*args)
-            self.on_call(method, args, answer)
-            return answer
+            return getattr(self._parts[part], method)(*args)
+
+    # Opening and closing
 
     def open(
         self, plans: list[Plan], out: Path | None, home: Path, *, resume: bool = False, selection: Sequence[str] = ()
@@ -89,7 +94,7 @@ class Ledger:
         continued = continued_plans(folder, stored, plans)
         self._take(folder)
         self.state = RunState.read(folder, continued.values())
-        self._commons.cost_usd += self.state.cost_usd
+        self._shared.cost_usd += self.state.cost_usd
         for name in REPORTS:  # they are about to be out of date, and a kill must not leave them looking current
             (folder.path / name).unlink(missing_ok=True)
         self._begin_writing(manifest, continued)
@@ -102,9 +107,10 @@ class Ledger:
         for key in plan.attempts():
             result, stored_work = self.state.result(key), self.state.checkpoints.get(key, {}).values()
             if not result.correct and (CRASHED in result.flags or any(f'"{CRASHED}"' in one for one in stored_work)):
-                self._log("discard", key)
-                self._log("at_risk", key, False)
-                self.note_retry(key, "restart", "The agent crashed, and its code was edited before the resume.")
+                self.emit(events.Discarded(key))
+                self.emit(
+                    events.Retried(key, "restart", "The agent crashed, and its code was edited before the resume.")
+                )
                 self._archive(key)
 
     def _take(self, folder: RunFolder) -> None:
@@ -125,6 +131,7 @@ class Ledger:
         self._journal = self._held.enter_context(FileIO(self.folder.journal, "a"))
         self._journal.write(b"\n")  # ends a line that a kill cut short
         self._manifest, self.plans = manifest, plans
+        self._shared.plans += plans.values()
 
     @property
     def selection(self) -> list[str] | None:
@@ -140,59 +147,145 @@ class Ledger:
             self._manifest["resume"] = command
             self.folder.write_manifest(self._manifest, self.plans)
 
+    def seal(self) -> None:
+        """Take no more results, so that the reports and the folder agree."""
+        with self._lock:
+            self._is_sealed = True
+            for plan in self.plans.values():
+                plan.stopped = self.stopped
+            if self.plans:
+                with contextlib.suppress(OSError):  # the manifest written at the start still holds the plan
+                    self.folder.write_manifest(self._manifest, self.plans)
+
+    def close(self) -> None:
+        self._held.close()
+        self._pool.close()
+
+    # Questions from attempts
+
     def start(self, key: Key) -> dict[str, str]:
-        """Start an attempt, and return its checkpoints."""
-        if (limit := self._commons.max_cost) is not None and self._commons.cost_usd >= limit:
+        """Start an attempt, and return its checkpoints. Raises `RunStopped` if it may not start."""
+        if (limit := self._shared.max_cost) is not None and self._shared.cost_usd >= limit:
             self.stop(f"The limit of ${limit:g} was reached, and attempts under way finished. Raise --bench-max-cost.")
         if self.stopped:
             raise RunStopped(self.stopped)
         if self.state.is_scored(key):
             raise RunStopped("this attempt already has a score")
-        self.acted.discard(key)
+        self._unstored.pop(key, None)
         if key in self.state.at_risk:
-            self.note_retry(key, "restart", self.state.result(key).message or "The run was interrupted or killed.")
-            self._log("at_risk", key, False)
+            reason = self.state.result(key).message or "The run was interrupted or killed."
+            self.emit(events.Retried(key, "restart", reason))
         if len(self._first_crashes) < CRASHES_TO_STOP:
             self._first_crashes.setdefault(key, False)
         self._archive(key)
-        self._log("start", key)
+        self.emit(events.Started(key))
         return dict(self.state.checkpoints.get(key, {}))
 
-    def _archive(self, key: Key) -> None:
-        with self._writing():
-            if self.folder.archive(key, keep_artifacts=bool(self.state.checkpoints.get(key))):
-                self.state.drop(key)
-                self._log("rerun", key)
+    def read(self, key: Key, path: str) -> bytes:
+        try:
+            return (self.folder.attempt_path(key) / safe_path(path)).read_bytes()
+        except OSError as problem:
+            raise InfraError(f"Cannot read the attempt's {path}: {problem.strerror}.", rerun=False) from None
 
-    def step(self, key: Key, steps: int, offset: int, data: bytes) -> None:
-        """Extend a trajectory, which now has this many steps. `data` is the rest of its file from `offset`."""
-        with self._writing():
-            self.folder.extend_trajectory(key, offset, data)
-        self._log("step", key, steps)
+    def is_stopped(self) -> bool:
+        return self.stopped is not None
 
-    def spend(self, key: Key, payer: Literal["agent", "judge"], usage: Usage) -> None:
-        self._commons.cost_usd += usage.cost_usd or 0
-        if self._commons.max_cost is not None and usage.unpriced_calls:
+    def pin(self, suite: str, name: str, value: str) -> str:
+        """Observe something that may have only one value in a run. Returns the first that it had."""
+        if not self.plans[suite].observed.get(name):
+            self.emit(events.Observed(suite, name, value))
+        return self.plans[suite].observed[name][0]
+
+    def served(self, suite: str, asked: str, model: str) -> str | None:
+        """Record the `model` that a reply names. Returns the reason if the experiment cannot go on with that."""
+        plan = self.plans.get(suite)
+        if not plan or asked != plan.setup.get("model"):  # a judge, for example
+            self.emit(events.Observed(suite, f"{SERVED_MODEL} for {asked}", model))
+            return None
+        known = (Served.under(one, name) for one in self._shared.plans for name in one.observed.get(SERVED_MODEL, ()))
+        if clash := Served.under(plan, model).clash_with(known):
+            self._shared.refusal = clash
+            self.stop(clash)
+            return clash
+        if (earlier := plan.observed.get(SERVED_MODEL)) and model not in earlier:
+            self.say(f"Note: replies for {asked} now name the model {model}. Earlier ones named {earlier[-1]}.")
+        self.emit(events.Observed(suite, SERVED_MODEL, model))
+        return None
+
+    # Events
+
+    def emit(self, event: events.Event) -> None:
+        """Store the event, and pass it on to the listeners.
+
+        A worker does not wait to hear that this worked. So an attempt that has lost an event here gets no score.
+        """
+        if self._is_sealed and not isinstance(event, events.Said | events.Busy | events.Stopped):
+            raise RunStopped("the run has ended")
+        try:
+            with self._writing():
+                is_new = self._store(event)
+        except InfraError as problem:
+            if isinstance(event, events.AttemptEvent):
+                self._unstored[event.key] = str(problem)
+            raise
+        for listener in self.listeners if is_new else ():
+            listener(event)
+
+    def stop(self, reason: str) -> None:
+        """Start no more attempts. Those under way may finish."""
+        self.emit(events.Stopped(reason))
+
+    def _store(self, event: events.Event) -> bool:
+        """Act on the event. Returns False if it changes nothing."""
+        match event:
+            case events.Said(text):
+                self.say(text)
+            case events.Stopped(reason):
+                if self.stopped or self._is_sealed:
+                    return False
+                self.stopped = one_line(reason)
+            case events.Observed(suite, name, value):
+                self._observe(suite, name, value)
+            case events.Stepped(key, _, offset, data):
+                self.folder.extend_trajectory(key, offset, data)
+            case events.Saved(key, path, data):
+                self._save(key, path, data)
+            case events.Checkpointed(key) if key in self._unstored:  # it may refer to a file that is missing
+                return False
+            case events.Spent(_, _, usage):
+                self._count(usage)
+            case events.Crashed(key, traceback):
+                self._stop_if_agent_is_broken(key, traceback)
+            case events.Finished(_, result):
+                return self._finish(result)
+            case events.CleanedUp(key, seconds):
+                self._add_time(key, seconds)
+        self._write_to_journal(event)
+        return True
+
+    def _write_to_journal(self, event: events.Event) -> None:
+        if line := events.journal_line(event):
+            self.state.apply(event)
+            write_all(self._journal, f"{line}\n".encode())
+
+    def _observe(self, suite: str, name: str, value: str) -> None:
+        if suite in self.plans and value not in (seen := self.plans[suite].observed.setdefault(name, [])):
+            seen.append(value)
+            self.folder.write_manifest(self._manifest, self.plans)
+
+    def _save(self, key: Key, path: str, data: bytes) -> None:
+        try:
+            self.folder.write(key, path, data)
+        except (IsADirectoryError, NotADirectoryError, FileExistsError):
+            raise InfraError(f"Cannot save {path}: a file and a folder have one name.", rerun=False) from None
+
+    def _count(self, usage: Usage) -> None:
+        self._shared.cost_usd += usage.cost_usd or 0
+        if self._shared.max_cost is not None and usage.unpriced_calls:
             self.stop("--bench-max-cost cannot be kept: a call's cost is unknown. Set model.prices in the config file.")
-        self._log("spend", key, payer, asdict(usage))
 
-    def checkpoint(self, key: Key, name: str, state: str) -> None:
-        self._log("checkpoint", key, name, state)
-
-    def forget(self, key: Key, name: str) -> None:
-        self._log("forget", key, name)
-
-    def set_acted(self, key: Key, acted: bool) -> None:
-        (self.acted.add if acted else self.acted.discard)(key)
-
-    def set_at_risk(self, key: Key, at_risk: bool) -> None:
-        self._log("at_risk", key, at_risk)
-
-    def note_retry(self, key: Key, kind: RetryKind, reason: str) -> None:
-        self._log("retry", key, kind, reason)
-
-    def note_crash(self, key: Key, traceback: str) -> None:
-        """Stop the run if its first attempts all crash: the agent is broken, and the rest would be paid for in vain.
+    def _stop_if_agent_is_broken(self, key: Key, traceback: str) -> None:
+        """Stop the run if its first attempts all crash, since the rest would be paid for in vain.
 
         They are the first to start, not to end, because a crash ends sooner than an answer.
         """
@@ -207,94 +300,36 @@ class Ledger:
                 f"--bench-param allow_code_change=true to run them again. {traceback.rstrip().splitlines()[-1]}"
             )
 
-    def write(self, key: Key, name: str, data: bytes) -> str:
-        with self._writing():
-            try:
-                return self.folder.write(key, name, data)
-            except (IsADirectoryError, NotADirectoryError, FileExistsError):
-                raise InfraError(f"Cannot save {name}: a file and a folder have one name.", rerun=False) from None
-
-    def read(self, key: Key, name: str) -> bytes:
-        try:
-            return self.folder.attempt_path(key).joinpath(*map(safe_name, name.split("/"))).read_bytes()
-        except OSError as problem:
-            raise InfraError(f"Cannot read the attempt's {name}: {problem.strerror}.", rerun=False) from None
-
-    def end(self, result: Result) -> None:
+    def _finish(self, result: Result) -> bool:
         """Store an attempt's result. A score is final, so a crash during clean-up cannot replace it."""
-        result = marked(self.state.with_totals(result), self.plans[result.suite].flags, now())
-        if not self.state.is_scored(result.key):
-            try:
-                with self._writing():
-                    self.folder.write(result.key, "result.json", to_json(result).encode())
-                self.state.keep(result)
-            except KeyboardInterrupt:  # the partial report must count whatever reached the disk
-                if stored := self.folder.read_result(result.key):
-                    self.state.keep(stored)
-                raise
-            with contextlib.suppress(FatalError):  # the verdict is stored, whatever becomes of the run
-                self._log("end", result.key, result.status)
+        if self.state.is_scored(key := result.key):
+            return False
+        if result.scored and key in self._unstored:
+            result = Result(*key, status=RUN_ERROR, blame="infra", message=self._unstored[key])
+        result = marked(self.state.with_totals(result), self.plans[key.suite].flags, now())
+        try:
+            self.folder.write(key, "result.json", to_json(result).encode())
+            self.state.keep(result)
+        except KeyboardInterrupt:  # the partial report must count whatever reached the disk
+            if stored := self.folder.read_result(key):
+                self.state.keep(stored)
+            raise
+        with contextlib.suppress(FatalError), self._writing():  # the verdict is stored, whatever becomes of the run
+            self._write_to_journal(events.Finished(key, result))
+        return True
 
-    def add_time(self, key: Key, seconds: dict[str, float]) -> None:
-        """Add the time of a clean-up to the result that was stored before it."""
+    def _add_time(self, key: Key, seconds: dict[str, float]) -> None:
         with contextlib.suppress(OSError):
             if result := self.folder.read_result(key):
-                result.time_spent = added(result.time_spent, seconds)
+                result.time_spent = sum_of_laps(result.time_spent, seconds)
                 self.folder.write(key, "result.json", to_json(result).encode())
                 self.state.keep(result)
 
-    def is_stopped(self) -> bool:
-        return self.stopped is not None
-
-    def observe(self, suite: str, name: str, value: str) -> None:
-        if suite in self.plans and value not in (seen := self.plans[suite].observed.setdefault(name, [])):
-            seen.append(value)
-            with self._writing():
-                self.folder.write_manifest(self._manifest, self.plans)
-
-    def pin(self, suite: str, name: str, value: str) -> str:
-        """Observe something that may have only one value in a run. Returns the first that it had."""
-        if not self.plans[suite].observed.get(name):
-            self.observe(suite, name, value)
-        return self.plans[suite].observed[name][0]
-
-    def served(self, suite: str, asked: str, model: str) -> str | None:
-        """Record the `model` that a reply names. Returns the reason if the experiment cannot go on with that."""
-        plan = self.plans.get(suite)
-        if not plan or asked != plan.setup.get("model"):  # a judge, for example
-            self.observe(suite, f"{SERVED_MODEL} for {asked}", model)
-            return None
-        if objection := self.objection_to_model(plan, model):
-            return objection
-        if (earlier := plan.observed.get(SERVED_MODEL)) and model not in earlier:
-            self.say(f"Note: replies for {asked} now name the model {model}. Earlier ones named {earlier[-1]}.")
-        self.observe(suite, SERVED_MODEL, model)
-        return None
-
-    def stop(self, reason: str) -> None:
-        """Start no more attempts. Those under way may finish."""
-        if not self.stopped:
-            self.stopped = one_line(reason)
-            self.on_stop(self.stopped)
-
-    def seal(self) -> None:
-        """Take no more results, so that the reports and the folder agree."""
-        with self._lock:
-            self._closed = True
-            for plan in self.plans.values():
-                plan.stopped = self.stopped
-            if self.plans:
-                with contextlib.suppress(OSError):  # the manifest written at the start still holds the plan
-                    self.folder.write_manifest(self._manifest, self.plans)
-
-    def close(self) -> None:
-        self._held.close()
-        self._pool.close()
-
-    def _log(self, event: str, key: Key, *values: Any) -> None:
-        self.state.apply(event, key, *values)
+    def _archive(self, key: Key) -> None:
         with self._writing():
-            write_all(self._journal, f"{to_json([event, key, *values])}\n".encode())
+            if self.folder.archive(key, keep_artifacts=bool(self.state.checkpoints.get(key))):
+                self.state.drop(key)
+                self.emit(events.Archived(key))
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -1,48 +1,60 @@
-"""`Run`: how an attempt reaches what the run keeps in one place, from this process or from an xdist worker.
+"""`Run`: how attempts and benchmarks reach what their run keeps in one place, from this process or from a worker."""
 
-A worker's side of the pool: waiting for a device, or for work that one worker does for all.
-"""
-
-import io
-import pickle
-import time
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 from uuid import uuid4
 
-from pytest_agentbench.core import errors
-from pytest_agentbench.core.clock import timed
-from pytest_agentbench.core.pool import REMINDER_SECONDS, Pool
-from pytest_agentbench.core.records import Key, Result, RetryKind, Usage
-from pytest_agentbench.core.traffic import Health, Traffic
+from pytest_agentbench.core.clock import Wait, current_clock
+from pytest_agentbench.core.events import Event, Observed, Said, Stopped
+from pytest_agentbench.core.pool import Pool
+from pytest_agentbench.core.records import Key
+from pytest_agentbench.core.text import one_line, printable
+from pytest_agentbench.core.traffic import Traffic
 
+T = TypeVar("T")
 Carrier = Callable[..., Any]  # takes the name of a part, the name of one of its methods, and the arguments
-_SENT_TYPES = (Health, Key, Result, Usage, *(kind for kind in vars(errors).values() if isinstance(kind, type)))
+
+POLL_SECONDS = 0.1
+HOLDER = uuid4().hex  # tells this process's leases from those of other workers, on any machine
 
 
 class Log(Protocol):
-    """The events of attempts, which are only ever added to, and their files. `Ledger` says what each does."""
+    """What the run's `Ledger` offers to attempts. It says what each method does."""
 
+    def emit(self, event: Event) -> None: ...
     def start(self, key: Key) -> dict[str, str]: ...
-    def step(self, key: Key, steps: int, offset: int, data: bytes) -> None: ...
-    def spend(self, key: Key, payer: Literal["agent", "judge"], usage: Usage) -> None: ...
-    def checkpoint(self, key: Key, name: str, state: str) -> None: ...
-    def forget(self, key: Key, name: str) -> None: ...
-    def set_acted(self, key: Key, acted: bool) -> None: ...
-    def set_at_risk(self, key: Key, at_risk: bool) -> None: ...
-    def note_retry(self, key: Key, kind: RetryKind, reason: str) -> None: ...
-    def note_crash(self, key: Key, traceback: str) -> None: ...
-    def end(self, result: Result) -> None: ...
-    def add_time(self, key: Key, seconds: dict[str, float]) -> None: ...
-    def write(self, key: Key, name: str, data: bytes) -> str: ...
-    def read(self, key: Key, name: str) -> bytes: ...
-    def observe(self, suite: str, name: str, value: str) -> None: ...
+    def read(self, key: Key, path: str) -> bytes: ...
     def pin(self, suite: str, name: str, value: str) -> str: ...
     def served(self, suite: str, asked: str, model: str) -> str | None: ...
-    def say(self, text: str) -> None: ...
-    def stop(self, reason: str) -> None: ...
     def is_stopped(self) -> bool: ...
+
+
+class Resources:
+    """Costly objects, such as a container engine, that a benchmark's variants share within one process."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Any] = {}
+        self._users = 0
+        self._closing = contextlib.ExitStack()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = made = make()
+            if hasattr(made, "close"):
+                self._closing.callback(made.close)
+        return cast(T, self._made[key])
+
+    def __enter__(self) -> "Resources":
+        self._users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Close them all once the last user has left."""
+        self._users -= 1
+        if not self._users:
+            self._closing.close()
 
 
 class Run:
@@ -52,11 +64,35 @@ class Run:
     share the pool alone: what an endpoint does to one variant's key or parameters says nothing of another's.
     """
 
-    def __init__(self, carrier: Carrier, variant: str = "") -> None:
-        owner = f"{variant}/" if variant else ""
-        self.log: Log = stand_in(carrier, f"{owner}log")
+    def __init__(
+        self,
+        carrier: Carrier,
+        workers: int = 1,
+        resources: Resources | None = None,
+        resumed_tasks: Callable[[str], Mapping[str, bool]] = lambda suite: {},
+    ) -> None:
+        self.log: Log = stand_in(carrier, "log")
         self.pool: Pool = stand_in(carrier, "pool")
-        self.traffic: Traffic = stand_in(carrier, f"{owner}traffic")
+        self.traffic: Traffic = stand_in(carrier, "traffic")
+        self.workers = workers  # the number of processes that run attempts
+        self.resources = resources
+        self.resumed_tasks = resumed_tasks  # whether each task of the run that is being resumed has a score, by ID
+
+    def say(self, text: str) -> None:
+        """Show a line in the terminal now, from any worker and whatever pytest is capturing."""
+        self.log.emit(Said(printable(text)))
+
+    def announce(self, text: str) -> None:
+        """Say the line, and show it as what the current attempt is doing, unless that is waiting."""
+        self.say(text)
+        if (clock := current_clock()).part != "waiting":
+            clock.show(one_line(text, 200))
+
+    def observe(self, suite: str, name: str, value: str) -> None:
+        self.log.emit(Observed(suite, name, printable(value)))
+
+    def stop(self, reason: str) -> None:
+        self.log.emit(Stopped(reason))
 
 
 def stand_in(carrier: Carrier, part: str) -> Any:
@@ -70,34 +106,15 @@ def stand_in(carrier: Carrier, part: str) -> Any:
     return StandIn()
 
 
-def unpickle(data: bytes) -> Any:
-    """Unpickle only plain values and our own records, so that a worker cannot run code on the controller."""
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> type:
-            for kind in _SENT_TYPES:
-                if (kind.__module__, kind.__name__) == (module, name):
-                    return kind
-            raise pickle.UnpicklingError(f"a {name} cannot be sent between workers")
-
-    return Unpickler(io.BytesIO(data)).load()
-
-
-T = TypeVar("T")
-
-POLL_SECONDS = 0.1
-HOLDER = uuid4().hex  # tells this process's leases from those of other workers, on any machine
-
-
 class Lease:
     """Waits for one of `devices`. End it with `give_back` once the device is clean, else with `put_off`."""
 
     def __init__(self, run: Run, devices: list[str], avoid: Sequence[str] = ()) -> None:
         self._pool = run.pool
         try:
-            with timed("waiting"):
+            with Wait("a device") as wait:  # the pool announces it, once for all workers
                 while (taken := run.pool.take(HOLDER, devices, list(avoid))) is None:
-                    time.sleep(POLL_SECONDS)
+                    wait.sleep(POLL_SECONDS)
         except BaseException:
             run.pool.leave(HOLDER)
             raise
@@ -118,20 +135,12 @@ def once_per_run(run: Run, name: str, work: Callable[[], T]) -> T:
 
     If it raises, returns None or loses its worker, the next to ask does it again.
     """
-    reminder = time.monotonic() + REMINDER_SECONDS
-    while True:
-        mine, outcome = run.pool.claim(HOLDER, name)
-        if outcome is not None:
-            return cast(T, outcome)
-        if mine:
-            break
-        if time.monotonic() >= reminder:
-            run.log.say(f"Waiting for another worker to {name}")
-            reminder += REMINDER_SECONDS
-        with timed("waiting"):
-            time.sleep(POLL_SECONDS)
-    try:
-        outcome = work()
-    finally:
-        run.pool.settle(name, outcome)
-    return outcome
+    with Wait(f"another worker to {name}", run.say, quiet=30) as wait:
+        while (claim := run.pool.claim(HOLDER, name)) == (False, None):
+            wait.sleep(POLL_SECONDS)
+    if (outcome := claim[1]) is None:
+        try:
+            outcome = work()
+        finally:
+            run.pool.settle(name, outcome)
+    return cast(T, outcome)

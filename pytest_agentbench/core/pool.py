@@ -1,23 +1,22 @@
 """Exclusive leases on shared devices, and work that one worker does for all.
 
-The pool lives beside the ledger; `sharing` has the workers' side.
+The pool lives beside the ledger; `link` has the workers' side.
 """
 
 import contextlib
 import hashlib
 import socket
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from filelock import FileLock
 
+from pytest_agentbench.core.clock import Reminder, now
 from pytest_agentbench.core.errors import FatalError
 from pytest_agentbench.core.text import one_line, some
 
-REMINDER_SECONDS = 30.0
 WITHDRAWN_REST_TRIES = 15  # a withdrawn device is asked again after this many of the usual rests
 
 
@@ -28,41 +27,51 @@ class Pool:
         self._say = say
         self._holders: dict[str, str] = {}
         self._withdrawn: dict[str, str] = {}
-        self._waiting: list[str] = []
+        self._waiting: dict[str, list[str]] = {}  # the devices that each would take, in the order of their coming
         self._host_locks: dict[str, Callable[[], None]] = {}  # how to release each
         self._tasks: dict[str, Any] = {}  # what each device was last given, until it is clean again
         self._failures: Counter[str] = Counter()
         self._rests_until: dict[str, float] = {}
         self._claims: dict[str, str] = {}
         self._outcomes: dict[str, Any] = {}
-        self._next_reminder = 0.0
+        self._reminder = Reminder(say)
 
     def take(self, holder: str, devices: list[str], avoid: Sequence[str] = ()) -> tuple[str, Any] | None:
         """A free device and any task that was left on it, or None to ask again.
 
         One to `avoid` is given only if no other is up, and one that has failed only if no other is free.
         """
-        if holder not in self._waiting:
-            self._waiting.append(holder)
         healthy = [device for device in devices if device not in self._withdrawn]
         if not healthy:
-            self._waiting.remove(holder)
+            self._waiting.pop(holder, None)
             causes = some(f"{device} ({self._withdrawn[device]})" for device in devices)
             raise FatalError(
                 f"No device is left. Restart the servers, then resume. Withdrawn: {causes}", status="DEVICE_ERROR"
             )
         others = [device for device in healthy if device not in avoid and not self._failures[device]]
         wanted = [device for device in others if avoid and self._lock_on_host(device)] or devices
-        unleased = [device for device in wanted if device not in self._holders]
-        ours = [device for device in unleased if self._lock_on_host(device)]
-        free = [device for device in ours if self._rests_until.get(device, 0) <= time.monotonic()]
-        free.sort(key=lambda device: self._failures[device])
-        if self._waiting.index(holder) < len(free):
-            self._waiting.remove(holder)
-            self._holders[free[0]] = holder
-            return free[0], self._tasks.get(free[0])
-        self._remind([device for device in unleased if device not in ours])
+        self._waiting[holder] = wanted
+        if device := self._share_of(holder):
+            del self._waiting[holder]
+            self._holders[device] = holder
+            return device, self._tasks.get(device)
+        self._remind([device for device in wanted if device not in self._host_locks])
         return None
+
+    def _share_of(self, holder: str) -> str | None:
+        """The device that is left for the holder once each earlier waiter has one that it would take."""
+        taken = set(self._holders)
+        for waiter, wanted in self._waiting.items():
+            free = [device for device in wanted if device not in taken and self._is_ready(device)]
+            best = min(free, key=self._failures.__getitem__, default=None)
+            if waiter == holder:
+                return best
+            if best:
+                taken.add(best)
+        return None
+
+    def _is_ready(self, device: str) -> bool:
+        return self._lock_on_host(device) and self._rests_until.get(device, 0) <= now()
 
     def use(self, device: str, task: Any) -> None:
         """Note that the device has passed its checks, and is about to get `task`."""
@@ -86,17 +95,19 @@ class Pool:
             return
         self._failures[device] += 1
         if device not in self._withdrawn and self._failures[device] >= tries:
-            self._withdrawn[device] = one_line(f"not healthy on try {tries} of {tries}: " * (tries > 1) + reason, 300)
+            self._withdrawn[device] = one_line(
+                f"not healthy on try {tries} of {tries}: {reason}" if tries > 1 else reason, 300
+            )
             self._say(f"Withdrew {device} until it works again: {self._withdrawn[device]}")
-        elif device not in self._withdrawn and (self._failures[device] == 1 or self._reminder_is_due()):
-            self._say(f"Waiting for {device}, try {self._failures[device]} of {tries}: {one_line(reason, 200)}")
+        elif device not in self._withdrawn:
+            reminder = Reminder(self._say) if self._failures[device] == 1 else self._reminder
+            reminder.remind(f"{device}, try {self._failures[device]} of {tries}", reason)
         rests = WITHDRAWN_REST_TRIES if device in self._withdrawn else 1
-        self._rests_until[device] = time.monotonic() + seconds * rests
+        self._rests_until[device] = now() + seconds * rests
 
     def leave(self, holder: str) -> None:
         """Free all that a departed holder had. The next to take its device finds the task still on it."""
-        if holder in self._waiting:
-            self._waiting.remove(holder)
+        self._waiting.pop(holder, None)
         self._claims = {name: its_holder for name, its_holder in self._claims.items() if its_holder != holder}
         self._holders = {device: its_holder for device, its_holder in self._holders.items() if its_holder != holder}
 
@@ -127,16 +138,10 @@ class Pool:
         return device in self._host_locks
 
     def _remind(self, taken_elsewhere: list[str]) -> None:
-        if self._reminder_is_due():
-            elsewhere = f"; another run on this host has {some(taken_elsewhere)}" if taken_elsewhere else ""
-            down = some(device for device in self._failures if device not in self._withdrawn)
-            unhealthy = f"; not healthy yet: {down}" if down else ""
-            self._say(f"Waiting for a device: {len(self._holders)} in use by this run{elsewhere}{unhealthy}")
-
-    def _reminder_is_due(self) -> bool:
-        if due := time.monotonic() >= self._next_reminder:
-            self._next_reminder = time.monotonic() + REMINDER_SECONDS
-        return due
+        elsewhere = f"; another run on this host has {some(taken_elsewhere)}" if taken_elsewhere else ""
+        down = some(device for device in self._failures if device not in self._withdrawn)
+        unhealthy = f"; not healthy yet: {down}" if down else ""
+        self._reminder.remind("a device", f"{len(self._holders)} in use by this run{elsewhere}{unhealthy}")
 
 
 def _claim_on_host(device: str) -> Callable[[], None]:

@@ -1,15 +1,14 @@
-"""Finding the rate that a throttling service allows, from nothing but its refusals.
-
-What a run knows of each model endpoint: whether it is down, and how fast it may be asked.
+"""What a run knows of each model endpoint: whether it is down, and how fast it may be asked.
 
 It lives beside the ledger, so all workers wait as one. Nothing here blocks: callers are told how long to sleep.
 """
 
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from pytest_agentbench.core import clock
 
 FIRST_GAP_SECONDS = 0.02
 LONGEST_STEP_SECONDS = 4.0
@@ -21,7 +20,10 @@ _REMEMBERED = 16
 
 
 class Pace:
-    """Spaces requests by `gap` seconds, which is 0 until one is refused. Requests are known by their number."""
+    """Finds the rate that a throttling service allows, from nothing but its refusals.
+
+    It spaces requests by `gap` seconds, which is 0 until one is refused. Requests are known by their number.
+    """
 
     def __init__(self) -> None:
         self.gap = 0.0
@@ -61,7 +63,6 @@ class Pace:
 
 FIRST_PROBE_SECONDS, LONGEST_PROBE_SECONDS = 0.5, 10.0
 QUIET_SECONDS = 2.0  # a wait this short is not worth a line
-REMINDER_SECONDS = 60.0
 
 
 class Health(NamedTuple):
@@ -102,13 +103,15 @@ class _Endpoint:
     cuts_silent_calls: bool = False
     held_until: float = 0.0
     probe_seconds: float = 0.0  # between requests, while it is down
-    next_reminder: float = 0.0
+    reminder: clock.Reminder | None = None
     outage_announced: bool = False
     suspected_since: float | None = None  # of being set up wrongly
     set_up_fault: str = ""
 
 
 class Traffic:
+    """Admits the requests of every worker, and learns from what became of them."""
+
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self._endpoints: defaultdict[str, _Endpoint] = defaultdict(_Endpoint)
@@ -120,7 +123,7 @@ class Traffic:
 
         A control is needless once a later request has been answered, and then gets neither a number nor a wait.
         """
-        endpoint, now = self._endpoints[name], time.monotonic()
+        endpoint, now = self._endpoints[name], clock.now()
         if unless_answered_after is not None and self.health(name).has_answered_after(
             unless_answered_after, with_image
         ):
@@ -133,7 +136,7 @@ class Traffic:
 
     def health(self, name: str) -> Health:
         it = self._endpoints[name]
-        troubled = 0.0 if it.troubled_since is None else time.monotonic() - it.troubled_since
+        troubled = 0.0 if it.troubled_since is None else clock.now() - it.troubled_since
         counts = it.pace.started, it.last_answered, it.last_image_answered, it.last_down, it.reached, sum(it.recovered)
         return Health(*counts, troubled, it.cause, it.cuts_silent_calls, it.set_up_fault)
 
@@ -152,8 +155,8 @@ class Traffic:
         if endpoint.probe_seconds and number < endpoint.last_down:  # it started before the outage
             return
         if endpoint.outage_announced and endpoint.troubled_since is not None:
-            self._say(f"{name} answers again, after {time.monotonic() - endpoint.troubled_since:.0f} s")
-            endpoint.next_reminder = 0.0
+            self._say(f"{name} answers again, after {clock.now() - endpoint.troubled_since:.0f} s")
+            endpoint.reminder = None
         if endpoint.probe_seconds:
             endpoint.held_until = endpoint.probe_seconds = 0.0
         endpoint.troubled_since, endpoint.outage_announced = None, False
@@ -161,7 +164,7 @@ class Traffic:
     def throttled(self, name: str, number: int, cause: str, wait: float | None) -> None:
         endpoint = self._troubled(name, cause, wait or 0)
         endpoint.reached = True
-        endpoint.pace.refused(number, time.monotonic())
+        endpoint.pace.refused(number, clock.now())
 
     def failed(self, name: str, reached: bool, was_silent: bool) -> None:
         """Note a failed request, when nobody knows yet whether the request or the service is at fault."""
@@ -179,7 +182,7 @@ class Traffic:
 
     def suspect(self, name: str, fault: str, seconds: float) -> str:
         """Note a failure that looks like a `fault` of the set-up. Returns it once all have, for this many `seconds`."""
-        endpoint, now = self._endpoints[name], time.monotonic()
+        endpoint, now = self._endpoints[name], clock.now()
         if endpoint.suspected_since is None:
             endpoint.suspected_since = now
         elif now - endpoint.suspected_since >= seconds:
@@ -195,19 +198,18 @@ class Traffic:
         return self._endpoints[name].given_up_in_a_row
 
     def _troubled(self, name: str, cause: str, wait: float) -> _Endpoint:
-        endpoint, now = self._endpoints[name], time.monotonic()
+        endpoint, now = self._endpoints[name], clock.now()
         endpoint.cause, endpoint.held_until = cause, max(endpoint.held_until, now + wait)
         if endpoint.troubled_since is None:
             endpoint.troubled_since = now
         return endpoint
 
     def _remind(self, name: str, endpoint: _Endpoint, wait: float, patience: float) -> None:
-        now, since = time.monotonic(), endpoint.troubled_since
-        if since is None or now < endpoint.next_reminder:
+        if endpoint.troubled_since is None:
             return
-        if endpoint.probe_seconds or now + wait - since >= QUIET_SECONDS:
-            self._say(f"Waiting for {name} ({endpoint.cause}): {now - since:.0f} s of at most {patience:g} s")
+        waited = clock.now() - endpoint.troubled_since
+        reminder = endpoint.reminder = endpoint.reminder or clock.Reminder(self._say)
+        if not endpoint.probe_seconds and waited + wait < QUIET_SECONDS:
+            reminder.remind(f"{name} between calls, to stay within its rate limit", endpoint.cause)
+        elif reminder.remind(name, endpoint.cause, waited, patience):
             endpoint.outage_announced = bool(endpoint.probe_seconds)
-        else:
-            self._say(f"Waiting for {name} between calls, to stay within its rate limit ({endpoint.cause})")
-        endpoint.next_reminder = now + REMINDER_SECONDS

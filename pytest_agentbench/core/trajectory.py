@@ -1,10 +1,9 @@
-"""An attempt's model calls as its trajectory stores them: what is new in full, and what was sent before by reference.
+"""An attempt's trajectory in ATIF v1.8, the format that Harbor's tools read, with the model calls that it stores.
 
+Of each call, what is new is stored in full, and what was sent before by reference.
 A call's `messages` are in the form of Chat Completions, after an entry for any `tools`, and end with the reply.
 `{"repeat": [back, start, stop]}` stands for that slice of the messages of the call `back` calls ago. A long text may be
 `{"pieces": [...]}`, of strings and of such slices of the text `back` texts ago.
-
-An attempt's trajectory in ATIF v1.8, the format that Harbor's tools read.
 """
 
 import hashlib
@@ -28,6 +27,7 @@ MAX_CHARACTERS = 1_000_000  # of one text
 MAX_MESSAGES = 100_000  # of one call
 LONG_TEXT = 2_000  # a shorter one is always stored whole, so that it can be read
 SHORTEST_PIECE = 100
+MOST_LATEST_STEPS = 6  # that the live page shows
 _CUT = "\n[The rest was not recorded.]"
 _PIECE_ENDS = re.compile(r"(?<=\n)|(?<=[.,;] )")
 
@@ -184,8 +184,9 @@ class Call(Protocol):
 
 
 class Trajectory:
-    def __init__(self, agent: Mapping[str, str], write: Callable[[int, int, bytes], None] = lambda *_: None) -> None:
-        """`write` is given the number of steps, an offset in the file, and all that the file holds from there."""
+    """The steps of an attempt. Each save gives `write` the fields of a `Stepped` event, apart from its key."""
+
+    def __init__(self, agent: Mapping[str, str], write: Callable[..., None] = lambda *_: None) -> None:
         self.agent = dict(agent)  # name, version and, if there is one, model_name
         self.steps: list[dict[str, Any]] = []
         self.total: Usage | None = None  # for agents that report usage only as a whole
@@ -195,6 +196,8 @@ class Trajectory:
         self.pictures_sent: dict[str, dict[str, Any]] = {}  # by their hash
         self._write = write
         self._settled = self._offset = 0  # the steps that are saved for good, and where in the file they end
+        self._replies = 0  # the agent's steps
+        self._recent: dict[int, str] = {}  # the last few steps as they were saved, by their place
 
     def system(self, text: str) -> None:
         self._add("system", message=text)
@@ -215,6 +218,7 @@ class Trajectory:
         **extra: Any,
     ) -> None:
         calls = list(calls)
+        self._replies += 1
         unreadable = {call.id: call.source for call in calls if call.arguments is None and call.source}
         tool_calls = [{"tool_call_id": c.id, "function_name": c.name, "arguments": c.arguments or {}} for c in calls]
         self._add(
@@ -250,15 +254,18 @@ class Trajectory:
         self.total = state["total"] and Usage(**state["total"])
         self.pictures_sent = {}
         self._settled = self._offset = 0
+        self._replies = sum(step["source"] == "agent" for step in self.steps)
         self.save()
 
     def save(self) -> None:
         """Write what is new since the last save. Call this after each step of a long attempt."""
         if self.steps:
             head = "" if self._offset else f'{{"schema_version":"ATIF-v1.8","agent":{_stored(self.agent)},"steps":['
-            *settled, last = map(_stored, self.steps[self._settled :])  # the last may yet get its observation
+            *settled, last = stored = list(map(_stored, self.steps[self._settled :]))  # the last may yet be observed
+            self._recent = dict([*(self._recent | dict(enumerate(stored, self._settled))).items()][-MOST_LATEST_STEPS:])
             text = head + "".join(f"{step}," for step in settled)
-            self._write(len(self.steps), self._offset, f"{text}{last}]}}".encode())
+            progress = self._replies, scrub(self.first_prompt())[:LONG_TEXT], self._latest()
+            self._write(len(self.steps), self._offset, f"{text}{last}]}}".encode(), *progress)
             self._settled, self._offset = len(self.steps) - 1, self._offset + len(text)
 
     def save_whole(self) -> None:
@@ -269,7 +276,12 @@ class Trajectory:
         if self.steps:
             document = {"schema_version": "ATIF-v1.8", "agent": self.agent, "steps": self.steps}
             ending = _present(final_metrics=self._totals(), extra=_present(**{FIELD: self.calls.waiting}))
-            self._write(len(self.steps), 0, _stored(document | ending).encode())
+            self._write(len(self.steps), 0, _stored(document | ending).encode(), self._replies, "", [])
+
+    def _latest(self) -> list[str]:
+        """The saved steps since the agent's last finished turn."""
+        ends = [place for place in self._recent if place < len(self.steps) - 1 and "observation" in self.steps[place]]
+        return [step for place, step in self._recent.items() if place > max(ends, default=-1)]
 
     def _totals(self) -> dict[str, Any]:
         totals = _metrics(self.total) if self.total else {}

@@ -4,13 +4,13 @@ import base64
 import contextlib
 import json
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from uuid import uuid4
 
 import httpx
 
+from pytest_agentbench.core.clock import Wait, now
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.core.http import http_client, wait_asked_for
@@ -180,18 +180,19 @@ class Client:
 
     def _send(self, method: str, path: str, body: str | None, query: dict[str, Any]) -> bytearray:
         """Send a request, and again while a proxy throttles it, since it has then had no effect."""
-        deadline, pause = time.monotonic() + SLOW_CALL_SECONDS, 0.25
+        deadline, pause = now() + SLOW_CALL_SECONDS, 0.25
         while True:
             try:
                 return self._send_once(method, path, body, query)
             except _Throttled as problem:
-                if time.monotonic() + (pause := max(problem.wait, min(2 * pause, 10))) > deadline:
+                if now() + (pause := max(problem.wait, min(2 * pause, 10))) > deadline:
                     raise
-                time.sleep(pause)
+                with Wait(self.name) as wait:
+                    wait.sleep(pause, problem)
 
     def _send_once(self, method: str, path: str, body: str | None, query: dict[str, Any]) -> bytearray:
         call, seconds = f"{method} {path}", self._seconds_for(path)
-        deadline = time.monotonic() + seconds
+        deadline = now() + seconds
         limit = MAX_SCREENSHOT_BYTES if path in _LARGE_CALLS else MAX_ANSWER_BYTES
         try:
             with (
@@ -225,7 +226,7 @@ class Client:
             data += chunk
             if len(data) > limit:
                 raise Refused(f"{self.name} answered {path} with over {limit // MIB} MiB, the limit")
-            if time.monotonic() > deadline:  # httpx's own timeout starts again with every read
+            if now() > deadline:  # httpx's own timeout starts again with every read
                 raise httpx.ReadTimeout("")
         return data
 

@@ -2,14 +2,13 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pytest_agentbench.core.attempt import Attempt
-from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.clock import now, timed
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.link import Run
@@ -103,13 +102,16 @@ class Model:
         """
         call = Call(attempt, messages, system, tools, defaults or {}, overrides or {})
         if attempt:
-            attempt.stopwatch.follow()  # this may be a thread of the agent's own
+            attempt.clock.follow()  # this may be a thread of the agent's own
         if attempt is None or self._judge:
             return self._answer(call)
         try:
-            with attempt.clock.paused():
-                reply = self._answer(call)
-                attempt.clock.excuse(-call.seconds)  # the try that was answered is the agent's time
+            with attempt.clock.serving_agent():
+                used = attempt.clock.used
+                try:
+                    reply = self._answer(call)
+                finally:
+                    attempt.clock.rewind(used + call.seconds)  # only the try that was answered is the agent's time
         except ModelError as problem:
             attempt.fault = problem
             raise
@@ -210,7 +212,7 @@ class Model:
         shape = call.shape = self._shape
         may_stream = self.options.stream == "auto" and STREAM not in shape.left_out
         should_stream = self.endpoint.is_providers_own or health.cuts_silent_calls
-        streaming, started = self.options.stream is True or (may_stream and should_stream), time.monotonic()
+        streaming, started = self.options.stream is True or (may_stream and should_stream), now()
         wire, fields = WIRES[shape.protocol], self._body(call, shape, streaming)
         version = self.options.anthropic_version or anthropic.version_for(fields)
         headers = {"anthropic-version": version} if shape.protocol == "anthropic" else {}
@@ -222,12 +224,12 @@ class Model:
             failure = partial(self._transport.failure, exchange.response, bool(health.last_answered))
             reply = read_reply(wire, exchange, partial(self._spend, call), failure)
         except Transient as problem:
-            was_slow = time.monotonic() - started >= SLOW_CALL_SECONDS
+            was_slow = now() - started >= SLOW_CALL_SECONDS
             problem.was_silent = problem.cut and was_slow and may_stream and not streaming
             raise
         if (limit := fields.get("max_output_tokens")) and reply.usage.output_tokens == limit:
             reply = replace(reply, truncated=True)  # llama-server and LiteLLM call such a response "completed"
-        call.seconds = time.monotonic() - started
+        call.seconds = now() - started
         self._accepted |= call.choices if call.tools else call.choices - {PROTOCOL}
         return text_tools.with_calls(reply) if call.tools and TOOLS in shape.left_out else reply
 

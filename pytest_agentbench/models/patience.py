@@ -3,12 +3,11 @@
 import contextlib
 import random
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.clock import Wait, now, sleep
 from pytest_agentbench.core.link import Run
 from pytest_agentbench.core.records import RetryKind
 from pytest_agentbench.core.traffic import Health
@@ -30,6 +29,7 @@ POLL_SECONDS = 0.5  # meanwhile another caller may find that the service is back
 REFUSED_CONTROL_SECONDS = 15.0
 SET_UP_FAULT_SECONDS = 30.0  # with the pauses between tries, the run then stops within a minute
 MAX_FAILURES_IN_A_ROW = 20
+LONG_THROTTLE_SECONDS = 10.0  # without an answer: that is an outage, and no longer the run's usual pace
 
 
 def unrecorded(kind: RetryKind, reason: str) -> None:
@@ -48,9 +48,10 @@ class Patience:
     """Retries calls to one endpoint. A try counts against `max_retries` only while the service answers others."""
 
     def __init__(self, run: Run, name: str, seconds: float, max_retries: int) -> None:
-        self._traffic, self._say = run.traffic, run.log.say
+        self._traffic, self._say = run.traffic, run.say
         self._name, self._seconds, self._max_retries = name, seconds, max_retries
         self._queue = threading.Lock()  # one thread of a process asks for a turn at a time
+        self._last_health: Health | None = None  # as that thread saw it
 
     @property
     def health(self) -> Health:
@@ -58,7 +59,7 @@ class Patience:
 
     def call(self, send: Callable[[Health], T], control: Control, note: Note, is_control: bool) -> T:
         """Try `send` until it works or patience runs out. Even the last failure is noted: a resume repeats it."""
-        started, failures = time.monotonic(), 0
+        started, failures = now(), 0
         unclear: dict[int, str] = {}  # by request; a later control may yet show that the service was down
         try:
             while True:
@@ -90,20 +91,20 @@ class Patience:
 
         It is repeated for a few moments, since a proxy refuses everything while its server restarts.
         """
-        deadline, pause = time.monotonic() + min(self._seconds, REFUSED_CONTROL_SECONDS), FIRST_BACKOFF_SECONDS
+        deadline, pause = now() + min(self._seconds, REFUSED_CONTROL_SECONDS), FIRST_BACKOFF_SECONDS
         was_refused = False
         while True:
             try:
                 control()
             except (Refusal, RequestRefused) as problem:
                 is_plain = isinstance(problem, Refusal) and not problem.may_be_the_agents
-                if is_plain or time.monotonic() >= deadline or not self.health.last_answered:
+                if is_plain or now() >= deadline or not self.health.last_answered:
                     raise
             else:
                 return was_refused
             was_refused = True
-            with timed("waiting"):
-                time.sleep(min(pause := pause * 1.5, REFUSED_CONTROL_SECONDS / 5))
+            with Wait(self._name) as wait:
+                wait.sleep(min(pause := pause * 1.5, REFUSED_CONTROL_SECONDS / 5), "it refuses every request")
 
     def lost(self, message: str, cause: Cause = "service") -> ModelError:
         """The error for a call that has failed for good. Too many in a row stop the run."""
@@ -120,7 +121,8 @@ class Patience:
             return failures
         if not self.health.last_answered:
             self._stop_if_set_up_wrongly(problem)
-        with timed("waiting"):
+        with Wait(self._name) as wait:
+            wait.note(problem, is_usual=True)
             failures = self._back_off(failures + 1, problem, control)
         if not failures:
             self._check_patience(started, problem)
@@ -191,16 +193,26 @@ class Patience:
         return False
 
     def _turn(self, unless_answered_after: int | None = None, with_image: bool = False) -> tuple[int, Health]:
-        with timed("waiting"), self._queue:
-            while True:
-                number, wait, health = self._traffic.admit(self._name, self._seconds, unless_answered_after, with_image)
-                if not wait:
-                    return number, health
-                if health.set_up_fault:
-                    raise ModelRefused(health.set_up_fault)
-                if health.troubled_seconds > self._seconds:
-                    raise self._run_out(health.cause)
-                time.sleep(min(wait, max(wait / 8, 0.02), POLL_SECONDS))
+        """Wait until a request may start, and return its number. `Traffic` announces the wait for all workers."""
+        with Wait(self._name) as wait:
+            while not self._queue.acquire(timeout=POLL_SECONDS):
+                _note_trouble(wait, self._last_health)
+            try:
+                while True:
+                    number, left, health = self._traffic.admit(
+                        self._name, self._seconds, unless_answered_after, with_image
+                    )
+                    if not left:
+                        return number, health
+                    if health.set_up_fault:
+                        raise ModelRefused(health.set_up_fault)
+                    if health.troubled_seconds > self._seconds:
+                        raise self._run_out(health.cause)
+                    self._last_health = health
+                    _note_trouble(wait, health)
+                    sleep(min(left, max(left / 8, 0.02), POLL_SECONDS))
+            finally:
+                self._queue.release()
 
     def _throttled(self, number: int, problem: Throttled) -> None:
         self._refuse_long_wait(problem)
@@ -208,9 +220,8 @@ class Patience:
 
     def _sleep(self, seconds: float, problem: Transient) -> None:
         self._refuse_long_wait(problem)
-        if seconds > 10:
-            self._say(f"Waiting {seconds:.0f} s for {self._name} ({problem})")
-        time.sleep(seconds)
+        with Wait(self._name, self._say if seconds > 10 else None, limit=round(seconds), quiet=0) as wait:
+            wait.sleep(seconds, problem, is_usual=True)
 
     def _refuse_long_wait(self, problem: Transient) -> None:
         if (problem.wait or 0) > self._seconds:
@@ -221,9 +232,16 @@ class Patience:
         """Give up once patience is spent. A service may answer others, or keep returning, yet never take this call."""
         if (troubled := self.health.troubled_seconds) > self._seconds:
             raise self._run_out(str(problem))
-        if time.monotonic() - started - troubled > 2 * self._seconds:
+        if now() - started - troubled > 2 * self._seconds:
             raise self.lost(f"The model call kept failing, though the service answered others ({problem})")
 
     def _run_out(self, cause: str) -> ModelRefused:
         waited = f"gave no answer for {self._seconds:g} s ({cause})"
         return ModelRefused(f"{self._name} {waited}. Try again once it is back, or raise model.patience.")
+
+
+def _note_trouble(wait: Wait, health: Health | None) -> None:
+    if health and (health.is_down or health.troubled_seconds > LONG_THROTTLE_SECONDS):
+        wait.note(health.cause)
+    else:
+        wait.note("its rate limit", is_usual=True)

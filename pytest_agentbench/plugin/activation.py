@@ -12,6 +12,7 @@ from pytest_agentbench.plugin.built_in import Project, project_folder
 from pytest_agentbench.plugin.collection import Collector
 from pytest_agentbench.plugin.controller import Controller
 from pytest_agentbench.plugin.debugging import Debugging
+from pytest_agentbench.plugin.fixtures import PREDICTIONS
 from pytest_agentbench.plugin.internals import workers_channel
 from pytest_agentbench.plugin.outcomes import Masking
 from pytest_agentbench.plugin.predictions import Predictions
@@ -35,10 +36,10 @@ class Activation:
             self._link = WorkerLink(channel)
         else:
             self._link = Controller(config, home, lambda: self.variants)
-        self._coordinator = cast(Coordinator, stand_in(self._link.carry_out, COORDINATOR))
-        self.suites = Suites(config, self._link.carry_out, self._coordinator, lambda: self.variants)
+        self._coordinator = cast(Coordinator, stand_in(self._link.carrier(COORDINATOR), COORDINATOR))
+        self.suites = Suites(config, self._link.carrier, self._coordinator, lambda: self.variants)
         debugging = Debugging()
-        predictions = Predictions(config, debugging)
+        predictions = config.stash[PREDICTIONS] = Predictions(config, debugging)
         runner = Runner(config, self._coordinator, predictions)
         project = Project(home)
         collector = Collector(config, self._coordinator, self.suites, project)

@@ -1,16 +1,11 @@
-"""One item per attempt, and the plan of those that are left after selection.
-
-The order in which workers get attempts, so that none is left with a long one when the others have finished.
-
-Telling benchmarks which tasks the run is done with, in every variant, repeat and worker.
-"""
+"""Collecting a benchmark: one pytest item for each attempt, and the plan of those that are left after selection."""
 
 import contextlib
 import inspect
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -26,7 +21,8 @@ from pytest_agentbench.core.text import canonical, printable, some, suggest
 from pytest_agentbench.plugin.built_in import Project
 from pytest_agentbench.plugin.fixtures import SLOT, slots_of
 from pytest_agentbench.plugin.internals import definitions, workers_channel
-from pytest_agentbench.plugin.slots import Replay, Slot, find_overrides, interleaved, is_ours
+from pytest_agentbench.plugin.ordering import dealt, expected_lengths, interleaved
+from pytest_agentbench.plugin.slots import Replay, Slot, find_overrides, is_ours
 from pytest_agentbench.plugin.suites import Suites, as_usage_error, is_only_listing
 from pytest_agentbench.plugin.workers import Coordinator
 
@@ -34,6 +30,8 @@ NO_MODEL = "no model is set: give --bench-model, set MODEL_NAME, or add `model:`
 
 
 class Collector:
+    """Parametrizes each benchmark's test, and opens the run once pytest has selected the attempts."""
+
     def __init__(self, config: pytest.Config, coordinator: Coordinator, suites: Suites, project: Project) -> None:
         self._config = config
         self._coordinator = coordinator
@@ -78,7 +76,7 @@ class Collector:
         if attempts > MAX_ATTEMPTS:
             raise SetupError(f"A suite can have {MAX_ATTEMPTS:,} attempts at most. Lower --bench-runs.")
         # One worker takes as long in any order, and single calls are too short to matter.
-        is_ordered = variants[0].worker_count > 1 and "prediction" not in metafunc.fixturenames
+        is_ordered = variants[0].link.workers > 1 and "prediction" not in metafunc.fixturenames
         return list(interleaved(variants, runs, self._lengths(variants[0]) if is_ordered else None))
 
     def _lengths(self, bench: AnyBenchmark) -> dict[str, float]:
@@ -86,19 +84,25 @@ class Collector:
 
     def _note_overrides(self, bench: AnyBenchmark, metafunc: pytest.Metafunc) -> None:
         asked_for, named = set(metafunc.fixturenames), bench.config.options.agent
-        bench.overrides = find_overrides(bench, metafunc.definition, asked_for)
-        if named and bench.is_replaced("agent"):
+        bench.note_overrides(find_overrides(bench, metafunc.definition, asked_for))
+        if named and bench.choice.is_replaced("agent"):
             label = bench.overrides["agent"].label
             raise SetupError(f"The fixture {label} and the agent {named} both say which agent to run. Keep one.")
-        if bench.has_agent and not bench.own_fixtures and "agent" not in asked_for:
+        if bench.choice.has_agent and not bench.own_fixtures and "agent" not in asked_for:
             raise SetupError(f"The test of {bench.name} does not use the agent fixture. Leave out --bench-agent.")
         ours = {name for name in asked_for & {"model", "agent"} if is_ours(definitions(metafunc.definition, name)[-1])}
-        if "agent" in ours and not bench.has_agent:
+        if "agent" in ours and not bench.choice.has_agent:
             raise DataMissing(f"{bench.name} has no agent of its own. Give --bench-agent, or define an agent fixture.")
-        if not bench.has_agent and self._suites.lacks_model(bench) and not ours and "prediction" not in asked_for:
+        if (
+            not bench.choice.has_agent
+            and self._suites.lacks_model(bench)
+            and not ours
+            and "prediction" not in asked_for
+        ):
             # The test itself is the agent.
-            bench.overrides["agent"] = Override(metafunc.function.__name__, None, replaces=True)
-        bench.offline = not self._suites.named and (is_only_listing(self._config) or self._suites.lacks_model(bench))
+            bench.note_overrides({"agent": Override(metafunc.function.__name__, None, replaces=True)})
+        if not self._suites.named and (is_only_listing(self._config) or self._suites.lacks_model(bench)):
+            bench.forbid_downloads()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> Generator[None]:
@@ -195,7 +199,7 @@ class Collector:
         if sys.flags.optimize:
             raise SetupError("Python is ignoring asserts, so a failure could pass. Unset PYTHONOPTIMIZE, or drop -O.")
         for bench in ready:
-            bench.planned = [task for task in bench.tasks if task.id in self._selected[bench]]
+            bench.plan_only(self._selected[bench])
         self._suites.check([bench for bench in ready if not self._coordinator.is_checked(bench.name)])
         self._check_slots(slots_of(session.items))
         for slot in slots_of(session.items):
@@ -209,7 +213,7 @@ class Collector:
         for index, item in enumerate(session.items):
             if item.nodeid in finished and item.parent:
                 session.items[index] = Replay.from_parent(item.parent, name=item.name, failure=finished[item.nodeid])
-        if (workers := ready[0].worker_count) > 1:
+        if (workers := ready[0].link.workers) > 1:
             replayed = set(self._coordinator.replayed())
             attempts = iter(dealt([item for item in session.items if item.nodeid in places], replayed, workers))
             session.items[:] = [next(attempts) if item.nodeid in places else item for item in session.items]
@@ -248,28 +252,8 @@ def _is_benchmark(item: pytest.Item) -> bool:
     return hasattr(getattr(item, "function", None), "agentbench")
 
 
-def expected_lengths(bench: AnyBenchmark, earlier: Mapping[str, float]) -> dict[str, float]:
-    """Each task's earlier time. One without has its budget, in the seconds that the others' budgets came to."""
-    budgets = {task.id: bench.expected_length(task) for task in bench.tasks}
-    rate = sum(earlier.values()) / (sum(budgets.get(task, 0) for task in earlier) or 1) or 1
-    return {task: earlier.get(task, budget * rate) for task, budget in budgets.items()}
-
-
-def dealt(items: Sequence[pytest.Item], replayed: Container[str], workers: int) -> list[pytest.Item]:
-    """Arrange attempts so that xdist starts the first ones together, and leaves those that a resume has to the end.
-
-    It opens by giving each worker two neighbours, or one at a time in turn if there are too few for that. Either
-    way the worker with the shortest first attempt must get the longest second one.
-    """
-    items = sorted(items, key=lambda item: item.nodeid in replayed)
-    firsts, seconds = items[:workers][::-1], items[workers : 2 * workers]
-    if len(seconds) < workers:
-        return firsts + seconds
-    return [item for pair in zip(firsts, seconds, strict=True) for item in pair] + items[2 * workers :]
-
-
 class Releaser:
-    """An attempt without a score keeps its task pending, since a resume will run it."""
+    """Tells benchmarks which tasks the run is done with. A task with an unscored attempt stays, for a resume."""
 
     def __init__(self, coordinator: Coordinator, slots: Sequence[Slot]) -> None:
         self._coordinator = coordinator

@@ -15,10 +15,12 @@ import pytest
 
 from pytest_agentbench.core.config import Config, Options, Source
 from pytest_agentbench.core.errors import AgentbenchError, SetupError
+from pytest_agentbench.core.events import Finished
 from pytest_agentbench.core.experiment import Experiment, Stored, stored_plans
 from pytest_agentbench.core.flags import models_in
 from pytest_agentbench.core.folder import RunFolder, RunState
 from pytest_agentbench.core.interrupts import handling_endings, interrupt
+from pytest_agentbench.core.link import Carrier
 from pytest_agentbench.core.records import RUN_ERROR, Plan, Result, to_json
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.plugin.console import Console, header, shown_path
@@ -36,11 +38,13 @@ VARIANT = "agentbench.variant"
 
 
 class Controller:
+    """The pytest plugin of the one process that writes the run: pytest itself, or xdist's controller."""
+
     def __init__(self, config: pytest.Config, home: Path, variants: Callable[[], list[Config]]) -> None:
         self._config, self._home, self._variants = config, home, variants
         self._console = Console(config)
         self._experiment = Experiment(self._console.say)
-        self.workers = Workers(self.carry_out)
+        self.workers = Workers(self.carrier)
         self._lock = threading.RLock()
         self._checked: set[str] = set()
         self._places: dict[str, Place] = {}  # by node ID
@@ -48,6 +52,7 @@ class Controller:
         self._earlier_seconds: dict[str, dict[str, float]] = {}  # by suite
         self._reported: set[Place] = set()
         self._other_failures = 0
+        self._is_refused = False
         self._announced: set[Place] = set()  # to the hook, or scored before a resume
         self._has_begun = False
         self._watch: Watch | None = None
@@ -56,9 +61,11 @@ class Controller:
         self._cleanup.callback(self._console.close)
         self._cleanup.callback(self._experiment.close)
 
-    def carry_out(self, part: str, method: str, /, *args: Any) -> Any:
-        if part != COORDINATOR:
-            return self._experiment.carry_out(part, method, *args)
+    def carrier(self, variant: str) -> Carrier:
+        """What carries calls to this variant's ledger, or to this object as the `Coordinator`."""
+        return self._coordinate if variant == COORDINATOR else self._experiment.ledger(variant).carry_out
+
+    def _coordinate(self, _part: str, method: str, /, *args: Any) -> Any:
         with self._lock:
             return getattr(self, method)(*args)
 
@@ -122,7 +129,8 @@ class Controller:
 
     def refuse(self, reason: str) -> None:
         """Stop every variant, and end as a usage error does."""
-        self._experiment.refuse(reason)
+        self._is_refused = True
+        self._experiment.stop(reason)
 
     def _is_scored(self, place: Place) -> bool:
         return self._experiment.ledgers[place[0]].state.is_scored(place[1])
@@ -170,7 +178,7 @@ class Controller:
         grouped = {one.variant: [plan for plan in plans if plan.variant == one.variant] for one in self._variants()}
         selected = {variant: its_plans for variant, its_plans in grouped.items() if its_plans}
         ending = Ending(self._config, experiment, self._variants()[0], selected)
-        experiment.commons.max_cost = options.max_cost
+        experiment.shared.max_cost = options.max_cost
         experiment.open(selected, options.out, self._home, resume=options.resume, selection=selection(self._config))
         for variant, ledger in experiment.ledgers.items():
             self._announced |= {(variant, key) for key, result in ledger.state.results.items() if result.scored}
@@ -245,9 +253,10 @@ class Controller:
         variant, key = self._places[crashitem]
         ledger, message = self._experiment.ledgers[variant], "Its pytest worker crashed or was killed."
         with contextlib.suppress(AgentbenchError, NotImplementedError):  # only some schedulers take an item back
-            ledger.run.log.end(Result(*key, status=RUN_ERROR, blame="infra", message=message))
+            ledger.run.log.emit(Finished(key, Result(*key, status=RUN_ERROR, blame="infra", message=message)))
+            has_acted = key in ledger.state.at_risk and ledger.state.at_risk[key].has_acted
             result, limit = ledger.state.result(key), ledger.plans[key.suite].setup["max_reruns"]
-            if result.reruns < limit and not (result.scored or ledger.stopped or key in ledger.acted):
+            if result.reruns < limit and not (result.scored or ledger.stopped or has_acted):
                 sched.mark_test_pending(crashitem)
                 report.outcome, report.longrepr = "skipped", (report.location[0], 0, f"{message} It runs again.")
         return True  # so that no plugin that reruns failures gives it another try
@@ -289,7 +298,7 @@ class Controller:
                     if self._watch:
                         self._watch.close()
                     reported = self._ending.conclude(session, self._other_failures)
-                if self._experiment.is_refused:
+                if self._is_refused or self._experiment.shared.refusal:
                     session.exitstatus = pytest.ExitCode.USAGE_ERROR
                 for variant, metrics in reported.items():
                     folder = self._experiment.ledgers[variant].folder.path

@@ -113,8 +113,9 @@ class Ending:
             return
         planned = sum(len(plan.own_tasks()) * plan.runs for one in reports for plan in one.ledger.plans.values())
         instead = (unfinished or reports)[0].ledger.selection if selected < planned else None
-        commons = self._experiment.commons
-        if commons.max_cost is not None and commons.cost_usd >= commons.max_cost:
+        if (shared := self._experiment.shared).refusal:  # a resume would be refused too
+            return
+        if shared.max_cost is not None and shared.cost_usd >= shared.max_cost:
             yield Line("The budget is spent. Raise --bench-max-cost, or max_cost, before you resume.", "warning")
         if instead and instead == selection(self._config):
             yield Line("This selection has some tasks for only some variants. To finish, resume with them for all.")

@@ -1,7 +1,4 @@
-"""Loaded by every pytest run: adds the options, and wakes the rest only when a benchmark is asked for or met.
-
-Keeping Python's cycle collector from going over the same long-lived objects again and again.
-"""
+"""Loaded by every pytest run: adds the options, and wakes the rest only when a benchmark is asked for or met."""
 
 import gc
 import threading
@@ -75,7 +72,7 @@ def pytest_configure_node(node: Any) -> None:
 def _activate(config: pytest.Config) -> "Activation":
     with _lock:
         if _ACTIVATION not in config.stash:
-            config.pluginmanager.register(Thrift(config))  # before the imports, which it speeds up too
+            config.pluginmanager.register(GcTuner(config))  # before the imports, which it speeds up too
             from pytest_agentbench.plugin.activation import Activation
 
             config.stash[_ACTIVATION] = Activation(config)
@@ -85,8 +82,8 @@ def _activate(config: pytest.Config) -> "Activation":
 YOUNG_OBJECTS = 10_000  # between collections. Python's own 700 cost a grounding run a tenth of its time
 
 
-class Thrift:
-    """Collects nothing until the tests start, and then sets aside the modules and items for as long as they run."""
+class GcTuner:
+    """Speeds up Python's garbage collector: it is off until the tests start, and then skips all that was loaded."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._thresholds, self._has_begun = gc.get_threshold(), False

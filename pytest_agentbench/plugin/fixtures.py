@@ -1,6 +1,6 @@
-"""The decorator that makes a test function a benchmark.
+"""What a benchmark's test is written with: the `@benchmark` decorator and the plugin's fixtures.
 
-The plugin's fixtures. Every pytest run has them, so each imports what it needs only when it is used.
+Every pytest run loads this module, so each fixture imports what it needs only when it is used.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from pytest_agentbench.core.errors import SetupError
 
 if TYPE_CHECKING:
     from pytest_agentbench.benchmarks.base import AnyBenchmark
+    from pytest_agentbench.plugin.predictions import Predictions
     from pytest_agentbench.plugin.slots import Slot
 
 
@@ -45,6 +46,7 @@ def benchmark(kind: "type[AnyBenchmark] | str") -> Callable[[F], F]:
 
 
 SLOT: "pytest.StashKey[Slot]" = pytest.StashKey()
+PREDICTIONS: "pytest.StashKey[Predictions]" = pytest.StashKey()
 
 
 def slots_of(items: Iterable[pytest.Item]) -> "list[Slot]":
@@ -97,6 +99,8 @@ def agent(request: pytest.FixtureRequest) -> Any:
 @pytest.fixture
 def prediction(request: pytest.FixtureRequest) -> Any:
     """What the benchmark's `predict` returned. Those of later tasks may be made meanwhile."""
+    if slot := request.node.stash.get(SLOT, None):
+        return request.config.stash[PREDICTIONS].of(slot)
     return _value_of(request)
 
 

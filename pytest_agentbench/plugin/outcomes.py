@@ -1,7 +1,4 @@
-"""Who is to blame for an exception.
-
-Keeping keys out of what pytest itself prints and stores.
-"""
+"""What pytest is told of a failed attempt: who is to blame for its exception, in words that hold no key."""
 
 import logging
 import re
@@ -27,6 +24,8 @@ TRACEBACK_FRAMES = 12
 
 @dataclass(frozen=True)
 class Failure:
+    """Why an attempt did not pass."""
+
     blame: Blame
     message: str
     status: str | None = None
@@ -81,6 +80,8 @@ def _is_verdict(error: BaseException, test_file: Path) -> bool:
 
 
 class Masking:
+    """Keeps keys out of pytest's logs and warnings."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._streams: pytest.MonkeyPatch | None = None

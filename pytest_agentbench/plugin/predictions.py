@@ -2,17 +2,17 @@
 
 import contextlib
 import threading
-import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any
 
 import pytest
 from pytest_timeout import is_debugging
 
 from pytest_agentbench.benchmarks.agent import finished
-from pytest_agentbench.core.clock import OutOfTime
+from pytest_agentbench.core.clock import OutOfTime, now
 from pytest_agentbench.core.errors import AgentbenchError, RunStopped
 from pytest_agentbench.core.interrupts import Children
 from pytest_agentbench.core.records import CRASHED
@@ -25,6 +25,7 @@ from pytest_agentbench.plugin.slots import Slot, per_test_fixtures, skip_marks, 
 
 # A refused key, an unknown model or a broken agent fails at once, so it costs a call or a few, and not one per thread.
 HEAD_START_SECONDS = 0.5
+STALL_SECONDS = 5.0  # without a finished job, after which a variant's threads are no longer missed by the others
 _WATCH_SECONDS = 0.25
 
 
@@ -39,6 +40,7 @@ class Predictions:
 
     def of(self, slot: Slot) -> Any:
         """Get the slot's prediction. The first call starts prefetching, once the user's session fixtures are up."""
+        slot.use_fixtures("task", "attempt", "bench", "model", "agent")
         if slot.bench.suite not in self._prefetches:
             self._prefetches[slot.bench.suite] = self._start_ahead(slot)
             self.wait_for(slot)
@@ -92,90 +94,128 @@ class Predictions:
 
 
 def _predict(slot: Slot) -> Any:
-    attempt, started = slot.begun(), time.perf_counter()
+    attempt, started = slot.begun(), now()
     try:
-        return finished(slot.bench.predict(slot.bench.task_of(attempt), attempt))
+        return finished(slot.bench.predict(attempt.given, attempt))
     except AgentbenchError as problem:
         if stops_the_run(problem):  # now, not when the test's turn comes
-            slot.bench.link.log.stop(str(problem))
+            slot.bench.link.stop(str(problem))
         raise
     finally:
-        attempt.seconds += time.perf_counter() - started
+        attempt.seconds += now() - started
 
 
 def _predict_ahead(slot: Slot) -> Any:
-    stopwatch = slot.begun().stopwatch
+    clock = slot.begun().clock
     try:
         return _predict(slot)
     finally:
-        stopwatch.charge_rest_to(None)  # until its test's turn comes, it holds up nothing
+        clock.charge_rest_to(None)  # until its test's turn comes, it holds up nothing
+
+
+@dataclass
+class _Lane:
+    """One variant's jobs."""
+
+    queue: deque[tuple[int, Slot, Future[Any]]] = field(default_factory=deque)  # each with its place in the session
+    running: set[Slot] = field(default_factory=set)
+    moved_at: float = 0.0  # when a job last ended, or started with none running
+
+    @property
+    def is_stalled(self) -> bool:
+        return bool(self.running) and now() - self.moved_at > STALL_SECONDS
 
 
 class Prefetch:
-    """Runs a job for each slot, in order, with at most `window` results waiting to be taken.
+    """Runs a job for each slot, in order and `threads` at a time, with at most `window` results waiting to be taken.
 
-    Its threads are daemons, so that a hung call cannot hold up Ctrl-C.
+    The jobs of a variant that has stalled do not count against the other variants, which go on past it.
+    The threads are daemons, so that a hung call cannot hold up Ctrl-C.
     """
 
     def __init__(self, slots: Sequence[Slot], job: Callable[[Slot], Any], threads: int, window: int) -> None:
         self._futures: dict[Slot, Future[Any]] = {slot: Future() for slot in slots}
-        self._queue = deque(self._futures.items())
-        self._job = job
-        self._room = threading.Semaphore(window)
-        self._has_worked = threading.Event()
-        self._given_up: set[Slot] = set()
-        for index in range(min(threads, len(slots))):
-            self._add_thread(held_back=index > 0)
+        self._lanes: defaultdict[str, _Lane] = defaultdict(_Lane)
+        for place, (slot, future) in enumerate(self._futures.items()):
+            self._lanes[slot.bench.variant].queue.append((place, slot, future))
+        self._job, self._threads, self._window = job, threads, window
+        self._untaken: set[Slot] = set()  # started, and not yet waited for
+        self._head_start_ends = now() + HEAD_START_SECONDS
+        self._lock = threading.Lock()
 
     def __contains__(self, slot: Slot) -> bool:
         return slot in self._futures
 
     def wait(self, slot: Slot) -> Future[Any]:
         """The job's future, once it is done. Raises `OutOfTime` if its agent hangs."""
-        future = self._futures.pop(slot)
+        future = self._futures[slot]
         try:
             while not future.done():
+                self._add_threads()
                 with contextlib.suppress(TimeoutError):
                     future.exception(_WATCH_SECONDS)
                 if slot.attempt and (clock := slot.attempt.clock).is_overdue:
-                    clock.strike(clock.limit)
+                    clock.expire(clock.limit)
             return future
         except OutOfTime:
-            self._given_up.add(slot)  # its thread cannot be interrupted, so another takes its place
-            self._add_thread(held_back=False)
+            self._end(slot)  # its thread cannot be interrupted, so another takes its place
             raise
         finally:
-            self._room.release()
+            self.drop(slot)
 
     def drop(self, slot: Slot) -> None:
         """Give up a job that nobody will wait for, and free its place in the window."""
-        self._futures.pop(slot).cancel()
-        self._room.release()
+        with self._lock:
+            self._futures.pop(slot).cancel()
+            self._untaken.discard(slot)
+        self._add_threads()
 
     def cancel(self) -> None:
-        self._queue.clear()
+        with self._lock:
+            for lane in self._lanes.values():
+                lane.queue.clear()
 
-    def _add_thread(self, *, held_back: bool) -> None:
-        threading.Thread(target=self._work, args=[held_back], daemon=True, name="prefetch").start()
+    def _add_threads(self) -> None:
+        while job := self._next_job():
+            threading.Thread(target=self._work, args=[job], daemon=True, name="prefetch").start()
 
-    def _work(self, held_back: bool) -> None:
-        if held_back:
-            self._has_worked.wait(HEAD_START_SECONDS)
-        while self._room.acquire():
-            try:
-                slot, future = self._queue.popleft()
-            except IndexError:
-                self._room.release()
-                return
-            if not future.set_running_or_notify_cancel():
-                continue
+    def _next_job(self) -> tuple[Slot, Future[Any]] | None:
+        """Take the earliest job that may start now."""
+        with self._lock:
+            while len(self._untaken) < self._window and (lanes := self._open_lanes()):
+                lane = min(lanes, key=lambda lane: lane.queue[0][0])
+                _, slot, future = lane.queue.popleft()
+                if future.set_running_or_notify_cancel():
+                    lane.moved_at = lane.moved_at if lane.running else now()
+                    lane.running.add(slot)
+                    self._untaken.add(slot)
+                    return slot, future
+        return None
+
+    def _open_lanes(self) -> list[_Lane]:
+        threads, lanes = self._threads if now() >= self._head_start_ends else 1, list(self._lanes.values())
+        if sum(len(lane.running) for lane in lanes) >= threads:
+            lanes = [lane for lane in lanes if not lane.is_stalled]
+        is_full = sum(len(lane.running) for lane in lanes) >= threads
+        return [] if is_full else [lane for lane in lanes if lane.queue]
+
+    def _work(self, job: tuple[Slot, Future[Any]] | None) -> None:
+        while job:
+            slot, future = job
             try:
                 prediction = self._job(slot)
             except BaseException as problem:
                 future.set_exception(problem)
             else:
                 if slot.attempt and CRASHED not in slot.attempt.flags:
-                    self._has_worked.set()
+                    self._head_start_ends = 0.0
                 future.set_result(prediction)
-            if slot in self._given_up:
-                return
+            self._end(slot)
+            job = self._next_job()
+            self._add_threads()
+
+    def _end(self, slot: Slot) -> None:
+        with self._lock:
+            lane = self._lanes[slot.bench.variant]
+            lane.running.discard(slot)
+            lane.moved_at = now()

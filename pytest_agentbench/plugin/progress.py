@@ -1,7 +1,4 @@
-"""How far the runs of a pytest session have come: a live bar in a terminal, and plain lines in a log.
-
-Showing a session's runs while they go: a live page for each, and their progress in the terminal or the log.
-"""
+"""Showing how far the runs have come: a live bar in a terminal, plain lines in a log, and a live page for each."""
 
 import threading
 import time
@@ -12,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from pytest_agentbench.core.activity import Activity, Work
+from pytest_agentbench.core.clock import now
 from pytest_agentbench.core.experiment import Experiment
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import parameter_id
@@ -47,7 +45,8 @@ class Watched(NamedTuple):
         parts += [f"running score {blames[None] / scored:.1%}"] if scored else []
         parts += [count(blames["infra"], "infra error")] if blames["infra"] else []
         parts += [f"${cost:.2f}"] if cost else []
-        return ", ".join(parts + ["stopped"] * bool(self.ledger.stopped))
+        parts += ["stopped"] if self.ledger.stopped else []
+        return ", ".join(parts)
 
 
 class Progress:
@@ -58,6 +57,7 @@ class Progress:
         self._works: list[tuple[str, Work]] = []  # with their runs' labels
         self._done = self._replayed = sum(run.done for run in runs)
         self._elapsed = self._worked = 0.0
+        self._held_up = 0.0  # seconds in which some attempt has been held up, and none has ended
         self._pace: float | None = None  # seconds of work for an attempt
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True, name="progress")
@@ -74,15 +74,18 @@ class Progress:
     def advance(self, seconds: float) -> None:
         """Let time pass. The pace changes only when an attempt ends, and leaves out the time lost to an outage."""
         self._works = [(run.label, work) for run in self._runs for work in run.activity.works()]
-        is_down = any(run.activity.has_outage and not run.ledger.stopped for run in self._runs)
-        is_held = bool(self._works) and all(work.is_held for _, work in self._works)
         self._elapsed += seconds
-        self._worked += 0 if is_down or is_held else seconds
+        if any(work.is_held for _, work in self._works):
+            self._held_up += seconds
+        else:
+            self._worked, self._held_up = self._worked + seconds, 0.0
         if (done := sum(run.done for run in self._runs)) > self._done:
+            # If attempts end while others wait, as with fewer phones than workers, that is the run's usual pace.
+            self._worked, self._held_up = self._worked + self._held_up, 0.0
             self._done, self._pace = done, self._worked / (done - self._replayed)
 
     def line(self) -> str:
-        runs = "; ".join(f"{run.label}: " * bool(run.label) + run.figures() for run in self._runs)
+        runs = "; ".join(f"{run.label}: {run.figures()}" if run.label else run.figures() for run in self._runs)
         return f"agentbench: {runs}{';' if len(self._runs) > 1 else ','} {self._times()}"
 
     def _times(self) -> str:
@@ -91,10 +94,10 @@ class Progress:
         return f"{_duration(self._elapsed)} elapsed{left}"
 
     def _show(self) -> None:
-        last, next_line = time.monotonic(), PROGRESS_SECONDS
+        last, next_line = now(), PROGRESS_SECONDS
         while not self._ended.wait(TICK_SECONDS):
-            self.advance((now := time.monotonic()) - last)
-            last = now
+            self.advance((moment := now()) - last)
+            last = moment
             if self._console.is_terminal:
                 self._draw()
             elif self._elapsed >= next_line:
@@ -112,7 +115,8 @@ class Progress:
 
 def _cells(label: str, work: Work) -> tuple[str, str, str]:
     name = f"{label} {parameter_id(work.key.task, work.key.attempt)}".strip()
-    return name, _duration(max(time.time() - work.since, 0)), f"step {work.step}, " * bool(work.step) + work.doing
+    state = f"step {work.step}, {work.doing}" if work.step else work.doing
+    return name, _duration(max(time.time() - work.since, 0)), state
 
 
 def _duration(seconds: float) -> str:
@@ -131,7 +135,7 @@ class Watch:
             instead = ledger.selection if len(selected) < planned else None
             ledger.keep_resume_command(public_resume_command(config, experiment.path, instead=instead))
             activity = Activity(ledger.state, {key for name, key in selected if name == variant})
-            ledger.on_call = activity.note
+            ledger.listeners.append(activity.note)
             runs.append(Watched(variant, ledger, activity))
         self.progress = Progress(console, runs)
         self._pages = [LivePage(run.ledger, run.activity) for run in runs]

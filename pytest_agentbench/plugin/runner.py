@@ -37,12 +37,15 @@ MOST_UPCOMING = 3  # and so the most spare phones that a worker has
 
 
 class Runner:
+    """The pytest plugin that takes each attempt through set-up, the test and its verdict."""
+
     def __init__(self, config: pytest.Config, coordinator: Coordinator, predictions: Predictions) -> None:
         self._config = config
         self._coordinator = coordinator
         self._predictions = predictions
         self._folder_url = functools.cache(coordinator.folder_url)
         self._positions: dict[pytest.Item, int] = {}  # in the session's order
+        self._price_sources: set[tuple[AnyBenchmark, str]] = set()  # that the run has been told of
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -52,7 +55,7 @@ class Runner:
         """
         if (slot := item.stash.get(SLOT, None)) is None:
             return None
-        slot.bench.upcoming = self._upcoming(item, nextitem)
+        slot.upcoming = self._upcoming(item, nextitem)
         if not slot.reruns:
             _tell_observers(item, nextitem)
             item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
@@ -89,7 +92,6 @@ class Runner:
         if is_only_listing(self._config):
             pytest.skip("a benchmark's fixtures are set up only in a run")
         _refuse_another_try(slot)
-        slot.predict = self._predictions.of
         try:
             self._predictions.wait_for(slot)
             slot.begun()
@@ -110,8 +112,8 @@ class Runner:
         _refuse_another_try(slot)
         errors = slot.subtest_errors = []
         if slot.attempt and slot.made_ahead:  # begun in another thread
-            slot.attempt.stopwatch.follow()
-            slot.attempt.stopwatch.charge_rest_to("harness")
+            slot.attempt.clock.follow()
+            slot.attempt.clock.charge_rest_to("harness")
         try:
             yield
         finally:
@@ -137,7 +139,7 @@ class Runner:
                 elif (left := settings.timeout - slot.attempt.clock.used) > 0:  # booting and waiting are not its time
                     signal.setitimer(signal.ITIMER_REAL, left)
                 else:
-                    slot.attempt.clock.strike(settings.timeout)
+                    slot.attempt.clock.expire(settings.timeout)
 
             signal.signal(signal.SIGALRM, on_alarm)
         return is_set
@@ -163,7 +165,7 @@ class Runner:
         if isinstance(error, WrongFixture):
             self._coordinator.refuse(str(error))
         elif stops_the_run(error):
-            slot.bench.link.log.stop(str(error))
+            slot.bench.link.stop(str(error))
         if call.when == "teardown":
             return _report(item, call, failure, call.duration)
         stored = self._store(slot, failure)
@@ -180,7 +182,7 @@ class Runner:
                 failure = _bad_figures(attempt) or failure
             if failure and failure.traceback:
                 attempt.details["traceback"] = failure.traceback
-            _observe_prices(slot.bench)
+            self._observe_prices(slot.bench)
             result = attempt.finish(*((failure.blame, failure.message, failure.status) if failure else (None,)))
         except AgentbenchError as problem:
             return Failure("infra", str(problem))
@@ -188,6 +190,12 @@ class Runner:
             attempt.details, attempt.trajectory.steps, attempt.flags = {}, [], set()
             return self._store(slot, Failure("infra", f"The attempt cannot be stored as JSON: {problem}"))
         return failure and replace(failure, context=failure_context(result, self._folder_url(slot.bench.variant)))
+
+    def _observe_prices(self, bench: AnyBenchmark) -> None:
+        model = bench.model_in_use
+        if isinstance(model, Model) and (source := model.pricing.source) and (bench, source) not in self._price_sources:
+            self._price_sources.add((bench, source))
+            bench.observe("prices", source)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")
     def pytest_runtest_makereport_last(
@@ -228,11 +236,6 @@ def _refuse_another_try(slot: Slot) -> None:
     """Fail at once, with the same words, if a plugin runs a finished attempt again from inside another hook."""
     if slot.verdict:
         pytest.fail(slot.verdict.longreprtext, pytrace=False)
-
-
-def _observe_prices(bench: AnyBenchmark) -> None:
-    if isinstance(model := vars(bench).get("model"), Model) and (source := model.pricing.source):
-        bench.observe("prices", source)
 
 
 def _will_ask_for_device(item: pytest.Item, current: pytest.Item) -> bool:

@@ -1,14 +1,14 @@
-"""The place of one attempt in the test session.
+"""`Slot`: the place of one attempt in the test session, and the values that its fixtures give.
 
-Fixtures of the user's that have the names of ours: finding them, and refusing one that cannot stand in.
+A fixture of the user's may have the name of one of ours. The second half finds those, and checks that they fit.
 """
 
 import contextlib
-import hashlib
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class Slot:
     number: int
     attempt: Attempt | None = None  # while it runs
     item: pytest.Function = field(init=False)
-    predict: Callable[["Slot"], Any] = field(init=False)
+    upcoming: Sequence[AnyBenchmark] = ()  # of this process's next attempts that need a device
     made_ahead: Future[Any] | None = None  # its prediction
     reruns: int = 0  # in this process
     wants_rerun: bool = False
@@ -55,7 +55,7 @@ class Slot:
     @property
     def is_agent_at_work(self) -> bool:
         """Whether the agent is having its turn, or a test that is its own agent is in a model call. Waiting is not."""
-        if not self.attempt or (part := self.attempt.stopwatch.part) in ("waiting", "boot"):
+        if not self.attempt or (part := self.attempt.clock.part) in ("waiting", "boot"):
             return False
         return self.attempt.clock.is_in_turn or (part == "model" and not self.bench.own_fixtures)
 
@@ -68,28 +68,23 @@ class Slot:
         return self.bench.agent
 
     @property
-    def prediction(self) -> Any:
-        self._use("task", "attempt", "bench", "model", "agent")
-        return self.predict(self)
-
-    @property
     def device(self) -> Any:
-        self._use()
+        self.use_fixtures()
         attempt, lent = self.begun(), contextlib.ExitStack()
         self.item.addfinalizer(lambda: self._give_back(lent, attempt))
-        with attempt.stopwatch.timing("boot"):
+        with attempt.clock.timing("boot"):
             return lent.enter_context(self.bench.lend_device(attempt))
 
     def _give_back(self, lent: contextlib.ExitStack, attempt: Attempt) -> None:
-        with attempt.stopwatch.timing("device"):
+        with attempt.clock.timing("device"):
             lent.close()
         with contextlib.suppress(RunStopped):
-            self.bench.link.log.add_time(self.key, attempt.stopwatch.lap())
+            attempt.note_clean_up()
 
     @property
     def trial(self) -> Any:
-        self._use()
-        trial = self.bench.new_trial(self.bench.task_of(self.begun()), self.begun())
+        self.use_fixtures()
+        trial = self.bench.new_trial(self.begun().given, self.begun())
         self.item.addfinalizer(trial.close)
         return trial
 
@@ -98,19 +93,21 @@ class Slot:
         return checked_value(self.item, "trial", self.bench, self.task).container
 
     def begun(self) -> Attempt:
+        """The attempt, which starts when this is first called."""
         if not self.attempt:
-            self.attempt = self.bench.begin(self.task, self.number)
-            self.attempt.stopwatch.follow()
-            self.attempt.stopwatch.charge_rest_to("harness")
+            self.attempt = self.bench.begin(self.task, self.number, self.upcoming)
+            self.attempt.clock.follow()
+            self.attempt.clock.charge_rest_to("harness")
         return self.attempt
 
     def check_fixtures(self) -> None:
         """Check the user's fixtures once all are set up, and before the test's body pays for anything."""
-        self._use("task", "attempt", "bench", *sorted(self.bench.overrides, reverse=True))
+        self.use_fixtures("task", "attempt", "bench", *sorted(self.bench.overrides, reverse=True))
 
-    def _use(self, *names: str) -> None:
+    def use_fixtures(self, *names: str) -> None:
+        """Take the task from its fixture, and check and use the user's own versions of these others."""
         if self.bench.own_fixtures or "prediction" in self.item.fixturenames:
-            self.bench.tasks_under_way[self.begun()] = checked_value(self.item, "task", self.bench, self.task)
+            self.begun().given = checked_value(self.item, "task", self.bench, self.task)
         use_overrides(self.item, self.bench, self.task, names)
 
     def __repr__(self) -> str:
@@ -120,39 +117,6 @@ class Slot:
 def skip_marks(item: pytest.Item) -> set[int]:
     """The identities of the marks that may keep the item from running."""
     return {id(mark) for mark in item.iter_markers() if mark.name in ("skip", "skipif", "xfail")}
-
-
-def interleaved(
-    variants: Sequence[AnyBenchmark], runs: int, lengths: Mapping[str, float] | None = None
-) -> Iterator[Slot]:
-    """Every attempt, run by run and task by task, so that a run that ends early has covered all evenly.
-
-    At each task the variants draw lots, so that none is always first. The lots are the same in every process.
-    If tasks are released, they go one by one instead. Their groups then draw lots too, so that a run that ends
-    early has covered a sample of them, and not the first of the alphabet. With the tasks' `lengths`, the group
-    that has the longest goes first, and the rest decides only between equals.
-    """
-    is_by_task = any(bench.releases_tasks for bench in variants)
-    turns: dict[str, list[tuple[AnyBenchmark, Task]]] = {}
-    for bench in variants:
-        groups = sorted(bench.groups(), key=lambda group: _lot(group[0])) if is_by_task else bench.groups()
-        for group in _longest_first(groups, lengths) if lengths else groups:
-            for task in group:
-                turns.setdefault(task.id, []).append((bench, task))
-    numbers = range(1, runs + 1)
-    by_task = ((turn, number) for turn in turns.values() for number in numbers)
-    for turn, number in by_task if is_by_task else ((turn, number) for number in numbers for turn in turns.values()):
-        slots = [Slot(bench, task, number) for bench, task in turn]
-        yield from sorted(slots, key=_lot) if len(slots) > 1 else slots
-
-
-def _longest_first(groups: Sequence[Sequence[Task]], lengths: Mapping[str, float]) -> list[list[Task]]:
-    ordered = [sorted(group, key=lambda task: -lengths.get(task.id, 0)) for group in groups]
-    return sorted(ordered, key=lambda group: -lengths.get(group[0].id, 0))
-
-
-def _lot(drawer: Slot | Task) -> bytes:
-    return hashlib.sha256(drawer.id.encode(errors="surrogatepass")).digest()
 
 
 class Replay(pytest.Item):
@@ -194,7 +158,7 @@ def find_overrides(bench: AnyBenchmark, item: pytest.Item, asked_for: Collection
         return {}
     names = {name for name in bench.own_fixtures if name in asked_for or name == "agent"}
     if names or "prediction" in asked_for:
-        has_control = bench.config.options.agent and bench.chosen_agent.is_control
+        has_control = bench.config.options.agent and bench.choice.named_agent.is_control
         names |= {"task"} if has_control else {"task", "model"}
     names |= {"model"}.intersection(asked_for)
     found = {}
@@ -236,14 +200,16 @@ def use_overrides(item: pytest.Function, bench: AnyBenchmark, task: Task, names:
         try:
             value = checked_value(item, name, bench, task)
         except WrongFixture:
-            is_ours_to_ask = bench.agent_kind.calls_model and (bench.own_fixtures or "prediction" in item.fixturenames)
+            is_ours_to_ask = bench.choice.agent_kind.calls_model and (
+                bench.own_fixtures or "prediction" in item.fixturenames
+            )
             if name == "model" and not is_ours_to_ask:  # it may be what the user's agent or test is made of
                 continue
             raise
         if name in ("agent", "model"):
-            (patch := pytest.MonkeyPatch()).setitem(vars(bench), name, value)
+            bench.use_instead(name, value)
             if internals.definitions(item, name)[-1].is_per_test:
-                item.addfinalizer(patch.undo)
+                item.addfinalizer(partial(bench.use_instead, name, None))
         if name == "model":
             _record_model(bench, value)
 
@@ -251,7 +217,9 @@ def use_overrides(item: pytest.Function, bench: AnyBenchmark, task: Task, names:
 def _record_model(bench: AnyBenchmark, model: Model) -> None:
     """Record the fixture's model, and refuse one that is not what the options or the run's earlier attempts name."""
     label, options, params = bench.overrides["model"].label, bench.config.options.model, model.params()
-    if bench.is_replaced("model") and (options.name not in (None, model.name) or options.params.keys() - params.keys()):
+    if bench.choice.is_replaced("model") and (
+        options.name not in (None, model.name) or options.params.keys() - params.keys()
+    ):
         raise WrongFixture(
             f"The fixture {label} gives the model {model.name}, so the options' model and parameters would go unused. "
             "Keep one: they come from --bench-model, MODEL_NAME or the config file."

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ from pytest_agentbench.core.bundled import SUITES
 from pytest_agentbench.core.config import Config, Options, naming
 from pytest_agentbench.core.errors import AgentbenchError, SetupError
 from pytest_agentbench.core.flags import CONFIG_NAME
-from pytest_agentbench.core.link import Carrier, Run
+from pytest_agentbench.core.link import Carrier, Resources, Run
 from pytest_agentbench.core.text import canonical, printable
 from pytest_agentbench.plugin import fixtures
 from pytest_agentbench.plugin.built_in import Request, is_discovery, request_in
@@ -41,15 +40,21 @@ def is_only_listing(config: pytest.Config) -> bool:
 
 
 class Suites:
+    """Makes the benchmarks that the command line asks for, checks them before a run, and closes them after it."""
+
     def __init__(
-        self, config: pytest.Config, carrier: Carrier, coordinator: Coordinator, variants: Callable[[], list[Config]]
+        self,
+        config: pytest.Config,
+        carrier_of: Callable[[str], Carrier],
+        coordinator: Coordinator,
+        variants: Callable[[], list[Config]],
     ) -> None:
         self.named = {canonical(name): name for given in config.option.bench or () for name in given.split(",")}
         self.instances: dict[str, list[AnyBenchmark]] = {}
         self.requested: dict[Path, set[str]] = {}  # the tests asked for, by built-in file; an empty name is all of them
         self.configured: list[Path] = []  # the built-in files that are asked for through the config file
         self._config, self._variants = config, variants
-        self._carrier, self._coordinator = carrier, coordinator
+        self._carrier_of, self._coordinator = carrier_of, coordinator
 
     @property
     def options(self) -> Options:
@@ -85,20 +90,19 @@ class Suites:
     def get(self, kind: type[AnyBenchmark]) -> list[AnyBenchmark]:
         """The benchmark of each variant."""
         if kind.name not in self.instances:
-            benches = self.instances[kind.name] = [self._make(kind, config) for config in self._variants()]
-            for bench in benches:
-                bench.eldest, bench.worker_count = benches[0], worker_count(self._config)
-                bench.resumed_tasks = partial(self._coordinator.resumed_tasks, bench.suite)
+            resources = Resources()
+            self.instances[kind.name] = [self._make(kind, config, resources) for config in self._variants()]
         if type(self.instances[kind.name][0]) is not kind:
             raise SetupError(f"Two benchmarks are named {kind.name!r}. Rename one.")
         return self.instances[kind.name]
 
-    def _make(self, kind: type[AnyBenchmark], config: Config) -> AnyBenchmark:
+    def _make(self, kind: type[AnyBenchmark], config: Config, resources: Resources) -> AnyBenchmark:
         with naming(config.variant):
-            return kind(config, Run(self._carrier, config.variant))
+            carrier, workers = self._carrier_of(config.variant), worker_count(self._config)
+            return kind(config, Run(carrier, workers, resources, self._coordinator.resumed_tasks))
 
     def lacks_model(self, bench: AnyBenchmark) -> bool:
-        return bench.needs_model and not bench.config.options.model.name
+        return bench.choice.needs_model and not bench.config.options.model.name
 
     def check_names(self, kinds: Sequence[type[AnyBenchmark]]) -> None:
         for config in self._variants():
@@ -109,7 +113,7 @@ class Suites:
         check_shared_keys(benches)
         for bench in benches:
             with naming(bench.variant):
-                _ = bench.needs_model and bench.model
+                _ = bench.choice.needs_model and bench.model
         for bench in benches:
             with naming(bench.variant):
                 _ = bench.tasks

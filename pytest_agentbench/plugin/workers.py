@@ -1,26 +1,44 @@
-"""Calls from an xdist worker to the controller, over an execnet channel, so that any machine can take part."""
+"""Calls from an xdist worker to the controller, over an execnet channel, so that any machine can take part.
+
+A worker waits only for calls that return something. Events, and other calls that return nothing, go one way.
+"""
 
 import contextlib
+import io
 import itertools
 import pickle
 import queue
 import signal
 import threading
-import time
-from collections.abc import Generator
-from typing import Any, Protocol
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any, Protocol, get_args
 
 import pytest
 
+from pytest_agentbench.core import errors
+from pytest_agentbench.core.clock import Wait, current_clock
 from pytest_agentbench.core.errors import AgentbenchError, FatalError, RunStopped
+from pytest_agentbench.core.events import Event
 from pytest_agentbench.core.interrupts import handling_endings, interrupt, on_main_thread
-from pytest_agentbench.core.link import HOLDER, Carrier, Run, unpickle
-from pytest_agentbench.core.records import Key
+from pytest_agentbench.core.link import HOLDER, Carrier, Log, Run
+from pytest_agentbench.core.pool import Pool
+from pytest_agentbench.core.records import Key, Result, Usage
+from pytest_agentbench.core.traffic import Health, Traffic
 
-COORDINATOR = "coordinator"
+COORDINATOR = "/coordinator"  # in place of a variant, which cannot have this name
 HELLO, RUNNING, INTERRUPT = "hello", "running", "interrupt"  # the messages that are no calls
 CLEAN_UP_SECONDS = 600.0
-REMINDER_SECONDS = 5.0
+_ERRORS = [kind for kind in vars(errors).values() if isinstance(kind, type)]
+_SENT_TYPES = {
+    (kind.__module__, kind.__name__): kind for kind in (Health, Key, Result, Usage, *get_args(Event), *_ERRORS)
+}
+_ONE_WAY = {
+    (part, name)
+    for part, kind in {"log": Log, "pool": Pool, "traffic": Traffic}.items()
+    for name, method in vars(kind).items()
+    if callable(method) and getattr(method, "__annotations__", {}).get("return", "unknown") is None
+}
 
 Place = tuple[str, Key]  # an attempt's variant, and its key in that variant's run
 
@@ -60,18 +78,29 @@ class WorkerLink:
         channel.setcallback(self._receive, endmarker=None)
         channel.send((HELLO, HOLDER))
 
-    def carry_out(self, part: str, method: str, /, *args: Any) -> Any:
+    def carrier(self, variant: str) -> Carrier:
+        """What carries calls to this variant's ledger, or to the coordinator."""
+        return partial(self._call, variant)
+
+    def _call(self, variant: str, part: str, method: str, /, *args: Any) -> Any:
+        call = pickle.dumps((variant, part, method, args))
+        with current_clock().paused():  # a stalled controller must not cost the agent its time
+            if (part, method) not in _ONE_WAY:
+                return self._ask(call)
+            with contextlib.suppress(OSError):  # the controller has gone, and this worker is being interrupted
+                self._channel.send((None, call))
+        return None
+
+    def _ask(self, call: bytes) -> Any:
         number = next(self._numbers)
         replies = self._waiting[number] = queue.SimpleQueue()
         try:
-            self._channel.send((number, pickle.dumps((part, method, args))))
+            self._channel.send((number, call))
             reply = None if self._gone else replies.get()
         except OSError:
             reply = None
         finally:
             del self._waiting[number]
-        if reply is None and method in ("say", "stop"):
-            return None
         if reply is None:
             raise RunStopped("the controller has gone")
         value, problem = unpickle(reply[1])
@@ -119,8 +148,8 @@ class WorkerLink:
 class Workers:
     """The controller's end of the channels. `serve` runs on execnet's receiver threads."""
 
-    def __init__(self, carrier: Carrier) -> None:
-        self._carrier, self._run = carrier, Run(carrier)
+    def __init__(self, carrier_of: Callable[[str], Carrier]) -> None:
+        self._carrier_of, self._run = carrier_of, Run(carrier_of(""))
         self._holders: dict[Any, str] = {}
         self._running: set[Any] = set()
 
@@ -134,17 +163,20 @@ class Workers:
         elif message[0] == RUNNING:
             self._running.add(channel)
         else:
-            with contextlib.suppress(OSError):
-                channel.send((message[0], self._answer(message[1])))
+            number, answer = message[0], self._answer(message[1])
+            if number is not None:
+                with contextlib.suppress(OSError):
+                    channel.send((number, answer))
 
     def _answer(self, call: bytes) -> bytes:
         try:
-            part, method, args = unpickle(call)
-            return pickle.dumps((self._carrier(part, method, *args), None))
+            variant, part, method, args = unpickle(call)
+            return pickle.dumps((self._carrier_of(variant)(part, method, *args), None))
         except AgentbenchError as problem:
             return pickle.dumps((None, problem))
         except Exception as problem:  # unanswered, the worker would wait for ever
-            return pickle.dumps((None, FatalError(f"The controller failed: {problem!r}")))
+            self._run.say(message := f"The controller failed: {problem!r}")
+            return pickle.dumps((None, FatalError(message)))
 
     def interrupt(self) -> None:
         """Interrupt the workers, and wait while they clean up their devices: xdist would kill them after 10 s.
@@ -154,10 +186,19 @@ class Workers:
         for channel in list(self._holders):
             with contextlib.suppress(OSError):
                 channel.send(INTERRUPT)
-        started, reminded = time.monotonic(), False
-        with contextlib.suppress(KeyboardInterrupt):
-            while self._running and (waited := time.monotonic() - started) < CLEAN_UP_SECONDS:
-                if waited > REMINDER_SECONDS and not reminded:
-                    self._run.log.say("Waiting for the workers to clean up. Press Ctrl-C again to skip that.")
-                    reminded = True
-                time.sleep(0.02)
+        wait = Wait("the workers to clean up", self._run.say, limit=CLEAN_UP_SECONDS, quiet=5)
+        with contextlib.suppress(KeyboardInterrupt), wait:
+            while self._running and not wait.is_over:
+                wait.sleep(0.02, "press Ctrl-C again to skip that")
+
+
+def unpickle(data: bytes) -> Any:
+    """Unpickle only plain values and our own records, so that a worker cannot run code on the controller."""
+    return _Unpickler(io.BytesIO(data)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        if kind := _SENT_TYPES.get((module, name)):
+            return kind
+        raise pickle.UnpicklingError(f"a {name} cannot be sent between workers")

@@ -5,9 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
 from pytest_agentbench.benchmarks.grounding.osworld_g import OSWorldGSettings
 from pytest_agentbench.core.config import Config, Source, load_variants
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.link import Resources, Run
 from pytest_agentbench.profiles.registry import PROFILES, STYLES
 from tests.support.benches import make_bench
 
@@ -227,8 +230,9 @@ def test_a_setting_that_is_text_keeps_its_spelling(load, tmp_path, text):
 
 
 def test_variants_share_an_engine_and_the_images_of_one_base():
-    first, same, other = (make_bench("android-bench", f"base_image={name}", demo=True) for name in "aab")
-    same.eldest = other.eldest = first
-    with contextlib.closing(first):
+    run = Run(Ledger(print).carry_out, resources=Resources())
+    configs = (make_bench("android-bench", f"base_image={name}", demo=True).config for name in "aab")
+    first, same, other = (AndroidBench(config, run) for config in configs)
+    with contextlib.closing(first), contextlib.closing(same), contextlib.closing(other):
         assert first.engine is same.engine is other.engine
         assert first.images is same.images is not other.images

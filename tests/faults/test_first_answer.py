@@ -28,7 +28,7 @@ def agent(agent):
             order.unlink()
             if order.name == "order-crash":
                 raise ValueError("I cannot find it")
-            work.attempt.clock.excuse(-1000)  # pytest's timer has run out
+            work.attempt.clock.refund(-1000)  # pytest's timer has run out
             os.kill(os.getpid(), signal.SIGALRM)
             time.sleep(60)
         return answer

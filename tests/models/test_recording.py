@@ -47,7 +47,7 @@ def stored(ledger, attempt):
 @pytest.mark.parametrize("request_at", HISTORIES.values(), ids=HISTORIES)
 def test_each_step_costs_the_same_however_the_history_is_sent(request_at):
     written = []
-    trajectory = Trajectory({}, lambda steps, offset, data: written.append(len(data)))
+    trajectory = Trajectory({}, lambda steps, offset, data, *_: written.append(len(data)))
     calls = [[*request_at(step), said(step)] for step in range(120)]
     for messages in calls:
         trajectory.calls.add(messages)

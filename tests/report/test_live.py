@@ -72,7 +72,7 @@ def opened(tmp_path):
             stack.callback(ledger.close)
             ledger.open([plan], tmp_path / f"{label}{tasks}", tmp_path)
             activity = Activity(ledger.state, set(plan.attempts()))
-            ledger.on_call = activity.note
+            ledger.listeners.append(activity.note)
             return Watched(label, ledger, activity), (Attempt(key, ledger.run, {}) for key in plan.attempts())
 
         yield open_run
@@ -207,12 +207,11 @@ def test_the_time_left_stands_still_in_an_outage_and_does_not_count_it(opened):
     expected = "agentbench: 2/10 done, running score 50.0%, $1.50, 0:02:00 elapsed, about 0:08:00 left"
     assert finish(attempt, "agent") == expected
     attempt = next(attempts)
-    calls.traffic.down("small", 1, "HTTP 503", None)
-    progress.advance(3600)
-    assert progress.line().endswith("1:02:00 elapsed, about 0:08:00 left")
-    calls.traffic.answered("small", 2, None)
-    calls.log.say("Waiting for the Docker engine: 0 s of at most 1800 s")
-    progress.advance(1800)
+    with attempt.waiting("the Docker engine"):
+        progress.advance(5400)
+        assert run.activity.works()[0].doing == "waiting for the Docker engine"
+    assert progress.line().endswith("1:32:00 elapsed, about 0:08:00 left")
+    progress.advance(0)
     assert finish(attempt, "infra").endswith("1 infra error, $1.50, 1:33:00 elapsed, about 0:07:00 left")
     Attempt(attempt.key, calls, {})  # its rerun
     assert progress.line().startswith("agentbench: 2/10 done, running score 50.0%, $1.50, ")

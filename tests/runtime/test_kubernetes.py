@@ -189,13 +189,13 @@ def test_a_pod_waits_for_the_only_device_and_for_a_quota_at_no_cost_to_the_agent
         cluster.admin("patch", "node", "node", "--subresource=status", "--type=merge", f"--patch={json.dumps(status)}")
 
     def start(spec):
+        (clock := Clock()).follow()
         with waiting.start(spec) as pod:
-            ran.append((pod.run("true", timeout=LONG).ok, waiting.clock.used, time.monotonic() - began))
+            ran.append((pod.run("true", timeout=LONG).ok, clock.used, time.monotonic() - began))
 
     resource, ran, began = f"example.com/kvm-{docker.scope[:12]}", [], time.monotonic()
     offer("1")
     first, waiting = (cluster.backend(kvm_resource=resource) for _ in range(2))
-    waiting.clock = Clock()
     onlooker = cluster.backend()  # one that had to wait behind other tests' pods would see no room for minutes
     with first.start(small(docker, devices=["/dev/kvm"])):
         cluster.create(thing("ResourceQuota", "room", spec={"hard": {"limits.memory": "1Gi"}}))

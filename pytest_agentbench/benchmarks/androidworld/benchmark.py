@@ -75,11 +75,11 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
 
     @property
     def protocol(self) -> ProtocolName:  # type: ignore[override]
-        return self.profile.protocol if self.agent_kind.calls_model else super().protocol
+        return self.profile.protocol if self.choice.agent_kind.calls_model else super().protocol
 
     @property
     def shown(self) -> Sequence[str]:  # type: ignore[override]
-        style = ["agent_style"] if self.agent_kind.calls_model else []
+        style = ["agent_style"] if self.choice.agent_kind.calls_model else []
         family = ["task_family"] if self.settings.task_family != DEFAULT_FAMILY else []
         return [*style, "step_budget_map", "suite_seed", *family]
 
@@ -110,7 +110,11 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         return super().dataset() | {"step_budget_map": self._budget_map}
 
     def checks(self) -> Checks:
-        return {} if self.is_replaced("device") else self._fleet.checks() | {"Server extension": self._check_extension}
+        return (
+            {}
+            if self.choice.is_replaced("device")
+            else self._fleet.checks() | {"Server extension": self._check_extension}
+        )
 
     def diagnoses(self) -> Checks:
         return self._fleet.diagnoses()
@@ -141,7 +145,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
 
     @property
     def _needs_extension(self) -> bool:
-        return self.has_agent and getattr(self.agent, "needs_extension", False)
+        return self.choice.has_agent and getattr(self.agent, "needs_extension", False)
 
     def _check_extension(self) -> str:
         if not self._needs_extension:

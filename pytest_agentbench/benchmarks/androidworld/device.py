@@ -5,16 +5,14 @@ control: a request that works on any healthy phone, and thus shows whether the p
 """
 
 import contextlib
-import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TypeVar
 
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
-from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.clock import Wait, now, sleep
 from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
-from pytest_agentbench.core.pool import REMINDER_SECONDS
 from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.devices.actions import Action
 from pytest_agentbench.devices.client import MAX_SCREENSHOT_BYTES, Busy, Client, DeviceError, Refused, Unsent
@@ -51,7 +49,6 @@ class Device:
         self.container: Sandbox | None = None  # if it is ours
         self.fault: DeviceError | None = None  # what ended the task
         self.pointer_hidden = False
-        self.seconds_away = 0.0  # spent waiting for it, in all
         self._settings = settings
         self._patience = min(patience, settings.health_check_retries * settings.health_check_interval_seconds)
         self._task: PhoneTask | None = None
@@ -103,7 +100,7 @@ class Device:
         for _ in range(TRIES - 1):
             with contextlib.suppress(Refused):  # the first frame can come later than the open port
                 return self._look()
-            time.sleep(self._settings.health_check_interval_seconds)
+            sleep(self._settings.health_check_interval_seconds)
         return self._look()
 
     def recover(self, task_type: str, index: int) -> None:
@@ -125,7 +122,7 @@ class Device:
                 if (not self._await_control(problem) and isinstance(problem, Refused)) or tries == TRIES:
                     self.fault = DeviceError(f"{task.type} could not be set up on a phone that works: {problem}")
                     raise self.fault from None
-        self._running, self._last_answer, self._longest_silence = True, time.monotonic(), 0.0
+        self._running, self._last_answer, self._longest_silence = True, now(), 0.0
         return goal
 
     def screenshot(self, *, when_still: bool = False) -> Screenshot:
@@ -263,35 +260,28 @@ class Device:
                 if failures == TRIES:
                     self.fault = problem
                     raise
-            time.sleep(self._settings.health_check_interval_seconds * failures**3)
+            sleep(self._settings.health_check_interval_seconds * failures**3)
 
     def _noting_silence(self, request: Callable[[], T]) -> T:
         """Make a request, and keep the longest gap between answers: the server may have restarted in a long one."""
-        self._longest_silence = max(self._longest_silence, time.monotonic() - self._last_answer)
+        self._longest_silence = max(self._longest_silence, now() - self._last_answer)
         answer = request()
-        self._last_answer = time.monotonic()
+        self._last_answer = now()
         return answer
 
     def _await_control(self, problem: DeviceError, action: Action | None = None) -> bool:
         """Wait until the phone shows its screen and takes `action`. Returns whether it had to be waited for."""
-        started = reminder = time.monotonic()
         failures, was_silent = 0, False
-        while failed := self._try_control(action):
-            cause, patience = failed
-            failures, was_silent = failures + 1, was_silent or not isinstance(cause, Refused)
-            waited = time.monotonic() - started
-            if isinstance(cause, Busy):
-                raise self._mark_lost(f"The lease ran out while this run was out of touch: {cause}")
-            if (self.container and not self.container.alive) or (waited >= patience and failures >= TRIES):
-                message = f"{problem}, and the phone did not recover in {waited:.0f} s ({cause})"
-                raise self._mark_lost(message, waited_out=True)
-            if time.monotonic() >= reminder:
-                reason = one_line(str(cause), 200)
-                self.client.say(f"Waiting for {self.name}, {waited:.0f} s of at most {patience:g} s: {reason}")
-                reminder += REMINDER_SECONDS
-            with timed("waiting"):
-                time.sleep(self._settings.health_check_interval_seconds)
-        self.seconds_away += time.monotonic() - started
+        with Wait(self.name, self.client.say, quiet=0) as wait:
+            while failed := self._try_control(action):
+                cause, wait.limit = failed
+                failures, was_silent = failures + 1, was_silent or not isinstance(cause, Refused)
+                if isinstance(cause, Busy):
+                    raise self._mark_lost(f"The lease ran out while this run was out of touch: {cause}")
+                if (self.container and not self.container.alive) or (wait.is_over and failures >= TRIES):
+                    message = f"{problem}, and the phone did not recover in {wait.seconds:.0f} s ({cause})"
+                    raise self._mark_lost(message, waited_out=True)
+                wait.sleep(self._settings.health_check_interval_seconds, cause)
         if was_silent and self._running and self._task:
             self._require_task(self._task)
         return failures > 0

@@ -1,8 +1,7 @@
 """Phones in containers of our own: a fresh one for each task, unless the user prefers to reuse one."""
 
 import contextlib
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
@@ -15,10 +14,10 @@ from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spar
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Checks
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.bundled import FIXTURES
+from pytest_agentbench.core.clock import Wait, now
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.core.link import HOLDER, once_per_run
-from pytest_agentbench.core.pool import REMINDER_SECONDS
 from pytest_agentbench.devices import extension
 from pytest_agentbench.devices.client import DeviceError
 from pytest_agentbench.profiles.phone.style import StyleSettings
@@ -48,7 +47,7 @@ class Emulators(Fleet):
     def lend(self, attempt: Attempt | None) -> Iterator[Device]:
         """Lend a container's phone. Without an attempt, the container is only for a look, and is never kept."""
         emulator, device = self._take_booted(attempt)
-        reuse, lent = False, time.monotonic()
+        reuse, lent = False, now()
         try:
             yield device
         finally:
@@ -60,7 +59,7 @@ class Emulators(Fleet):
                 else:
                     emulator.cleanup.close()
                 if attempt:
-                    self._spares.note_task(time.monotonic() - lent)
+                    self._spares.note_task(now() - lent)
 
     def checks(self) -> Checks:
         return {self._engine.title: self._check_engine, "KVM": self._check_devices}
@@ -101,7 +100,7 @@ class Emulators(Fleet):
         )
 
     def _start(self, purpose: str, *, keep: bool) -> PhoneContainer:
-        cleanup, asked_for = contextlib.ExitStack(), time.monotonic()
+        cleanup, asked_for = contextlib.ExitStack(), now()
         spec = self._spec(self._image, purpose, keep=keep, env=self._extending_variables)
         return PhoneContainer(cleanup.enter_context(self._engine.start(spec, _add_extension)), cleanup, asked_for)
 
@@ -123,12 +122,12 @@ class Emulators(Fleet):
     def _spare_places(self) -> int:
         """How many phones fit beside one for each worker. Every worker asks before it starts its first."""
         name = f"measure the room for phones of {self.settings.cpus:g} CPUs and {self.settings.memory_gib:g} GiB"
-        return once_per_run(self.bench.link, name, self._room) - self.bench.worker_count
+        return once_per_run(self.bench.link, name, self._room) - self.bench.link.workers
 
-    def _preboot(self, places: int) -> None:
+    def _preboot(self, upcoming: Sequence[AnyBenchmark], places: int) -> None:
         """Start the next tasks' containers, if those tasks will use them and they take no other worker's room."""
-        usable = len(list(takewhile(self._could_use_spare, self.bench.upcoming[: self._spares.wanted])))
-        workers = self.bench.worker_count
+        usable = len(list(takewhile(self._could_use_spare, upcoming[: self._spares.wanted])))
+        workers = self.bench.link.workers
         for rank in range(len(self._spares), usable):
             # The run's places go to every worker's first spare, then to their second ones, and so on.
             has_place = self.bench.link.pool.claim_one_of(HOLDER, f"spare phone {rank}", places - rank * workers)
@@ -153,8 +152,10 @@ class Emulators(Fleet):
         try:
             keep = bool(attempt) and self.settings.keep_environment
             emulator = self._spares.take(self._setup) or self._start(purpose, keep=keep)
-            if boots_ahead:  # once this one has its room, but before it is up: after a short task, both boot together
-                self._preboot(places)
+            if (
+                attempt and boots_ahead
+            ):  # once this one has its room, but before it is up: after a short task, both boot together
+                self._preboot(attempt.upcoming, places)
             self.bench.observe("image", self._engine.digest(self._image))
             device = emulator.device = emulator.device or self._boot(emulator)
         except BaseException as problem:
@@ -185,20 +186,18 @@ class Emulators(Fleet):
         return device
 
     def _wait_until_healthy(self, device: Device, container: Sandbox) -> None:
-        tries, reminder = self.settings.health_check_retries, time.monotonic() + REMINDER_SECONDS / 6
-        for number in range(1, tries + 1):
-            try:
-                device.client.take()
-                return
-            except DeviceError as problem:
-                container.require_alive()
-                if number == tries:
-                    advice = "If it is only slow, raise health_check_retries."
-                    raise DeviceError(f"Not healthy on try {tries} of {tries}. {advice} {problem}") from None
-            if time.monotonic() >= reminder:
-                self.bench.say(f"Waiting for {container.name} to boot, try {number} of {tries}")
-                reminder = time.monotonic() + REMINDER_SECONDS
-            time.sleep(self.settings.health_check_interval_seconds)
+        tries = self.settings.health_check_retries
+        with Wait(f"{container.name} to boot", self.bench.say, quiet=5, part="boot") as wait:
+            for number in range(1, tries + 1):
+                try:
+                    device.client.take()
+                    return
+                except DeviceError as problem:
+                    container.require_alive()
+                    if number == tries:
+                        advice = "If it is only slow, raise health_check_retries."
+                        raise DeviceError(f"Not healthy on try {tries} of {tries}. {advice} {problem}") from None
+                wait.sleep(self.settings.health_check_interval_seconds, f"try {number} of {tries}")
 
     def _clean_up(self, emulator: PhoneContainer, device: Device, attempt: Attempt | None) -> bool:
         """Tear the task down, and return whether the container is fit for another."""
@@ -240,10 +239,10 @@ class Emulators(Fleet):
         if not self._engine.has_image(self._source):
             return f"not started: {self._source} is not here yet, and the first run pulls it"
         self._check_devices()
-        started = time.monotonic()
+        started = now()
         try:
             with self.lend(None) as device:
-                return f"booted in {time.monotonic() - started:.0f} s; {device.details['server']} server"
+                return f"booted in {now() - started:.0f} s; {device.details['server']} server"
         except InfraError as problem:
             raise SetupError(str(problem)) from None
 

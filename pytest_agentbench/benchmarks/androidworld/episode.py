@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, SupportsFloat, TypeVar
@@ -13,6 +12,7 @@ from pytest_agentbench.benchmarks.androidworld.recording import Recording, Step
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
 from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.clock import sleep
 from pytest_agentbench.core.errors import InfraError, SetupError, TurnOver, WrongFixture
 from pytest_agentbench.core.settings import DEFAULT_TIME_LIMIT
 from pytest_agentbench.devices.actions import MAX_ACTIONS_PER_STEP, Action, InvalidAction
@@ -124,7 +124,7 @@ class Episode:
             fitted = [self._fitted(action) for action in actions]
         except InvalidAction as unfit:
             fitted, problem = [], str(unfit)
-        with self.attempt.clock.paused(), self.stepping() as step:
+        with self._serving_agent(), self.stepping() as step:
             step.reply = Reply(text=reply) if isinstance(reply, str) else reply
             step.remarks += [f"No action ran: {problem}."] * bool(problem and not fitted)
             for action, remarks in fitted:
@@ -147,7 +147,7 @@ class Episode:
         try:
             yield self.open_step
         finally:
-            with self.attempt.clock.paused():
+            with self._serving_agent():
                 step, self.open_step = self.open_step, Step()
                 self._screen = self._screen if step.actions else None  # the next step looks afresh
                 self._recording.add(step)
@@ -164,7 +164,7 @@ class Episode:
         self.ended = action.goal_status
         if pause and not self.ended:
             with self._on_phone("pauses"):
-                time.sleep(pause)
+                sleep(pause)
         is_stored = action.action_type == "answer"  # the server stores an answer before the part that can fail
         if outcome is Outcome.UNKNOWN:
             self.max_steps += 1
@@ -249,7 +249,7 @@ class Episode:
 
     def _shown(self, screen: Screenshot) -> Screenshot:
         if not (self.open_step.actions or self.ended):  # otherwise it belongs to the next step, or is the last
-            with self.attempt.clock.paused():
+            with self._serving_agent():
                 self._recording.show(screen)
         return screen
 
@@ -261,16 +261,19 @@ class Episode:
     @contextlib.contextmanager
     def _on_phone(self, part: str, *, is_agents_time: bool = False) -> Iterator[None]:
         """Time the block as `part`. If the phone fails in it, keep the fault, which the agent might catch."""
-        clock, was_away = self.attempt.clock, getattr(self._device, "seconds_away", 0)
-        with clock.sheltered() if is_agents_time else clock.paused(), self._recording.timing(part):
+        with self._serving_agent(is_agents_time=is_agents_time), self._recording.timing(part):
             try:
-                with self.attempt.stopwatch.timing("device"):
+                with self.attempt.clock.timing("device"):
                     yield
             except InfraError as problem:
                 self.attempt.fault, self._is_lost = problem, True
                 raise
-            finally:
-                clock.excuse(is_agents_time * (getattr(self._device, "seconds_away", 0) - was_away))
+
+    @contextlib.contextmanager
+    def _serving_agent(self, *, is_agents_time: bool = False) -> Iterator[None]:
+        clock = self.attempt.clock
+        with clock.serving_agent(), contextlib.nullcontext() if is_agents_time else clock.paused():
+            yield
 
 
 def _checked(value: T, kind: Any, method: str, wanted: str) -> T:

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,10 +12,9 @@ from pytest_agentbench.benchmarks.androidworld.device import Device, DeviceLost
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings, device_id
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Checks
 from pytest_agentbench.core.attempt import Attempt
-from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.clock import Reminder, Wait
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.link import Lease, once_per_run
-from pytest_agentbench.core.pool import REMINDER_SECONDS
 from pytest_agentbench.core.records import Key
 from pytest_agentbench.devices.client import Busy, Client, DeviceError
 
@@ -62,13 +60,13 @@ class Servers(Fleet):
         self._urls = {device_id(url): url for url in self.settings.server_urls}
         tries_within_patience = int(self.patience / (self.settings.health_check_interval_seconds or 1))
         self._tries = min(self.settings.health_check_retries, 3 + tries_within_patience)
-        self._next_reminder = 0.0
+        self._reminder = Reminder(bench.say)
         self._failed_on: defaultdict[Key | None, list[str]] = defaultdict(list)  # so that a rerun goes elsewhere
 
     @contextlib.contextmanager
     def lend(self, attempt: Attempt | None) -> Iterator[Device]:
         failed_on = self._failed_on[attempt.key if attempt else None]
-        task = self.bench.task_of(attempt) if attempt else None
+        task = attempt.given if attempt else None
         busy: set[str] = set()
         while True:  # the lease raises once every device is withdrawn
             lease = Lease(self.bench.link, list(self._urls), avoid=[*failed_on, *busy])
@@ -118,11 +116,9 @@ class Servers(Fleet):
         return True
 
     def _wait_for_another_run(self, device: Device) -> None:
-        if time.monotonic() >= self._next_reminder:
-            self._next_reminder = time.monotonic() + REMINDER_SECONDS
-            self.bench.say(f"Waiting for {device.name}: another run holds it")
-        with timed("waiting"):
-            time.sleep(self.settings.health_check_interval_seconds)
+        self._reminder.remind(device.name, "another run holds it")
+        with Wait(device.name) as wait:
+            wait.sleep(self.settings.health_check_interval_seconds, "another run holds it")
 
     def _take_back(self, device: Device, lease: Lease) -> None:
         lost = device.fault if isinstance(device.fault, DeviceLost) else None

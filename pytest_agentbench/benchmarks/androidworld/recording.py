@@ -1,7 +1,6 @@
 """The record of an episode: its pictures, its steps and where its time went."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ from uuid import uuid4
 
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.clock import now
 from pytest_agentbench.devices.actions import Action, Size
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.models.messages import Reply, ToolCall
@@ -53,7 +53,7 @@ class Recording:
         self.begin("")
 
     def begin(self, goal: str) -> None:
-        self._goal, self._step_started, self._timed = goal, time.perf_counter(), 0.0
+        self._goal, self._step_started, self._timed = goal, now(), 0.0
 
     def show(self, screen: Screenshot) -> None:
         """Keep the screen for the coming step. A later look replaces the picture, since that is what is acted on."""
@@ -91,15 +91,15 @@ class Recording:
 
     @contextlib.contextmanager
     def timing(self, part: str) -> Iterator[None]:
-        started = time.perf_counter()
+        started = now()
         try:
             yield
         finally:
-            self._timed += (seconds := time.perf_counter() - started)
+            self._timed += (seconds := now() - started)
             self._add_time(part, seconds)
 
     def _end_step(self) -> float:
-        seconds = time.perf_counter() - self._step_started
+        seconds = now() - self._step_started
         self._add_time("agent", seconds - self._timed)
         self._picture = None
         self.begin(self._goal)

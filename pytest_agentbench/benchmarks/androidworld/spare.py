@@ -3,13 +3,12 @@
 import contextlib
 import math
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from pytest_agentbench.benchmarks.androidworld.device import Device
-from pytest_agentbench.core.clock import Stopwatch, timed
+from pytest_agentbench.core.clock import Clock, now, timed
 from pytest_agentbench.core.errors import AgentbenchError, FatalError, InfraError
 from pytest_agentbench.runtime.containers import Sandbox
 
@@ -31,7 +30,7 @@ class Spares:
         self._held: list[Future[PhoneContainer | None]] = []
         self._setup: object = None  # the settings that they and their devices were made with
         self._boot_seconds = self._task_seconds = math.inf
-        self._starting = Stopwatch()  # tells whether the start that is under way is waiting for room
+        self._starting = Clock()  # tells whether the start that is under way is waiting for room
 
     def __len__(self) -> int:
         return len(self._held)
@@ -43,7 +42,7 @@ class Spares:
 
     def note_boot(self, emulator: PhoneContainer) -> None:
         """A spare may have been up for long when it is first asked, so the shortest time is the true one."""
-        self._boot_seconds = min(self._boot_seconds, time.monotonic() - emulator.asked_for)
+        self._boot_seconds = min(self._boot_seconds, now() - emulator.asked_for)
 
     def note_task(self, seconds: float) -> None:
         self._task_seconds = seconds

@@ -65,7 +65,7 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         They keep their places in the plan, so that no other task moves into the selection or to another shard.
         """
         excluded = self.excluded_ids()
-        planned = self.resumed_tasks() if excluded else {}
+        planned = self.link.resumed_tasks(self.suite) if excluded else {}
         if scored := sorted(name for name in excluded if planned.get(name)):
             raise SetupError(
                 f"A resume cannot leave out a task that has a score: {some(scored)}. Keep it, or start a new run."
@@ -123,9 +123,9 @@ class CodingBenchmark(Benchmark[S, T], ABC):
 
     def new_trial(self, task: T, attempt: Attempt) -> Trial:
         """With its images built, which is not part of the attempt's time."""
-        self.tasks_under_way[attempt] = task
+        attempt.given = task
         trial = self.trial_of(task, attempt)
-        with attempt.stopwatch.timing("boot"):
+        with attempt.clock.timing("boot"):
             trial.build_images()
         self.observe("engine", self.engine.check())
         return trial

@@ -60,7 +60,9 @@ class Grounding(Benchmark[S, GroundingTask], Generic[S]):
         }
 
     def facts(self) -> dict[str, Any]:
-        has_prompt = self.settings.prompt_file and not self.agent_kind.is_control  # any agent may use `Screen.ask`
+        has_prompt = (
+            self.settings.prompt_file and not self.choice.agent_kind.is_control
+        )  # any agent may use `Screen.ask`
         return PROFILES.facts(self.settings.agent_profile, self._profile) | (self.asker.facts() if has_prompt else {})
 
     @cached_property
@@ -86,7 +88,7 @@ class Grounding(Benchmark[S, GroundingTask], Generic[S]):
                 return []
             return reply_as_data(answer) if isinstance(answer, Reply) else _as_points(answer)
 
-        return self.read_answer(task, attempt.once("reply" if self.agent_kind.calls_model else "points", locate))
+        return self.read_answer(task, attempt.once("reply" if self.choice.agent_kind.calls_model else "points", locate))
 
     def read_answer(self, task: GroundingTask, answer: Answer) -> Prediction:
         if isinstance(answer, dict):

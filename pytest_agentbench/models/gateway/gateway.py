@@ -61,7 +61,7 @@ class Gateway:
         self._changed, self._under_way, self._is_closed = threading.Condition(), 0, False
 
     def serve(self, peer: Peer) -> None:
-        self._attempt.stopwatch.follow()
+        self._attempt.clock.follow()
         client = Client(peer, MAX_REQUEST_BYTES)
         for incoming in client.requests():
             outlet = Outlet(client)
@@ -209,7 +209,7 @@ class Gateway:
         sent = request.with_usage() if upstream.streams_usage else request
         try:
             # A stream is read to its end even if the program leaves, since only the end says what it cost.
-            with self._attempt.stopwatch.timing("model"):
+            with self._attempt.clock.timing("model"):
                 return upstream.send(sent, outlet, spend, lambda: not self._is_closed)
         except Refusal as refusal:
             if not (sent.adds_usage and "stream_options" in refusal.words) or outlet.has_begun:

@@ -1,9 +1,8 @@
 """Keeping a program's waits for its model service out of its time, though its calls overlap."""
 
 import threading
-import time
 
-from pytest_agentbench.core.clock import Clock
+from pytest_agentbench.core.clock import Clock, now
 from pytest_agentbench.models.gateway.outlet import Outlet
 
 
@@ -26,13 +25,13 @@ class Waits:
         """Note that a call, or a try of one, starts now."""
         with self._lock:
             if call in self._since:
-                self._clock.excuse(self._unexcused(call))
-                self._excused_until = time.monotonic()
-            self._since[call] = time.monotonic()
+                self._clock.refund(self._unexcused(call))
+                self._excused_until = now()
+            self._since[call] = now()
 
     def end(self, call: Outlet) -> None:
         with self._lock:
             self._since.pop(call, None)
 
     def _unexcused(self, call: Outlet) -> float:
-        return time.monotonic() - max(self._since[call], self._excused_until)
+        return now() - max(self._since[call], self._excused_until)

@@ -82,8 +82,7 @@ def latest_steps(work: Work, folder: Path, root: Path, images: PageImages) -> di
         return images.of_artifact(str(folder / path)) if is_saved else images.of_reference(path, root)
 
     try:
-        goal = _content(work.goal["message"], lambda _: None)["text"] if work.goal else ""
-        return {"goal": goal, "steps": [_step(step, locate) for step in work.latest]}
+        return {"goal": work.goal, "steps": [_step(json.loads(step), locate) for step in work.latest]}
     except _DAMAGE:
         return {"goal": "", "steps": []}
 

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_agentbench.core.clock import Clock
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.sections import SandboxOptions
 from pytest_agentbench.runtime.containers.images import Build, Context, ImageInfo, Say, exclusive
@@ -27,7 +26,6 @@ class Backend(ABC):
     def __init__(self, *, sudo: bool = False, say: Say = lambda text: None, patience: float = 1800.0) -> None:
         self.sudo, self.say, self.patience = sudo, say, patience
         self.options = SandboxOptions()  # the user's are put here before it is used
-        self.clock: Clock | None = None  # of the agent at work, who is excused any waiting
 
     @abstractmethod
     def check(self) -> str:

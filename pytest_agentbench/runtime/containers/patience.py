@@ -1,19 +1,17 @@
 """Staying in touch with a back end: when it goes away, waiting for it and asking again."""
 
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pytest_agentbench.core.clock import Clock, timed
+from pytest_agentbench.core.clock import Wait, now
 from pytest_agentbench.core.errors import FatalError, InfraError
 from pytest_agentbench.runtime.containers.failures import EngineCut, EngineError
 
 T = TypeVar("T")
 
 TRIES = 5
-QUIET_SECONDS, REMINDER_SECONDS = 1.0, 60.0
 
 
 @dataclass
@@ -22,7 +20,6 @@ class Patience:
     ping: Callable[[], object]  # raises `InfraError` while it is away
     say: Callable[[str], None]
     seconds: float
-    clock: Callable[[], Clock | None] = lambda: None  # of the agent at work, who is excused the waiting
     poll_seconds: float = 0.2
     outages: int = field(default=0, init=False)
     _away_since: float | None = field(default=None, init=False)
@@ -45,26 +42,13 @@ class Patience:
     def _await_answer(self) -> bool:
         """Wait until it answers, and return whether it was away. Raises `FatalError` after too long."""
         before = self.outages
-        with timed("waiting"), self._waiting:
-            started = time.monotonic()
-            reminder = started + QUIET_SECONDS
-            try:
-                while problem := self._problem():
-                    now = time.monotonic()
-                    if self._away_since is None:
-                        self._away_since, self.outages = now, self.outages + 1
-                    waited = now - self._away_since
-                    if waited > self.seconds:
-                        raise FatalError(
-                            f"The {self.what} was away for {waited:.0f} s. Start it, then resume. {problem}"
-                        )
-                    if now >= reminder:
-                        self.say(f"Waiting for the {self.what}: {waited:.0f} s of at most {self.seconds:g} s")
-                        reminder += REMINDER_SECONDS
-                    time.sleep(self.poll_seconds)
-            finally:
-                if clock := self.clock():
-                    clock.excuse(time.monotonic() - started)
+        with Wait(f"the {self.what}", self.say, limit=self.seconds) as wait, self._waiting:
+            while problem := self._problem():
+                if self._away_since is None:
+                    self._away_since, self.outages = now(), self.outages + 1
+                if (away := now() - self._away_since) > self.seconds:
+                    raise FatalError(f"The {self.what} was away for {away:.0f} s. Start it, then resume. {problem}")
+                wait.sleep(self.poll_seconds)
             self._away_since = None
         return self.outages > before
 

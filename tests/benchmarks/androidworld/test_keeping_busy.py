@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
-from pytest_agentbench.core.clock import Stopwatch, timed
+from pytest_agentbench.core.clock import Clock, timed
 from pytest_agentbench.core.errors import InfraError
 from tests.benchmarks.androidworld.support import FINISH
 from tests.support.project import wait_for
@@ -143,7 +143,7 @@ def test_tasks_shorter_than_a_boot_get_more_spares_within_the_room(project, star
 
 def test_spares_start_in_turn_and_a_wait_for_room_is_no_boot():
     phones = [PhoneContainer(SimpleNamespace(alive=True), contextlib.ExitStack(), 0) for _ in range(2)]
-    held, attempts, started = Spares(), Stopwatch(), []
+    held, attempts, started = Spares(), Clock(), []
 
     def start(phone):
         if phone is phones[0]:

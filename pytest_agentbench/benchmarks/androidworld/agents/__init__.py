@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from pytest_agentbench.benchmarks.agent import Agent, Host, Noop
+from pytest_agentbench.benchmarks.agent import Agent, Noop
 from pytest_agentbench.benchmarks.androidworld.episode import Episode
+from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.devices.actions import Action
@@ -20,7 +21,7 @@ class ModelAgent(Agent):
     name = "model"
     calls_model = True
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         self._profile = STYLES[located(bench.settings.agent_style, bench.config)]
 
@@ -40,7 +41,7 @@ class ModelAgent(Agent):
             style.remember(reply, decision, episode.act(*decision.actions, reply=reply, problem=problem))
 
     def check(self) -> str:
-        if self.bench.needs_model and self.bench.config.options.model.name:
+        if self.bench.choice.needs_model and self.bench.config.options.model.name:
             self._new_style()  # which checks the model's parameters
         return f"{self.bench.settings.agent_style} over {self._profile.protocol}"
 
@@ -72,7 +73,7 @@ class Oracle(Agent):
     name = "oracle"
     is_control = True
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         if not bench.config.options.demo:
             raise SetupError("The oracle knows only the practice tasks. Add --bench-demo, or name another agent.")
@@ -80,7 +81,7 @@ class Oracle(Agent):
     def solve(self, episode: Episode) -> None:
         from pytest_agentbench.benchmarks.androidworld.practice.tasks import instance
 
-        task = self.bench.task_of(episode.attempt)
+        task = episode.attempt.given
         for words, body in instance(task.type, task.index, self.bench.settings.suite_seed).rehearse():
             episode.screenshot()
             episode.act(Action(**body), reply=words)

@@ -37,7 +37,7 @@ class OwnAgent(UsersAgent):
     __call__ = solve
 
     def check(self) -> str:
-        if self._asks_our_model and not self.bench.is_replaced("model"):  # type: ignore[attr-defined]
+        if self._asks_our_model and not self.bench.choice.is_replaced("model"):
             return f"with the model {self.bench.model.name}"
         return super().check()
 

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from pytest_agentbench.benchmarks.agent import Agent, Host
+from pytest_agentbench.benchmarks.agent import Agent
+from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.coding.agents.dialects import DIALECTS, ShellRequest
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Workspace
 from pytest_agentbench.core.attempt import Attempt
@@ -19,7 +20,7 @@ class ShellAgent(Agent):
     name = "model"
     calls_model = keeps_own_time = True
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         self._dialect = DIALECTS[bench.settings.tool_interface]
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import InfraError, TurnOver
-from pytest_agentbench.core.interrupts import Reprieve
+from pytest_agentbench.core.interrupts import DeferredSignals
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Image
 from pytest_agentbench.runtime.containers import ContainerGone, NeverStarted, Output, Sandbox
@@ -60,7 +60,7 @@ class Workspace:
     limits: Limits
     attempt: Attempt
     get_model: Callable[[], Model] = field(repr=False)
-    reprieve: Reprieve = field(repr=False)  # once begun, it lasts until the work is stored
+    reprieve: DeferredSignals = field(repr=False)  # once begun, it lasts until the work is stored
     user: str | None = None  # default: the container's
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     guidance: str = ""  # the benchmark's own words, the same for every task
@@ -109,7 +109,7 @@ class Workspace:
         if self.seconds_left <= 0:
             raise LimitReached(Ending.TIME)
         before = self.container.revivals, self.container.outages
-        with self.attempt.clock.sheltered():
+        with self.attempt.clock.serving_agent():
             try:
                 output = self._run_or_revive(command, stdin)
             except InfraError as problem:

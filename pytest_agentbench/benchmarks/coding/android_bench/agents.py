@@ -3,7 +3,8 @@
 import hashlib
 from typing import Any
 
-from pytest_agentbench.benchmarks.agent import Host, Noop
+from pytest_agentbench.benchmarks.agent import Noop
+from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, Workspace
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, read_patch
 from pytest_agentbench.core.digests import digest
@@ -20,7 +21,7 @@ class ReadyPatch(Noop):
 
     def solve(self, workspace: Workspace) -> Ending:
         """For a fixture that has wrapped it."""
-        patch = self.patch(self.bench.task_of(workspace.attempt))
+        patch = self.patch(workspace.attempt.given)
         return Ending.CRASHED if patch and not workspace.run("git apply", stdin=patch).ok else Ending.SUBMITTED
 
     def facts(self) -> dict[str, Any]:
@@ -46,7 +47,7 @@ class Patches(ReadyPatch):
 
     name = "patches"
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         root = from_folder(bench.config.cwd, bench.settings.patches)
         files = sorted([*root.glob("patches/*"), *root.glob("*")])

@@ -51,14 +51,14 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     @property
     def shown(self) -> Sequence[str]:  # type: ignore[override]
-        limits = () if self.agent_kind.is_control else ("step_limit", "cost_limit", "agent_network")
-        return ("version", *["tool_interface"] * self.agent_kind.calls_model, *limits)
+        limits = () if self.choice.agent_kind.is_control else ("step_limit", "cost_limit", "agent_network")
+        return ("version", *["tool_interface"] * self.choice.agent_kind.calls_model, *limits)
 
     def default_agent(self) -> str:
         return "patches" if self.settings.patches else super().default_agent()
 
     def load(self) -> Sequence[AndroidTask]:
-        if (self.agent_kind is Patches) != bool(self.settings.patches) and not self.config.validating:
+        if (self.choice.agent_kind is Patches) != bool(self.settings.patches) and not self.config.validating:
             raise SetupError("Ready patches need --bench-param patches=FOLDER, and no other --bench-agent.")
         if self.demo and self.settings.tasks_dir:
             raise SetupError("--bench-demo and tasks_dir both say which tasks to run. Leave one out.")
@@ -126,10 +126,10 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         return {"version": "1.0", "dataset_sha256": digest([[task.id, task.checksum()] for task in tasks] + [sources])}
 
     def facts(self) -> dict[str, Any]:
-        return {} if self.agent_kind.is_control else {"guidance_sha256": digest(GUIDANCE)}
+        return {} if self.choice.agent_kind.is_control else {"guidance_sha256": digest(GUIDANCE)}
 
     def unused_settings(self) -> Sequence[str]:
-        return ["agent_network"] * self.agent_kind.is_control
+        return ["agent_network"] * self.choice.agent_kind.is_control
 
     def checks(self) -> Checks:
         return {"data": self._check_data, self.engine.title: self.engine.check, "KVM": self._check_kvm}
@@ -160,9 +160,9 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     def new_trial(self, task: AndroidTask, attempt: Attempt) -> Trial:
         """No agent is paid for a task whose own patches do not apply, since its work could not be judged."""
         trial = super().new_trial(task, attempt)
-        if not (self.agent_kind.is_control or self.config.validating):
+        if not (self.choice.agent_kind.is_control or self.config.validating):
             image = ImageBuilder(self).digests_of(task)["task"]
-            with attempt.stopwatch.timing("boot"):
+            with attempt.clock.timing("boot"):
                 once_per_run(
                     self.link, f"try the patches of {task.id} on {image}", lambda: self._try_patches(task, image)
                 )

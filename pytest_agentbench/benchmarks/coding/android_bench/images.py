@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -20,12 +20,14 @@ from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA, WORKDIR, AndroidTask
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe, context_checksum
 from pytest_agentbench.benchmarks.coding.trials.images import without_a_base
-from pytest_agentbench.benchmarks.coding.trials.trial import Workshop
 from pytest_agentbench.core.bundled import FIXTURES
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import from_folder
 from pytest_agentbench.runtime.containers.images import reminding, slug
+
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 
 PRACTICE = FIXTURES / "android_bench"
 # A plain folder may have come through a wheel or a zip file, which lose the executable bit.
@@ -47,7 +49,7 @@ _EVERY_PATH = "/"
 
 
 class ImageBuilder:
-    def __init__(self, bench: Workshop) -> None:
+    def __init__(self, bench: "AnyCodingBenchmark") -> None:
         self._cache, self._engine, self._say = bench.images, bench.engine, bench.say
         self._settings: AndroidBenchSettings = bench.settings
         self._file = PRACTICE / "images" / f"{'practice' if bench.config.options.demo else 'android'}.Dockerfile"

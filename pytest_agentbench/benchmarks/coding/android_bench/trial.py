@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from pytest_agentbench.benchmarks.agent import Solver
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending
@@ -17,7 +17,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import WORKDIR, And
 from pytest_agentbench.benchmarks.coding.android_bench.verifier import Verification, longest_verification
 from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
-from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial, Workshop
+from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial
 from pytest_agentbench.benchmarks.coding.trials.verdict import OUT_OF_MEMORY, Verdict
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.clock import timed
@@ -25,6 +25,9 @@ from pytest_agentbench.core.errors import AgentError, InfraError
 from pytest_agentbench.core.text import some
 from pytest_agentbench.models.failures import ModelError
 from pytest_agentbench.runtime.containers import EngineCut, Sandbox, Spec
+
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 
 AGENT_SECONDS = 7200
 _GRACE_SECONDS = 7200  # for a model call that is under way at the time limit, and for taking the patch
@@ -71,7 +74,7 @@ class AndroidTrial(ListedTrial):
     task: AndroidTask
     time_limits = "build_timeout and test_timeout"
 
-    def __init__(self, bench: Workshop, task: AndroidTask, attempt: Attempt) -> None:
+    def __init__(self, bench: "AnyCodingBenchmark", task: AndroidTask, attempt: Attempt) -> None:
         super().__init__(bench, task, attempt)
         self._settings: AndroidBenchSettings = bench.settings
         self.rules = task
@@ -137,7 +140,7 @@ class AndroidTrial(ListedTrial):
     @contextlib.contextmanager
     def _start(self, network: str, lifetime: float, devices: Sequence[str] = ()) -> Iterator[Sandbox]:
         image, given = self._builder.digests_of(self.task)["task"], self._settings
-        memory_mb = given.memory_limit(self.bench.engine.total_memory_mb, self.bench.worker_count)
+        memory_mb = given.memory_limit(self.bench.engine.total_memory_mb, self.bench.link.workers)
         self.attempt.details["memory_mb"] = memory_mb
         spec = Spec(image, entrypoint=(), memory_mb=memory_mb, cpus=given.cpus, purpose=self.task.id)
         spec = replace(spec, network=network, devices=devices, lifetime=lifetime)

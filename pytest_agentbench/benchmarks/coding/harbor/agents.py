@@ -23,7 +23,7 @@ class Oracle(Agent):
         self._env(task)
 
     def solve(self, workspace: Workspace) -> Ending:
-        task = self.bench.task_of(workspace.attempt)
+        task = workspace.attempt.given
         copy_scripts(workspace.container, task.solution, "/solution")
         done = workspace.container.run(
             ["bash", "-c", _SCRIPT],

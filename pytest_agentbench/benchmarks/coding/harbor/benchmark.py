@@ -110,8 +110,8 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         """What a report of Android Bench 2.0 must name, besides the agent, the model and the date."""
         label = self.settings.task_set or self._root.resolve().name
         facts = {"task_set_version": f"{label} {self._checksum[:12]}", "runs_in": self._environment()}
-        if self.model_name:
-            interface = self.settings.tool_interface if self.agent_kind.calls_model else "the agent's own"
+        if self.choice.model_name:
+            interface = self.settings.tool_interface if self.choice.agent_kind.calls_model else "the agent's own"
             facts |= {"provider": self._provider(), "interface": interface}
         return facts | {"budget": self._budget()}
 
@@ -148,7 +148,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return first_layer(task.folder / "environment") or task.id
 
     def trial_of(self, task: HarborTask, attempt: Attempt) -> Trial:
-        found = () if self.agent_kind.is_control else leaks(task, self.recipe(task).agent)
+        found = () if self.choice.agent_kind.is_control else leaks(task, self.recipe(task).agent)
         if certain := [remark.message for remark in found if remark.level == "error"]:
             attempt.flags.add(LEAKED)
             attempt.details.setdefault("evidence", {})[LEAKED] = certain
@@ -185,7 +185,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         agents = self.config.options.model
         elsewhere = (options.base_url, judge.protocol) != (agents.base_url, agents.protocol or self.protocol)
         # Without a base URL, any other agent's key may be for any vendor.
-        elsewhere = elsewhere or not (agents.base_url or self.needs_model)
+        elsewhere = elsewhere or not (agents.base_url or self.choice.needs_model)
         borrowed = judge.endpoint.key and judge.endpoint.key_variable == DEFAULT_KEY_VARIABLE
         if elsewhere and borrowed and not options.api_key_env:
             raise SetupError(
@@ -235,7 +235,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return found
 
     def _provider(self) -> str:
-        url = self.model.endpoint.base_url if self.needs_model else self.config.options.model.base_url
+        url = self.model.endpoint.base_url if self.choice.needs_model else self.config.options.model.base_url
         return urlsplit(url or "").hostname or "the agent's own"
 
     def _budget(self) -> str:
@@ -262,7 +262,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return [task for task in tasks if task.id not in faults]
 
     def _check_tasks(self) -> str:
-        readable = self.recipe if self.agent_kind.is_control else self._check_instruction  # a control needs none
+        readable = self.recipe if self.choice.agent_kind.is_control else self._check_instruction  # a control needs none
         unsupported = _faults(self.planned, self.recipe, self.rubric)
         if not (faults := _faults(self.planned, readable, self.rubric, self.agent.check_task)):
             return f"{count(len(self.planned), 'task')}, scored by {self.scoring}"

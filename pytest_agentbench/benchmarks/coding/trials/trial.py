@@ -9,28 +9,26 @@ import functools
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, cast
 
 from platformdirs import user_cache_path
 
-from pytest_agentbench.benchmarks.agent import OUT_OF_TIME, Agent, Host, Solver, out_of_time, take_turn
-from pytest_agentbench.benchmarks.base import Override
+from pytest_agentbench.benchmarks.agent import OUT_OF_TIME, Agent, Solver, out_of_time, take_turn
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Limits, Network, Workspace
 from pytest_agentbench.benchmarks.coding.packages import agents_proxy, package_hosts
 from pytest_agentbench.benchmarks.coding.settings import DAY, CodingSettings
 from pytest_agentbench.benchmarks.coding.trials.audit import audit
 from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
-from pytest_agentbench.benchmarks.coding.trials.images import ImageCache
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import Part, Reference, Scrutiny
 from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE, OUT_OF_MEMORY, Verdict
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import AgentError, FatalError, InfraError, SetupError, TurnOver
-from pytest_agentbench.core.interrupts import Reprieve
+from pytest_agentbench.core.interrupts import DeferredSignals
 from pytest_agentbench.core.link import once_per_run
 from pytest_agentbench.core.records import FAILED, Flag, release
 from pytest_agentbench.core.settings import OPERATIONAL
@@ -38,6 +36,9 @@ from pytest_agentbench.models.failures import CONTEXT_OVERFLOW, RequestRefused
 from pytest_agentbench.models.messages import Image
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.proxy.address import Address
+
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 
 T = TypeVar("T")
 
@@ -50,25 +51,6 @@ FAILURE_FLAGS = {
 PASS_KEPT_SECONDS = 7 * DAY  # what a verifier downloads may vanish, while the task and its image stay the same
 _LIMITS_OF_A_VERIFIER = {"memory_mb", "kvm_device"}  # free to differ on a resume, so that they can be mended
 _ENDINGS = {OUT_OF_TIME: Ending.TIME, CONTEXT_OVERFLOW: Ending.CONTEXT}
-
-
-class Workshop(Host, Protocol):
-    """A coding benchmark, as its trials see it."""
-
-    worker_count: int
-    overrides: dict[str, Override]
-
-    @property
-    def flags(self) -> Mapping[str, Flag]: ...
-    @property
-    def agent_name(self) -> str: ...
-    @property
-    def images(self) -> ImageCache: ...
-    @property
-    def tasks_under_way(self) -> MutableMapping[Attempt, Any]: ...
-    def new_trial(self, task: Any, attempt: Attempt) -> "Trial": ...
-    def control_agent(self, name: str) -> Agent: ...
-    def how_to_leave_out(self, task: Any) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -123,7 +105,7 @@ class Trial(ABC):
     cheated_status: ClassVar[str]
     time_limits: ClassVar[str] = "[verifier] timeout_sec"  # the settings that limit a verification
 
-    def __init__(self, bench: Workshop, task: Any, attempt: Attempt) -> None:
+    def __init__(self, bench: "AnyCodingBenchmark", task: Any, attempt: Attempt) -> None:
         self.bench, self.task, self.attempt = bench, task, attempt
         self.purpose: Purpose = "attempt"
         self.container = cast(Sandbox, _StartedOnUse(self.start_environment))
@@ -166,7 +148,7 @@ class Trial(ABC):
     def review(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
         """What else is wrong with a task that gives these two verdicts."""
 
-    def while_still_running(self, work: Any, reprieve: Reprieve) -> Any:
+    def while_still_running(self, work: Any, reprieve: DeferredSignals) -> Any:
         """The work has been stored, and the environment is about to end. Until `reprieve` is closed, Ctrl-C waits."""
         return work
 
@@ -183,7 +165,7 @@ class Trial(ABC):
 
     def obtain_work(self, agent: Solver, container: Sandbox) -> Any:
         """The agent's containers end here, so that the verifier has the machine."""
-        with self.running, contextlib.closing(Reprieve(self.bench.say)) as reprieve:
+        with self.running, contextlib.closing(DeferredSignals(self.bench.say)) as reprieve:
             work = self._once("agent", lambda: self._work(agent, container, reprieve))
             return self.while_still_running(work, reprieve)
 
@@ -235,7 +217,7 @@ class Trial(ABC):
         for name in checkpoints:
             self.attempt.forget(name)
 
-    def _work(self, agent: Solver, container: Sandbox, reprieve: Reprieve) -> Any:
+    def _work(self, agent: Solver, container: Sandbox, reprieve: DeferredSignals) -> Any:
         assignment, is_paid = self.assign(container), not (isinstance(agent, Agent) and agent.is_control)
         try:
             workspace = self._workspace(container, assignment, reprieve)
@@ -257,7 +239,7 @@ class Trial(ABC):
         public = package_hosts(workspace) if assignment.hosts is None else assignment.hosts
         return agents_proxy(workspace, self.bench.settings.allowed_hosts or (), public, assignment.neighbours)
 
-    def _workspace(self, container: Sandbox, assignment: Assignment, reprieve: Reprieve) -> Workspace:
+    def _workspace(self, container: Sandbox, assignment: Assignment, reprieve: DeferredSignals) -> Workspace:
         given = self.bench.settings
         limits = Limits(
             given.step_limit, given.cost_limit, assignment.seconds, given.command_timeout, given.observation_limit
@@ -268,7 +250,6 @@ class Trial(ABC):
 
     def _take_turn(self, agent: Solver, workspace: Workspace) -> Ending:
         attempt = self.attempt
-        self.bench.engine.clock = attempt.clock
         try:
             returned = take_turn(attempt, agent, workspace)
             ending = returned if isinstance(returned, Ending) else Ending.SUBMITTED
@@ -317,7 +298,7 @@ class Trial(ABC):
         lacked_memory = OUT_OF_MEMORY in verdict.flags
         if not can_check:
             verdict.flags.add(NOT_CHECKED)
-        if self.bench.agent_name != "oracle" and (lacked_memory or (can_check and not self._history.has_pass)):
+        if self.bench.choice.agent_name != "oracle" and (lacked_memory or (can_check and not self._history.has_pass)):
             reference = self._reference()
             if not reference.failure:
                 verdict.flags |= {FALLS_SHORT} if can_check and not reference.passed else set()

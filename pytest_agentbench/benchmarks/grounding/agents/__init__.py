@@ -8,8 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from pytest_agentbench.benchmarks.agent import Agent, Host
+from pytest_agentbench.benchmarks.agent import Agent
 from pytest_agentbench.benchmarks.agent import Noop as Noop
+from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.grounding import screenshots
 from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
 from pytest_agentbench.benchmarks.grounding.replies import read_points
@@ -40,7 +41,7 @@ Draw = Callable[[Size | None], Image]  # gives a picture stretched to a size, or
 class Asker:
     """Asks the run's model where to click, as the run's profile says."""
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         self._bench = bench
         self.profile = profile_of(bench.settings, bench.config)
         self._tools = self.profile.offered()
@@ -121,7 +122,7 @@ class Oracle(Agent):
     is_control = True
 
     def solve(self, screen: Screen) -> Point:
-        task: GroundingTask = self.bench.task_of(screen.attempt)
+        task: GroundingTask = screen.attempt.given
         return task.target.inner_point()
 
 
@@ -129,7 +130,7 @@ class ModelAgent(Agent):
     name = "model"
     calls_model = True
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         self._asker = Asker(bench)
         self.profile = self._asker.profile
@@ -137,7 +138,7 @@ class ModelAgent(Agent):
     def solve(self, screen: Screen) -> Reply:
         if ignored := self.bench.model.ignored_params:
             screen.attempt.details["ignored_params"] = ignored
-        return self.ask(self.bench.task_of(screen.attempt), screen.attempt)
+        return self.ask(screen.attempt.given, screen.attempt)
 
     def facts(self) -> dict[str, Any]:
         return self._asker.facts()

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from pytest_agentbench.benchmarks.agent import Host
+from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.coding.agents.workspace import Workspace
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.http import Peer
@@ -49,7 +49,7 @@ class Line:
 class Access:
     """The run's model service, for the programs of one agent. `helpers` matches other models that it may call."""
 
-    def __init__(self, bench: Host, provider: Provider, helpers: str = "") -> None:
+    def __init__(self, bench: AnyBenchmark, provider: Provider, helpers: str = "") -> None:
         settings = bench.settings
         upstream = Upstream(bench.config.options.model, provider, bench.link, settings.max_retries, bench.observe)
         self.upstream = bench.close_later(upstream)

@@ -2,7 +2,8 @@
 
 import contextlib
 
-from pytest_agentbench.benchmarks.agent import Agent, Host
+from pytest_agentbench.benchmarks.agent import Agent
+from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.coding.agents.programs import access
 from pytest_agentbench.benchmarks.coding.agents.programs.running import ProgramRun
 from pytest_agentbench.benchmarks.coding.agents.programs.vendor import VendorAgent, set_up
@@ -19,7 +20,7 @@ class CommandAgent(Agent):
     keeps_own_time = True
     own_settings = frozenset({"agent_command", "agent_env", "agent_events", "agent_folder", "agent_models"})
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         settings: CodingSettings = bench.settings
         if not settings.agent_command:

@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pytest_agentbench.benchmarks.agent import Agent, Host
+from pytest_agentbench.benchmarks.agent import Agent
+from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.coding.agents import Ending, Workspace
 from pytest_agentbench.benchmarks.coding.agents.programs import access, install
 from pytest_agentbench.benchmarks.coding.agents.programs.program import FOLDER, HOME, Connection, Program
@@ -30,7 +31,7 @@ class VendorAgent(Agent):
     keeps_own_time = True
     own_settings = frozenset(f"agent_{name}" for name in ("args", "env", "folder", "models", "node_image", "version"))
 
-    def __init__(self, bench: Host) -> None:
+    def __init__(self, bench: AnyBenchmark) -> None:
         super().__init__(bench)
         settings: CodingSettings = bench.settings
         self._settings, program, options = settings, self.program, bench.config.options.model

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
@@ -13,19 +13,27 @@ from pytest_agentbench.benchmarks.coding.harbor.running.trial import HarborTrial
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import MAIN
 from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
 from pytest_agentbench.benchmarks.coding.settings import DAY
-from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Workshop
+from pytest_agentbench.benchmarks.coding.trials.trial import Assignment
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.runtime.containers import EngineCut, Sandbox
 
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
+
 
 class CommunityTrial(ListedTrial, HarborTrial):
     rules: CommunityTask
 
     def __init__(
-        self, bench: Workshop, task: HarborTask, attempt: Attempt, rules: CommunityTask, judge: Callable[[], Model]
+        self,
+        bench: "AnyCodingBenchmark",
+        task: HarborTask,
+        attempt: Attempt,
+        rules: CommunityTask,
+        judge: Callable[[], Model],
     ) -> None:
         super().__init__(bench, task, attempt, None, judge)
         self.rules, self._recipe = rules, replace(self._recipe, names_a_commit=True)

@@ -3,19 +3,22 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_agentbench.benchmarks.coding.harbor.running.transfer import withholding
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import Build
 from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe, context_checksum
-from pytest_agentbench.benchmarks.coding.trials.trial import Workshop
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.files import read_text
+
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 
 _FIRST_LAYER = re.compile(r"^\s*(RUN|COPY|ADD)\s(.*\\\s*\n)*.*", re.IGNORECASE | re.MULTILINE)
 
 
-def images_of(bench: Workshop, task: str, answer_key: Collection[Path], layout: Layout) -> dict[str, str]:
+def images_of(bench: "AnyCodingBenchmark", task: str, answer_key: Collection[Path], layout: Layout) -> dict[str, str]:
     """Pull or build the image of each service, and return their names by service."""
     images = {}
     for name, service in layout.services.items():
@@ -28,7 +31,9 @@ def images_of(bench: Workshop, task: str, answer_key: Collection[Path], layout: 
     return images
 
 
-def recipes_of(bench: Workshop, task: str, answer_key: Collection[Path], layouts: list[Layout]) -> list[ImageRecipe]:
+def recipes_of(
+    bench: "AnyCodingBenchmark", task: str, answer_key: Collection[Path], layouts: list[Layout]
+) -> list[ImageRecipe]:
     builds = ((one.build, layout) for layout in layouts for one in layout.services.values())
     recipes = (_recipe(bench, task, answer_key, build, layout) for build, layout in builds if build)
     return list({recipe.tag: recipe for recipe in recipes}.values())
@@ -44,7 +49,9 @@ def first_layer(folder: Path) -> str | None:
     return " ".join((text if "<<" in found[0] else text[: found.end()]).split())  # a here-document goes on
 
 
-def _recipe(bench: Workshop, task: str, answer_key: Collection[Path], build: Build, layout: Layout) -> ImageRecipe:
+def _recipe(
+    bench: "AnyCodingBenchmark", task: str, answer_key: Collection[Path], build: Build, layout: Layout
+) -> ImageRecipe:
     def make() -> ImageRecipe:
         dockerfile, folder = read_text(Path(build.dockerfile)), Path(build.context)
         base = bench.settings.base_image if "BASE_IMAGE" in dockerfile else None

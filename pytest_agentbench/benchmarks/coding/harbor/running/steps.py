@@ -20,7 +20,7 @@ from pytest_agentbench.benchmarks.coding.trials.scrutiny import PROGRAM_REPLACED
 from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, if_possible
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
 from pytest_agentbench.core.errors import AgentError, FatalError, InfraError
-from pytest_agentbench.core.interrupts import Reprieve
+from pytest_agentbench.core.interrupts import DeferredSignals
 from pytest_agentbench.core.records import FAILED, Usage, to_json
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import ContainerGone, EngineCut, Sandbox
@@ -74,13 +74,12 @@ class StepTrial(HarborTrial):
         except InfraError as problem:
             raise NoVerdict(f"The step {step.name} could not be set up. {problem}", ENVIRONMENT_ERROR, None) from None
 
-    def take_turn(self, agent: Solver, reprieve: Reprieve) -> Turn:
-        under_way, whole = self.bench.tasks_under_way, self.task.whole
-        under_way[self.attempt] = self.task
+    def take_turn(self, agent: Solver, reprieve: DeferredSignals) -> Turn:
+        self.attempt.given = self.task
         try:
             work = self._work(agent, cast(Stack, self._stack).main, reprieve)
         finally:
-            under_way[self.attempt] = whole
+            self.attempt.given = self.task.whole
         return {"work": work, "ending": self.attempt.details["ending"]}
 
     def assign(self, container: Sandbox) -> Assignment:
@@ -132,7 +131,7 @@ class StepsTrial(HarborTrial):
         with self._keeping_images(), self.running:
             while not self._progress["is_over"]:
                 self._has_worked, self._before_last_leg = False, self._progress["turns"]
-                with contextlib.closing(Reprieve(self.bench.say)) as reprieve:
+                with contextlib.closing(DeferredSignals(self.bench.say)) as reprieve:
                     leg = partial(self._leg, agent, container, reprieve)
                     self._progress = self._once(_checkpoint(self._progress["legs"]), leg)
                 self._is_current = self._has_worked
@@ -185,7 +184,7 @@ class StepsTrial(HarborTrial):
         else:
             self.attempt.forget(last_leg)
 
-    def _leg(self, agent: Solver, container: Sandbox, reprieve: Reprieve) -> Progress:
+    def _leg(self, agent: Solver, container: Sandbox, reprieve: DeferredSignals) -> Progress:
         progress: Progress = json.loads(to_json(self._progress))  # a leg that fails must leave no trace in it
         turns, self._has_worked = progress["turns"], True
         stack = self._stack_of(container) if not turns else self._stack_at(progress)
@@ -210,7 +209,7 @@ class StepsTrial(HarborTrial):
         progress["legs"], progress["usage"] = progress["legs"] + 1, json.loads(to_json(self.attempt.usage))
         return progress
 
-    def _turn(self, step: StepTrial, agent: Solver, reprieve: Reprieve, *, is_first: bool) -> Turn:
+    def _turn(self, step: StepTrial, agent: Solver, reprieve: DeferredSignals, *, is_first: bool) -> Turn:
         step.purpose = self.purpose
         try:
             step.set_up()

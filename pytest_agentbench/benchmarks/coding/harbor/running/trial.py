@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import Any, NotRequired, TypedDict, cast
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, Network
 from pytest_agentbench.benchmarks.coding.harbor.checks.base import Finding, Output, SourceCheck
@@ -41,17 +41,20 @@ from pytest_agentbench.benchmarks.coding.trials.programs import altered_programs
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.benchmarks.coding.trials.scrutiny import PROGRAM_REPLACED, TAMPERED
 from pytest_agentbench.benchmarks.coding.trials.suspicions import Survey
-from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial, Workshop
+from pytest_agentbench.benchmarks.coding.trials.trial import Assignment, Trial
 from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import AgentError, FatalError, InfraError
 from pytest_agentbench.core.files import MIB
-from pytest_agentbench.core.interrupts import Reprieve
+from pytest_agentbench.core.interrupts import DeferredSignals
 from pytest_agentbench.core.records import FAILED
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Part
 from pytest_agentbench.runtime.containers import Sandbox, TooLarge
+
+if TYPE_CHECKING:
+    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 
 AGENT_LIMIT = "AGENT_LIMIT"
 _SPARE_SECONDS = 4 * 3600  # of a container's life, for starting up and for copying
@@ -78,7 +81,12 @@ class HarborTrial(Trial):
     _artifacts: Artifacts
 
     def __init__(
-        self, bench: Workshop, task: HarborTask, attempt: Attempt, rubric: Rubric | None, judge: Callable[[], Model]
+        self,
+        bench: "AnyCodingBenchmark",
+        task: HarborTask,
+        attempt: Attempt,
+        rubric: Rubric | None,
+        judge: Callable[[], Model],
     ) -> None:
         super().__init__(bench, task, attempt)
         self._settings: HarborSettings = bench.settings
@@ -181,7 +189,7 @@ class HarborTrial(Trial):
         work["artifacts"], work["masks"] = self._artifacts.collect(), self._artifacts.masks
         return work
 
-    def while_still_running(self, work: Work, reprieve: Reprieve) -> Work:
+    def while_still_running(self, work: Work, reprieve: DeferredSignals) -> Work:
         if (verifier := self._shared_verifier) and "verified" not in work and self.purpose != "restarted":
             with self._guarding_image(work):
                 if not work.get("had_processes"):  # which only this verification sees as the agent left them
@@ -396,6 +404,6 @@ class HarborTrial(Trial):
         configs, settings = [part.config for part in self.task.parts], self._settings
         with Stack(self.bench.engine, layout, self._images_of(layout), set(filter(None, modes)), settings) as stack:
             lifetime = sum(settings.agents_seconds(one) + one.verifier.timeout_sec + _SPARE_SECONDS for one in configs)
-            with self.attempt.stopwatch.timing("boot"):
+            with self.attempt.clock.timing("boot"):
                 stack.start(self.task.id, lifetime, **how)
             yield stack

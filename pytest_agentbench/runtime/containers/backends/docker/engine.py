@@ -36,7 +36,7 @@ class Engine(Backend):
 
     @cached_property
     def contact(self) -> Contact:
-        return Contact(self.address, self._connect(), self.say, self.patience, lambda: self.clock)
+        return Contact(self.address, self._connect(), self.say, self.patience)
 
     @property
     def api(self) -> Any:

@@ -151,7 +151,7 @@ class Cluster(Backend):
 
     @cached_property
     def _kubectl(self) -> Kubectl:
-        return Kubectl(self.options, self.say, self.patience, lambda: self.clock)
+        return Kubectl(self.options, self.say, self.patience)
 
     @cached_property
     def _docker(self) -> docker.Engine:

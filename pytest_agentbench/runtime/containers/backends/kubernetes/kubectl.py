@@ -4,10 +4,9 @@ import json
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from pytest_agentbench.core.clock import Clock
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.sections import SandboxOptions
 from pytest_agentbench.core.text import one_line
@@ -32,7 +31,7 @@ class Refused(EngineError):
 class Kubectl:
     """It keeps to the context and namespace that were current when it was made."""
 
-    def __init__(self, options: SandboxOptions, say: Say, seconds: float, clock: Callable[[], Clock | None]) -> None:
+    def __init__(self, options: SandboxOptions, say: Say, seconds: float) -> None:
         if not (program := shutil.which("kubectl")):
             raise SetupError("The sandbox kubernetes needs the kubectl command, 1.30 or later. Install it.")
         self.words = [program, *([f"--context={options.context}"] if options.context else ())]
@@ -44,7 +43,7 @@ class Kubectl:
         self.namespace = options.namespace or context["context"].get("namespace") or "default"
         self.words[1:] = [f"--context={self.context}", f"--namespace={self.namespace}"]
         self.where = f"namespace {self.namespace} of {self.context}"
-        self.patience = Patience("cluster", lambda: self.once("get", "--raw=/readyz"), say, seconds, clock, 1.0)
+        self.patience = Patience("cluster", lambda: self.once("get", "--raw=/readyz"), say, seconds, 1.0)
 
     def once(self, *words: str, given: Object | None = None) -> bytes:
         """Raises `Refused`, or `EngineCut` for anything that may pass."""

@@ -1,17 +1,15 @@
 """Creating a pod and waiting until it runs, through a cluster's ordinary troubles."""
 
 import re
-import time
 from dataclasses import dataclass, field
 
-from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.clock import Wait, now
 from pytest_agentbench.core.errors import FatalError, InfraError
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backends.kubernetes import manifests, quotas
 from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object, Refused
 from pytest_agentbench.runtime.containers.backends.kubernetes.pod import ending
-from pytest_agentbench.runtime.containers.patience import QUIET_SECONDS, REMINDER_SECONDS
 from pytest_agentbench.runtime.containers.shelf import ABSENT, REFUSED
 
 DOUBT_SECONDS = 60.0  # for an autoscaler to speak up, or a registry to come back
@@ -45,10 +43,9 @@ class Starter:
         purpose = one_line(wanted["metadata"]["annotations"].get(ownership.PURPOSE, "the witness"), 80) or "a test's"
         shape = repr([main["image"], main["resources"]])
         doubt = patience.seconds if shape in self._shapes else min(patience.seconds, DOUBT_SECONDS)
-        began = since = time.monotonic()
         found: Object = {}
-        pause, reminder, advice = 0.2, began + 5 * QUIET_SECONDS, None
-        try:
+        pause, since, advice = 0.2, now(), None
+        with Wait(f"pod {name}, for {purpose}", patience.say, quiet=5) as wait:
             while True:
                 try:
                     found = self.kubectl.get("pod", name) if found else self.kubectl.create(wanted)
@@ -57,29 +54,22 @@ class Starter:
                     trouble = _refusal(refusal, patience.seconds)
                 if not trouble:
                     break
-                now = time.monotonic()
-                since, advice = since if trouble.advice == advice else now, trouble.advice
-                if now - since >= trouble.seconds:
+                since, advice = since if trouble.advice == advice else now(), trouble.advice
+                if now() - since >= trouble.seconds:
                     if is_holding or not (trouble.is_for_room and self._others_run()):
-                        raise self._failure(trouble, now - began, is_holding)
-                    since = now
-                if now >= reminder:
-                    patience.say(f"Waiting for pod {name} ({purpose}), {now - began:.0f} s: {trouble.cause}")
-                    reminder = now + REMINDER_SECONDS
+                        raise self._failure(trouble, wait.seconds, is_holding)
+                    since = now()
                 if trouble.is_for_room:
-                    self._crowded_until = now + CROWDED_SECONDS
-                with timed("boot" if found.get("spec", {}).get("nodeName") else "waiting"):
-                    time.sleep(pause := min(pause * 1.2, 5))
-        finally:
-            if clock := patience.clock():
-                clock.excuse(time.monotonic() - began)
+                    self._crowded_until = now() + CROWDED_SECONDS
+                wait.part = "boot" if found.get("spec", {}).get("nodeName") else "waiting"
+                wait.sleep(pause := min(pause * 1.2, 5), trouble.cause)
         self._shapes.add(shape)
         self._has_run_any |= "initContainers" in wanted["spec"]
         return found
 
     def room_for(self, resources: Object) -> int:
         """The role cannot see nodes, so they are taken to have room until a pod of this machine's lacks one."""
-        if time.monotonic() < self._crowded_until:
+        if now() < self._crowded_until:
             return 0
         unplaced = f"--selector={manifests.GROUP}={manifests.group()}", "--field-selector=spec.nodeName="
         conditions = (

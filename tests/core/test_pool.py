@@ -33,7 +33,7 @@ def test_waiters_are_served_in_order(pool, devices, said):
     assert [take(pool, holder, devices) for holder in "abcd"] == [*devices, None, None]
     pool.give_back(devices[0])
     assert [take(pool, holder, devices) for holder in "adc"] == [None, None, devices[0]]
-    assert said == ["Waiting for a device: 2 in use by this run"]
+    assert said == ["Waiting for a device (2 in use by this run)"]
 
 
 def test_a_dead_workers_device_passes_on_with_the_task_that_was_left_on_it(pool, devices):
@@ -70,6 +70,12 @@ def test_a_device_to_avoid_is_the_last_resort(pool, devices):
     assert [take(pool, holder, devices, devices[:1]) for holder in "ab"] == [devices[1], None]
     pool.put_off(devices[1], "dead", 1, 60)
     assert take(pool, "b", devices, devices[:1]) == devices[0]
+
+
+def test_an_idle_device_is_not_kept_for_a_worker_that_waits_for_another(pool, devices):
+    assert take(pool, "a", devices, devices[:1]) == devices[1]
+    assert take(pool, "b", devices, devices[:1]) is None
+    assert take(pool, "c", devices) == devices[0]
 
 
 def test_waiting_ends_when_every_device_has_used_up_its_tries(pool, devices):

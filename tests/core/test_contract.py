@@ -1,5 +1,6 @@
 """What any `Run` does, whether it is in this process or behind an xdist channel."""
 
+import contextlib
 import json
 import pickle
 import threading
@@ -11,9 +12,9 @@ import pytest
 
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import FatalError, InfraError, RunStopped
-from pytest_agentbench.core.link import Run, unpickle
+from pytest_agentbench.core.link import Run
 from pytest_agentbench.core.records import Key, Usage
-from pytest_agentbench.plugin.workers import WorkerLink, Workers
+from pytest_agentbench.plugin.workers import WorkerLink, Workers, unpickle
 from tests.support.benches import lone_attempt
 
 # Hands each message of one channel to the other, as if each had a process at its end.
@@ -45,13 +46,18 @@ def run(request, ledger):
         gateway = group.makegateway()
         control, near, far = gateway.remote_exec(CROSSOVER), gateway.newchannel(), gateway.newchannel()
         control.send((near, far))
-        far.setcallback(partial(Workers(ledger.carry_out).serve, far))
+        far.setcallback(partial(Workers(lambda variant: ledger.carry_out).serve, far))
         with ThreadPoolExecutor() as elsewhere:  # on the main thread it would take over this process's signals
-            carrier = elsewhere.submit(WorkerLink, near).result().carry_out
+            carrier = elsewhere.submit(WorkerLink, near).result().carrier("")
     made = Run(counted)
     made.sent = sent
     yield made
     group.terminate(0)
+
+
+def settle(run):
+    """Events go one way, but in order: once a question is answered, all earlier ones have arrived."""
+    run.log.is_stopped()
 
 
 def events(ledger):
@@ -65,6 +71,7 @@ def test_an_attempt_is_a_list_of_events(run, ledger):
     attempt.trajectory.save()
     attempt.spend(Usage(1, cost_usd=0.5))
     attempt.finish(None)
+    settle(run)
     assert [event[0] for event in events(ledger)] == ["start", "step", "at_risk", "spend", "step", "end"]
     assert ledger.folder.read_result(KEY).usage == Usage(1, cost_usd=0.5)
 
@@ -76,6 +83,17 @@ def test_files_and_checkpoints_come_back(run):
     assert again.load(again.once("work", pytest.fail)) == attempt.load(path) == b"\0\xff"
 
 
+def test_an_attempt_that_lost_a_file_gets_no_score(run, ledger):
+    attempt = Attempt(KEY, run, {"name": "a"})
+    attempt.save("a", "a file")
+    with contextlib.suppress(InfraError):  # which a worker does not wait for
+        attempt.save("a/b", "a folder")
+    attempt.finish(None)
+    settle(run)
+    result = ledger.folder.read_result(KEY)
+    assert (result.blame, result.message) == ("infra", "Cannot save artifacts/a/b: a file and a folder have one name.")
+
+
 def test_errors_keep_their_kind_and_their_fields(run):
     with pytest.raises(InfraError, match="Cannot read") as raised:
         run.log.read(KEY, "absent")
@@ -84,7 +102,7 @@ def test_errors_keep_their_kind_and_their_fields(run):
     with pytest.raises(FatalError, match="No device is left") as raised:
         run.pool.take("me", ["phone"])
     assert raised.value.status == "DEVICE_ERROR"
-    run.log.stop("Enough.")
+    run.stop("Enough.")
     with pytest.raises(RunStopped, match="Enough"):
         run.log.start(KEY)
 
@@ -103,6 +121,7 @@ def test_the_trajectory_is_whole_after_each_step_and_costs_the_same_for_each(run
         attempt.trajectory.save()
         attempt.trajectory.observe(f"Result {step}")
         attempt.trajectory.save()
+        settle(run)
         assert json.loads(file.read_bytes())["steps"] == attempt.trajectory.steps
         sent[step] = sum(run.sent)
     assert sent[250] / sent[25] == pytest.approx(10, rel=0.05)
