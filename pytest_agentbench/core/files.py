@@ -30,7 +30,7 @@ _CONSTANTS = {
 # Text in YAML 1.2, though its writer may have meant a switch or a number: off, None, 0,7, 1 000, 70%.
 _UNCLEAR = re.compile(r"(?i:yes|no|on|off|true|false|null)[,;]?|None|[-+\u2212]?[.,]?\d[\d\s.,_']*[%;]?")
 _PLAIN = "!plain"  # our tag for a value with no quotes
-_LIBRARIES = (Path(threading.__file__).parent, Path(__file__).parent)  # the standard one, and this one
+_LIBRARIES = (Path(threading.__file__).parent, Path(__file__).parents[1])  # the standard one, and this one
 
 
 def from_folder(folder: Path, given: str | Path) -> Path:
