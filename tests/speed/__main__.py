@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from tests.speed import busy, controller, gateway, grounding, overhead, phone_screenshot, phone_step, throttle
+from tests.speed import busy, controller, footprint, gateway, grounding, overhead, phone_screenshot, phone_step, throttle
 
 PARTS = {
     "grounding": grounding.rows,
@@ -16,6 +16,7 @@ PARTS = {
     "gateway": gateway.rows,
     "busy": busy.rows,
     "controller": controller.rows,
+    "footprint": footprint.rows,
 }
 
 parser = argparse.ArgumentParser(description="Measure each speed target beside its floor, and print a table.")

@@ -45,11 +45,11 @@ def rows(folder, repeats):
             slow=lambda: ours(python, small, slow, "423/564"),
             large=lambda: ours(python, large, large_server, "4230/5640"),
         )
-        cpu, floor = found["small"]["cpu_s"], found["floor"]["cpu_s"]
-        yield "564 records: CPU s, against the floor", cpu, floor, 2.0
+        cpu, floor = found["small"]["cpu_s"], found["floor"]["cpu_s"] + found["idle"]["cpu_s"]
+        yield "564 records: CPU s, against the bare request loop plus 564 empty tests", cpu, floor, 1.5
         yield "The same, where pytest may cache bytecode", found["cached"]["cpu_s"], floor, None
         yield "The same, with no bytecode for this package", found["uncompiled"]["cpu_s"], floor, None
-        yield "564 tests that do nothing: CPU s, against the floor", found["idle"]["cpu_s"], floor, None
+        yield "564 tests that do nothing: CPU s", found["idle"]["cpu_s"], None, None
         yield "564 records: peak MiB", found["small"]["peak_rss_mib"], None, 300
         yield "564 records, 1 s latency: wall s, against the ideal", found["slow"]["wall_s"], IDEAL_SECONDS, 1.2
         yield "5,640 records: CPU s, against 564", found["large"]["cpu_s"], cpu, 11
