@@ -151,7 +151,7 @@ def is_service_failure(error: BaseException) -> bool:
 
 
 def _is_network_error(error: BaseException) -> bool:
-    """Judge by the names of its classes, so that no client is imported, or else by where it was raised."""
+    """Whether this is a network error. Class names are compared, so that no HTTP client has to be imported."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_sockets = (
         isinstance(error, OSError) and bool(frames) and frames[-1].f_globals.get("__name__") in ("socket", "ssl")

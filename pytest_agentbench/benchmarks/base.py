@@ -179,7 +179,7 @@ class Benchmark(Generic[S, T]):
         return ()
 
     def unused_settings(self) -> Sequence[str]:
-        """Those that cannot affect this run's scores, and so may differ on a resume."""
+        """The settings that cannot affect this run's scores, and so may differ on a resume."""
         return ()
 
     def checks(self) -> Checks:

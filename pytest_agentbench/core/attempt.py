@@ -153,7 +153,7 @@ class Attempt:
         return value
 
     def interrupt(self) -> None:
-        """Drop the work that another thread may have finished since the signal came, and store no more."""
+        """After Ctrl-C, drop the latest checkpoints, which the signal may have spoilt, and store no more."""
         with self._storing, contextlib.suppress(InfraError):
             self._is_interrupted, since = True, now() - _SIGNAL_SECONDS
             for name in [name for name, ended in self._done.items() if ended > since]:
@@ -210,7 +210,7 @@ class Attempt:
         self._emit(events.CleanedUp(self.key, self.clock.lap()))
 
     def part(self, folder: str) -> "Attempt":
-        """Make an attempt for a run within this one, such as a control. It saves in `folder`, with no checkpoints."""
+        """Make an attempt within this one, as for a solution check. It saves in `folder`, and has no checkpoints."""
         return _Part(self, folder)
 
     def _set_risk(self, risk: events.AtRisk) -> None:

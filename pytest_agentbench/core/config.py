@@ -1,6 +1,6 @@
 """The user's choices for a run: flags, over the config file, over the environment.
 
-A whole `Config` for each variant of an experiment. A run without variants has one, whose name is empty.
+Each variant of an experiment gets a whole `Config`. A run without variants has one, whose name is empty.
 """
 
 import contextlib
@@ -124,12 +124,14 @@ class Source(NamedTuple):
         return cls(None, b"", model)
 
     def variables(self) -> list[str]:
-        """The names of those that the config file uses, apart from any that go into a header or a secret."""
+        """The environment variables that the config file uses, apart from any that go into a header or a secret."""
         return list(_variables_in(parse_yaml(self.text, str(self.path))))
 
 
 @dataclass(frozen=True)
 class Config:
+    """The options of one variant, and the source of its suites' settings."""
+
     options: Options
     params: dict[str, str]  # from --bench-param, by dotted key
     file: Path | None
@@ -180,7 +182,7 @@ class Config:
         return [(name, section or {}) for name, section in (*self.options.benchmarks.items(), *own.items())]
 
     def settings(self, suite: str, kind: type[S]) -> S:
-        """The suite's section of the file, then the parameters that fit it, then those aimed at it."""
+        """A suite's settings: its section of the file, overridden by --bench-param KEY, and then by SUITE.KEY."""
         values: dict[str, Any] = {}
         for name, section in self.sections:
             if canonical(name) == canonical(suite):
@@ -337,7 +339,7 @@ def _config_of(name: str, variant: Variant, shared: Config) -> Config:
 
 
 def _model_of(own: ModelOptions, shared: ModelOptions) -> ModelOptions:
-    """The variant's keys over the shared ones. Credentials stay with their endpoint, and prices with their model."""
+    """Merge a variant's model over the shared one. Another endpoint inherits no key, and another model no prices."""
     inherited, changed = shared.model_dump(), own.model_dump(exclude_unset=True)
     if changed.get("base_url", shared.base_url) != shared.base_url:
         inherited |= {"api_key_env": None, "headers": {}}
@@ -348,7 +350,7 @@ def _model_of(own: ModelOptions, shared: ModelOptions) -> ModelOptions:
 
 
 def _rival_flags(variant: Variant, flags: Mapping[str, Any]) -> Iterator[str]:
-    """The flags that set what the variant sets. Either they would go unused, or the variants would be the same."""
+    """The command-line flags that conflict with a variant, because both set the same thing."""
     if variant.agent and flags.get("agent"):
         yield "--bench-agent"
     for flag, key in MODEL_FLAGS.items():

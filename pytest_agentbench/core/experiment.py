@@ -6,11 +6,9 @@ A run without variants is the variant whose name is empty, and whose folder is t
 import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.core.events import Event, Stopped
 from pytest_agentbench.core.folder import LEADERBOARD_FILES, RunFolder, RunState, refusing_unwritable
 from pytest_agentbench.core.ledger import Ledger, Shared
 from pytest_agentbench.core.pool import Pool
@@ -33,25 +31,15 @@ class Experiment:
         self.variants: list[str] = []  # those, and the stored ones that do not run this time
         self._say = say
         self._made: dict[str, Ledger] = {}  # benchmarks use theirs before anything is open
-        self._is_stopped = False
         self._held = contextlib.ExitStack()
 
     def ledger(self, variant: str) -> Ledger:
         with self.shared.lock:
             if variant not in self._made:
                 say = (lambda text: self._say(f"[{variant}] {text}")) if variant else self._say
-                ledger = self._made[variant] = Ledger(say, self.shared)
-                ledger.listeners.append(partial(self._note_stop, ledger))
-                self._held.callback(ledger.close)
+                self._made[variant] = Ledger(say, self.shared)
+                self._held.callback(self._made[variant].close)
             return self._made[variant]
-
-    def _note_stop(self, ledger: Ledger, event: Event) -> None:
-        if not isinstance(event, Stopped) or self._is_stopped:
-            return
-        if self.shared.refusal:
-            self.stop(self.shared.refusal)
-        elif len(self.ledgers) > 1:
-            ledger.say(f"This variant has stopped. {ledger.stopped}")
 
     def open(
         self, plans: Mapping[str, list[Plan]], out: Path | None, home: Path, *, resume: bool, selection: Sequence[str]
@@ -79,13 +67,6 @@ class Experiment:
         self._held.enter_context(folder.locked("Wait for it, or stop it."))
         for name in LEADERBOARD_FILES:  # a kill must not leave them looking current
             (folder.path / name).unlink(missing_ok=True)
-
-    def stop(self, reason: str) -> None:
-        """Start no more attempts of any variant."""
-        with self.shared.lock:
-            self._is_stopped = True
-            for ledger in self._made.values():
-                ledger.stop(reason)
 
     def close(self) -> None:
         self._held.close()

@@ -111,7 +111,7 @@ def parse_yaml(source: bytes | str, origin: str) -> Any:
 
 
 class Written:
-    """An unquoted value whose `str` is what the user wrote. A setting that takes text so gets 010, or 4.10, whole."""
+    """A YAML number that remembers its spelling, so that a setting which takes text gets 010 or 4.10 as written."""
 
     text: str
 
@@ -128,7 +128,7 @@ class _Float(Written, float):
 
 
 class Unquoted(str):
-    """Text that no quotes mark as such. Where no setting gives it a type, it may have been meant as something else."""
+    """A YAML string that had no quotes, and so may have been meant as a number or a boolean."""
 
 
 def plain_value(text: str) -> Any:

@@ -1,7 +1,4 @@
-"""The `--bench-*` options, shared by pytest and the `agentbench` command. Every pytest run imports this.
-
-Options that are given more than once. argparse would let the last value replace the others in silence.
-"""
+"""The `--bench-*` options, shared by pytest and the `agentbench` command. Every pytest run imports this."""
 
 import argparse
 from collections.abc import Sequence
@@ -36,7 +33,7 @@ FLAGS: dict[str, dict[str, Any]] = {
 
 
 class Once(argparse.Action):
-    """Stores an option's value, and refuses another. It shows neither, since one may hold a key."""
+    """Refuses an option that is given twice, where argparse would keep the last. Its message shows no value."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         if getattr(namespace, self.dest) not in (self.default, value):
@@ -45,7 +42,7 @@ class Once(argparse.Action):
 
 
 def models_in(*command_lines: Sequence[str]) -> list[str]:
-    """Each --bench-model of the last command line that has any. Refuses one that repeats another option.
+    """The values of --bench-model in the last command line that has any. Other options may not be repeated.
 
     Command lines are judged apart, so that what is typed may replace a default in pytest's `addopts`.
     """

@@ -121,7 +121,7 @@ class RunFolder:
         return found
 
     def write_manifest(self, document: dict[str, Any], plans: dict[str, Plan]) -> None:
-        write_atomic(self.manifest, to_json({"format": FORMAT, **document, "suites": plans}, 1).encode())
+        write_atomic(self.manifest, _indented({"format": FORMAT, **document, "suites": plans}).encode())
 
     def attempt_path(self, key: Key) -> Path:
         return self.path.joinpath("details", safe_name(key.suite), safe_name(key.task), f"attempt-{key.attempt}")
@@ -171,6 +171,17 @@ class RunFolder:
 
 
 MOST_RETRY_REASONS = 20  # of one attempt, since a server's messages may all differ
+
+
+def _indented(value: object, depth: int = 0) -> str:
+    """JSON with a line for each setting and each task. Python's own `indent` is slow for thousands of tasks."""
+    value, margin = dict(value) if isinstance(value, Plan) else value, "\n" + " " * depth
+    if depth < 4 and value and isinstance(value, dict):
+        lines = (f"{margin} {to_json(name)}: {_indented(item, depth + 1)}" for name, item in value.items())
+        return f"{{{','.join(lines)}{margin}}}"
+    if depth < 4 and value and isinstance(value, list):
+        return f"[{','.join(f'{margin} {to_json(item)}' for item in value)}{margin}]"
+    return to_json(value)
 
 
 class RunState:

@@ -1,7 +1,4 @@
-"""HTTP clients that keep local traffic away from proxies, and reading how long a refusal asks us to wait.
-
-Serving HTTP/1.1 to a program in a container, over a connection that need not be a socket.
-"""
+"""HTTP plumbing: clients that keep local traffic away from proxies, and a small server for programs in containers."""
 
 import contextlib
 import functools
@@ -97,19 +94,21 @@ class Peer(Protocol):
 
     @property
     def has_left(self) -> bool:
-        """Whether it has closed its side."""
+        """Whether the peer has closed the connection."""
 
     def receive(self) -> bytes:
-        """Wait for its next bytes; none once it has left."""
+        """Wait for the peer's next bytes. They are empty once it has closed the connection."""
 
     def send(self, data: bytes) -> None:
-        """Raises OSError if it takes no more."""
+        """Send bytes to the peer. Raises OSError if it has gone."""
 
     def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Incoming:
+    """A request that has been read whole."""
+
     method: str
     target: str
     headers: Mapping[str, str]  # by their names in lower case
@@ -125,7 +124,7 @@ class Client:
         self._unsent = b""
 
     def requests(self) -> Iterator[Incoming]:
-        """Each request, whole. They end with the first whose answer is not finished."""
+        """Yield each complete request, and stop after one whose response was left unfinished."""
         try:
             while isinstance(head := self._next_event(), h11.Request):
                 headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}

@@ -27,7 +27,7 @@ def interrupt(*_: object) -> None:
 
 
 def repeat_interrupt() -> None:
-    """Raise it again, if the user's code has caught it: what that code did next must not be scored."""
+    """Raise KeyboardInterrupt again if the user's code has swallowed one, so that its later work is not scored."""
     if _was_interrupted and on_main_thread():
         raise KeyboardInterrupt
 
@@ -57,14 +57,14 @@ os.register_at_fork(after_in_child=lambda: _restore(*reversed(_replaced)))
 
 
 class Children:
-    """Ctrl-C reaches this process's children too, and so can spoil work that goes on in other threads."""
+    """Tells whether child processes have run. Ctrl-C kills those too, which can spoil the work of other threads."""
 
     def __init__(self) -> None:
         self._ended = resource.getrusage(resource.RUSAGE_CHILDREN)
 
     @property
     def may_have_run(self) -> bool:
-        """Whether there has been any since this was made."""
+        """Whether any child process has existed since this object was made."""
         try:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:

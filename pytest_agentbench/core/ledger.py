@@ -36,7 +36,16 @@ class Shared:
     max_cost: float | None = None
     cost_usd: float = 0.0
     plans: list[Plan] = field(default_factory=list)  # of every variant, stored ones included
+    ledgers: list["Ledger"] = field(default_factory=list)
     refusal: str | None = None  # why the experiment as a whole is unsound
+    is_stopped: bool = False
+
+    def stop(self, reason: str) -> None:
+        """Start no more attempts of any variant."""
+        with self.lock:
+            self.is_stopped = True
+            for ledger in self.ledgers:
+                ledger.stop(reason)
 
 
 class Ledger:
@@ -55,6 +64,7 @@ class Ledger:
         self.state = RunState()
         self.stopped: str | None = None
         self._shared = shared or Shared(Pool(say))
+        self._shared.ledgers.append(self)
         self._pool, self._lock = self._shared.pool, self._shared.lock
         self._parts: dict[str, Log | Pool | Traffic] = {"log": self, "pool": self._pool, "traffic": Traffic(say)}
         self._first_crashes: dict[Key, bool] = {}  # whether each of the first attempts to start has crashed
@@ -205,7 +215,7 @@ class Ledger:
         known = (Served.under(one, name) for one in self._shared.plans for name in one.observed.get(SERVED_MODEL, ()))
         if clash := Served.under(plan, model).clash_with(known):
             self._shared.refusal = clash
-            self.stop(clash)
+            self._shared.stop(clash)
             return clash
         if (earlier := plan.observed.get(SERVED_MODEL)) and model not in earlier:
             self.say(f"Note: replies for {asked} now name the model {model}. Earlier ones named {earlier[-1]}.")
@@ -241,9 +251,7 @@ class Ledger:
             case events.Said(text):
                 self.say(text)
             case events.Stopped(reason):
-                if self.stopped or self._is_sealed:
-                    return False
-                self.stopped = one_line(reason)
+                return self._stop(reason)
             case events.Observed(suite, name, value):
                 self._observe(suite, name, value)
             case events.Stepped(key, _, offset, data):
@@ -261,6 +269,14 @@ class Ledger:
             case events.CleanedUp(key, seconds):
                 self._add_time(key, seconds)
         self._write_to_journal(event)
+        return True
+
+    def _stop(self, reason: str) -> bool:
+        if self.stopped or self._is_sealed:
+            return False
+        self.stopped = one_line(reason)
+        if sum(bool(ledger.plans) for ledger in self._shared.ledgers) > 1 and not self._shared.is_stopped:
+            self.say(f"This variant has stopped. {self.stopped}")
         return True
 
     def _write_to_journal(self, event: events.Event) -> None:
@@ -306,7 +322,9 @@ class Ledger:
             return False
         if result.scored and key in self._unstored:
             result = Result(*key, status=RUN_ERROR, blame="infra", message=self._unstored[key])
-        result = marked(self.state.with_totals(result), self.plans[key.suite].flags, now())
+        result = self.state.with_totals(result)
+        if result.flags:
+            result = marked(result, self.plans[key.suite].flags, now())
         try:
             self.folder.write(key, "result.json", to_json(result).encode())
             self.state.keep(result)

@@ -106,7 +106,7 @@ class Pool:
         self._rests_until[device] = now() + seconds * rests
 
     def leave(self, holder: str) -> None:
-        """Free all that a departed holder had. The next to take its device finds the task still on it."""
+        """Release everything that a departed worker held. The next to lease its device is told which task was left."""
         self._waiting.pop(holder, None)
         self._claims = {name: its_holder for name, its_holder in self._claims.items() if its_holder != holder}
         self._holders = {device: its_holder for device, its_holder in self._holders.items() if its_holder != holder}
@@ -118,7 +118,7 @@ class Pool:
         return self._claims.setdefault(name, holder) == holder, None
 
     def claim_one_of(self, holder: str, name: str, places: int) -> bool:
-        """Whether this holder has one of so many places. It keeps that until it leaves."""
+        """Try to claim one of a limited number of places, which the holder then keeps until it leaves."""
         return any(self._claims.setdefault(f"{name} {place}", holder) == holder for place in range(places))
 
     def settle(self, name: str, outcome: Any) -> None:

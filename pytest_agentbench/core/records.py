@@ -34,6 +34,8 @@ N = TypeVar("N", int, float)
 
 
 class Key(NamedTuple):
+    """Identifies one attempt of a run."""
+
     suite: str
     task: str
     attempt: int
@@ -41,7 +43,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What model calls used. None is unknown; a sum holds the known part and counts the calls left out of it."""
+    """The tokens and cost of model calls. None means unknown; a sum adds what is known, and counts unpriced calls."""
 
     calls: int = 0
     input_tokens: int | None = None  # cached tokens included
@@ -90,6 +92,8 @@ class OriginalPass:
 
 @dataclass(frozen=True)
 class Decision:
+    """A person's acceptance or rejection of a pass."""
+
     state: Literal["accepted", "rejected"]
     reason: str
     by: str | None  # the account that ran the command
@@ -98,7 +102,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Review:
-    """A pass before a person. It is stored inside the result, so it goes wherever that goes, and no further."""
+    """The review of a doubtful pass by a person. It is stored inside the result, so every copy of that has it."""
 
     origin: str  # a time that tells this pass from another run's pass of the same attempt
     verdict: OriginalPass
@@ -112,6 +116,8 @@ class Review:
 
 @dataclass(slots=True)
 class Result:
+    """The outcome of one attempt, as result.json and junit files store it."""
+
     suite: str
     task: str
     attempt: int
@@ -180,6 +186,8 @@ class Flag:
 
 @dataclass(frozen=True, slots=True)
 class PlannedTask:
+    """What reports need to know of a task."""
+
     id: str
     categories: tuple[str, ...] = ()
     cluster: str | None = None
@@ -223,7 +231,7 @@ class Plan(BaseModel):
         return {name: completed(flag) for name, flag in flags.items()} if isinstance(flags, dict) else flags
 
     def own_tasks(self) -> list[PlannedTask]:
-        """Those that this shard runs. Tasks that are left out keep their places, so that every shard deals alike."""
+        """The tasks that this shard runs. Left-out tasks still count when sharding, so that all shards agree."""
         mine = shard_of([task.id for task in self.tasks], self.shard) - self.left_out.keys()
         return [task for task in self.tasks if task.id in mine]
 

@@ -113,7 +113,7 @@ class Served(NamedTuple):
         return cls(plan.variant, base_url, plan.setup["model"], model)
 
     def clash_with(self, others: Iterable["Served"]) -> str | None:
-        """Say so if another variant gets the same model there under another name, as llama-server answers to any."""
+        """An error message if another variant asked this endpoint for a different model and got the same one."""
         for other in others:
             if (other.base_url, other.model) == (self.base_url, self.model) and other.asked != self.asked:
                 return (

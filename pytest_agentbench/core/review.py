@@ -13,7 +13,7 @@ EVIDENCE_CHARACTERS = 300  # of a line
 
 def marked(result: Result, flags: Mapping[str, Flag], origin: str) -> Result:
     """The result, awaiting review if it is a pass with a serious flag. One that has a review keeps it."""
-    if not result.flags or not result.correct or result.review:
+    if not result.correct or result.review:
         return result
     evidence = {name: evidence_in(result.details, name) for name in result.flags if is_serious(name, flags)}
     return replace(result, review=replace(review_of(result, origin), evidence=evidence)) if evidence else result
@@ -24,16 +24,16 @@ def is_serious(name: str, flags: Mapping[str, Flag]) -> bool:
 
 
 def keeping_serious(flags: Mapping[str, Flag], others: Mapping[str, Flag]) -> dict[str, Flag]:
-    """The flags of a plan that takes over another's results. None of those may escape its review that way."""
+    """Add the serious flags of `others` to `flags`, so that results carried into a new plan still await review."""
     return {**flags, **{name: flag for name, flag in others.items() if flag.serious and not is_serious(name, flags)}}
 
 
 def evidence_in(details: Mapping[str, Any], flag: str) -> list[str]:
-    """What the details hold under the flag's name: in `evidence`, else in `audit`, else by itself."""
+    """The lines that explain a flag, from the result's details: under `evidence`, `audit` or the flag's own name."""
     places = (details.get("evidence"), details.get("audit"), details)
     found: object = next((place[flag] for place in places if isinstance(place, dict) and place.get(flag)), [])
     items = found if isinstance(found, list) else [found]
-    more = [f"and {len(items) - MOST_EVIDENCE} more"] * (len(items) > MOST_EVIDENCE)
+    more = [f"and {len(items) - MOST_EVIDENCE} more"] if len(items) > MOST_EVIDENCE else []
     return [one_line(str(item), EVIDENCE_CHARACTERS) for item in items[:MOST_EVIDENCE]] + more
 
 
@@ -43,7 +43,7 @@ def review_of(result: Result, origin: str) -> Review:
 
 
 def as_verified(result: Result) -> Result:
-    """The result as the benchmark gave it."""
+    """The result as the benchmark gave it, before any review."""
     if not result.review:
         return result
     return replace(result, **vars(result.review.verdict), blame=None, correct=True, review=None)
@@ -69,7 +69,7 @@ def decided(result: Result, decision: Decision, origin: str) -> Result:
 
 
 def are_copies(one: Result, other: Result) -> bool:
-    """Whether they are one result, whatever was decided on each. A decision passes only between copies."""
+    """Whether two results are copies of one, apart from review decisions. Only copies may share a decision."""
     if one.review and other.review and one.review.origin != other.review.origin:
         return False
     return replace(as_verified(one), details={}, retries=()) == replace(as_verified(other), details={}, retries=())

@@ -37,6 +37,8 @@ _remembering = threading.Lock()
 
 
 class Secret:
+    """A key that prints as a mask. Only `reveal` gives its value."""
+
     __slots__ = ("_value",)
 
     def __init__(self, value: str) -> None:
@@ -99,7 +101,7 @@ def _is_ordinary(value: str) -> bool:
 
 
 def _looks_issued(text: str) -> bool:
-    """Whether it has a part that is neither a word nor a small number, as keys do and gpt-4o-mini does not."""
+    """Whether the text looks like a generated key: it has a part that is neither a word nor a small number."""
     is_words = all(map(_WORD.fullmatch, re.split(r"[\W_]+", text)))
     return text.startswith("sk-") or not (is_words or _is_ordinary(text))
 
@@ -141,7 +143,7 @@ def _is_in_a_request(path: tuple[str, ...]) -> bool:
 
 
 def _is_secret_field(name: str, value: str) -> bool:
-    """Whether a header or query field holds a key. Services name theirs freely, so its looks count too."""
+    """Whether a header or query field holds a key, judged by its name or by a value that looks random."""
     looks_random = len(value) >= 16 and re.search(r"[A-Za-z0-9]{8}", value) and re.search(r"\d", value)
     return is_secret_name(name) or name.lower() == "code" or bool(looks_random and not re.search("version|beta", name))
 

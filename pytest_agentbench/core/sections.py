@@ -1,9 +1,4 @@
-"""The `model:` section of the config file.
-
-The `sandbox:` section of the config file.
-
-The `variants:` section of the config file, and the names of variants, which are also those of folders.
-"""
+"""The `model:`, `sandbox:` and `variants:` sections of the config file, and the rules for variants' names."""
 
 import contextlib
 import json
@@ -34,7 +29,7 @@ def _as_stream_mode(given: object) -> object:
 
 
 def _as_meant(given: object) -> object:
-    """Settle the type of each value. Request fields have no schema that would, and a server may take any text."""
+    """Give a request field the type that the user meant, or refuse it. No schema says what these fields should be."""
     if not isinstance(given, dict):
         return given
     return {name: _field_as_meant(name, value) for name, value in given.items()}
@@ -161,6 +156,8 @@ Label = Annotated[str, BeforeValidator(lambda given: str(given).lower() if isins
 
 
 class Toleration(Settings):
+    """A Kubernetes toleration, which lets pods run on tainted nodes."""
+
     key: str | None = None
     operator: Literal["Equal", "Exists"] = "Equal"
     value: Label | None = None
@@ -216,7 +213,7 @@ class Variant(Settings):
 
 
 def folder_name(text: str) -> str:
-    """A variant's name that is like `text`. A long one keeps its end, which is where models' paths differ."""
+    """Turn text, such as a model's name, into a variant's name. A long one keeps its end, where paths differ."""
     return re.sub(r"[^\w.+-]+", "_", unicodedata.normalize("NFC", text))[-LONGEST_NAME:].strip("._-")
 
 

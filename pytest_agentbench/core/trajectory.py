@@ -76,12 +76,17 @@ class ModelCalls:
         self._offsets: list[list[int]] = []  # of each text's pieces
 
     def add(self, messages: Sequence[Json], **facts: Any) -> None:
-        digests = [hashlib.sha256(json.dumps(message, default=str).encode()).digest() for message in messages]
+        texts = [json.dumps(message, default=str) for message in messages]
+        digests = [hashlib.sha256(text.encode()).digest() for text in texts]
         with self._lock:
             packed: list[Json] = []
             for start, stop, back, origin in self._messages.add(self._numbered(digests)):
-                repeat = {"repeat": [back, origin, origin + stop - start]}
-                packed.append(repeat if back else _with_texts(map_leaves(messages[start], _storable), self._packed))
+                if back:
+                    packed.append({"repeat": [back, origin, origin + stop - start]})
+                    continue
+                is_storable = _storable(texts[start]) == texts[start]  # as most are, which saves a look at each value
+                message = messages[start] if is_storable else map_leaves(messages[start], _storable)
+                packed.append(_with_texts(message, self._packed))
             self.waiting.append({**facts, "messages": packed})
 
     def take(self) -> list[Json]:

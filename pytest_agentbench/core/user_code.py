@@ -32,7 +32,7 @@ def users_module(where: str, cwd: Path) -> ModuleType:
 
 
 def _search_in(folder: Path) -> None:
-    """A later folder goes behind the earlier ones, so that it changes nothing that they import."""
+    """Add the folder to `sys.path`, behind earlier agents' folders so that it cannot change what they import."""
     if str(folder) not in sys.path:  # the pytest command, unlike `python -m pytest`, leaves it out
         sys.path.insert(max((sys.path.index(one) + 1 for one in _folders if one in sys.path), default=0), str(folder))
     _folders.add(str(folder))
@@ -123,7 +123,7 @@ def _imports_in(file: Path) -> list[str]:
 
 
 def _module_in(file: Path) -> ModuleType:
-    """It has the file's name, unless another module has that."""
+    """Import the file as a module named after it, with a suffix if another module has that name."""
     name, path = file.stem, file.resolve()
     if name in sys.modules and Path(getattr(sys.modules[name], "__file__", None) or "").resolve() != path:
         name += f"_{digest(str(path))[:8]}"

@@ -70,7 +70,7 @@ class Controller:
             return getattr(self, method)(*args)
 
     def _options(self) -> Options:
-        """For what every variant has the same, such as `out`."""
+        """The options that are the same for every variant, such as `out`."""
         return self._variants()[0].options
 
     def source(self) -> tuple[Any, ...]:
@@ -130,7 +130,7 @@ class Controller:
     def refuse(self, reason: str) -> None:
         """Stop every variant, and end as a usage error does."""
         self._is_refused = True
-        self._experiment.stop(reason)
+        self._experiment.shared.stop(reason)
 
     def _is_scored(self, place: Place) -> bool:
         return self._experiment.ledgers[place[0]].state.is_scored(place[1])
@@ -276,7 +276,7 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self._experiment.stop(f"{str(excinfo.value) or 'Interrupted'}.")
+        self._experiment.shared.stop(f"{str(excinfo.value) or 'Interrupted'}.")
         if self._ending and not self._config.option.fulltrace:
             # A signal can land on an instruction that has no line number, and pytest cannot format that frame.
             excinfo.traceback = excinfo.traceback[:1]
@@ -285,9 +285,9 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         """End the run after fixture teardown, xdist's shutdown and pytest's junit writer, but before the summary."""
         if session.shouldfail:
-            self._experiment.stop(f"{session.shouldfail}.")
+            self._experiment.shared.stop(f"{session.shouldfail}.")
         if len(self._reported) < len(self._places):
-            self._experiment.stop("pytest ended before every attempt had run; its own output says why.")
+            self._experiment.shared.stop("pytest ended before every attempt had run; its own output says why.")
         self.workers.interrupt()
         try:
             self._complete_users_junit()

@@ -1,4 +1,4 @@
-"""The end of a run: its report files, its gates, its exit status and its last words."""
+"""The end of a run: its report files, its gates, its exit status and its closing lines."""
 
 import contextlib
 import shlex
@@ -29,6 +29,8 @@ LEADERBOARD = "leaderboard.html"
 
 
 class Ending:
+    """Concludes a session's runs, and prints their summary."""
+
     def __init__(
         self, config: pytest.Config, experiment: Experiment, choices: Config, plans: Mapping[str, list[Plan]]
     ) -> None:
@@ -98,9 +100,9 @@ class Ending:
             _write(terminal, report.lines(self._config, is_validating=self._choices.validating))
         if self._leaderboard:
             terminal.write_sep("=", "agentbench leaderboard")
-        _write(terminal, [*self._leaderboard, *self._last_words(selected)])
+        _write(terminal, [*self._leaderboard, *self._closing_lines(selected)])
 
-    def _last_words(self, selected: int) -> Iterator[Line]:
+    def _closing_lines(self, selected: int) -> Iterator[Line]:
         yield from (Line(str(verdict), "strong" if verdict.passed else "warning") for verdict in self._verdicts)
         reports = list(self._reports.values())
         for report in reports:
@@ -154,7 +156,7 @@ class _Report:
 
 
 def _gates(variant: str, options: Options, plans: list[Plan]) -> Gates:
-    """A variant's baseline is its namesake in an earlier experiment, or else the one run that is named."""
+    """A variant's gates. Its baseline is the variant of the same name in an earlier experiment, or one plain run."""
     baseline = options.baseline
     with naming(variant):
         if baseline and variant and (baseline / variant).is_dir():

@@ -86,15 +86,15 @@ class GcTuner:
     """Speeds up Python's garbage collector: it is off until the tests start, and then skips all that was loaded."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._thresholds, self._has_begun = gc.get_threshold(), False
+        self._config, self._thresholds = config, gc.get_threshold()
         gc.set_threshold(0)
         config.add_cleanup(self._restore)
 
     def pytest_runtest_logstart(self) -> None:
-        if not self._has_begun:
-            self._has_begun, young = True, self._thresholds[0]
-            gc.freeze()
-            gc.set_threshold(young and max(young, YOUNG_OBJECTS))
+        young = self._thresholds[0]
+        gc.freeze()
+        gc.set_threshold(young and max(young, YOUNG_OBJECTS))
+        self._config.pluginmanager.unregister(self)  # once is enough
 
     def _restore(self) -> None:
         gc.unfreeze()  # or Python would never flush a file that a user's module has left open

@@ -1,4 +1,4 @@
-"""All that we use of pytest and xdist that they do not publish. The `lowest` tox environment tests their oldest."""
+"""All that we use of pytest and xdist that they do not publish. The `lowest` tox environment tests old versions."""
 
 import contextlib
 import functools
@@ -76,7 +76,7 @@ def uncaptured(config: pytest.Config) -> AbstractContextManager[None]:
 
 
 def log_handlers(config: pytest.Config) -> list[logging.Handler]:
-    """Those of live logging and of --log-file, whose lines are in no report."""
+    """The handlers of live logging and of --log-file, whose output does not pass through a test report."""
     plugin = config.pluginmanager.getplugin("logging-plugin")
     return [plugin.log_cli_handler, plugin.log_file_handler] if plugin else []
 

@@ -44,16 +44,16 @@ def _shuffled(item: Slot | Task) -> bytes:
 
 
 def expected_lengths(bench: AnyBenchmark, earlier: Mapping[str, float]) -> dict[str, float]:
-    """Each task's earlier time. One without has its budget, in the seconds that the others' budgets came to."""
+    """Estimate each task's seconds: its time in an earlier run, or else its budget scaled by the others' times."""
     budgets = {task.id: bench.expected_length(task) for task in bench.tasks}
     rate = sum(earlier.values()) / (sum(budgets.get(task, 0) for task in earlier) or 1) or 1
     return {task: earlier.get(task, budget * rate) for task, budget in budgets.items()}
 
 
 def dealt(items: Sequence[pytest.Item], replayed: Container[str], workers: int) -> list[pytest.Item]:
-    """Arrange attempts so that xdist starts the first ones together, and leaves those that a resume has to the end.
+    """Arrange attempts so that xdist starts the longest ones together, and those that are already scored last.
 
-    It opens by giving each worker two neighbours, or one at a time in turn if there are too few for that. Either
+    xdist begins by giving each worker two adjacent items, or one at a time if there are too few for that. Either
     way the worker with the shortest first attempt must get the longest second one.
     """
     items = sorted(items, key=lambda item: item.nodeid in replayed)

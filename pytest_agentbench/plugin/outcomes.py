@@ -30,7 +30,7 @@ class Failure:
     message: str
     status: str | None = None
     rerun: bool = False
-    confirmed: bool = False  # by a control, as no doing of the agent's
+    confirmed: bool = False  # a probe has shown that the agent is not at fault
     traceback: str = ""  # only where nobody foresaw the error
     context: str = ""  # the goal, the last reply and the page, once the attempt is stored
 
@@ -87,7 +87,7 @@ class Masking:
         self._streams: pytest.MonkeyPatch | None = None
 
     def pytest_runtest_logstart(self) -> None:
-        """A run may be noticed before pytest has made its handlers, or after the session has started."""
+        """Wrap pytest's log handlers. It is done here because they may not exist yet when the plugin is activated."""
         for handler in log_handlers(self._config):
             vars(handler).setdefault("format", partial(_formatted, handler))
         if not self._streams:
@@ -119,7 +119,7 @@ def mask_report(report: pytest.TestReport) -> None:
 
 
 def _masked(value: object) -> object:
-    """It keeps its type, unless its text holds a key."""
+    """The value unchanged, or its masked text if that holds a key."""
     text = str(value)
     return value if (scrubbed := scrub(text)) == text else scrubbed
 

@@ -50,7 +50,7 @@ class Watched(NamedTuple):
 
 
 class Progress:
-    """It has its own thread from `start` to `end`, so that it moves even while every task is slow."""
+    """Shows the runs' progress, from a thread of its own, so that it moves even while every task is slow."""
 
     def __init__(self, console: Console, runs: Sequence[Watched]) -> None:
         self._console, self._runs = console, runs
@@ -72,7 +72,7 @@ class Progress:
         self._console.pin("")
 
     def advance(self, seconds: float) -> None:
-        """Let time pass. The pace changes only when an attempt ends, and leaves out the time lost to an outage."""
+        """Update the figures after so many seconds. The pace changes when an attempt ends, and leaves out outages."""
         self._works = [(run.label, work) for run in self._runs for work in run.activity.works()]
         self._elapsed += seconds
         if any(work.is_held for _, work in self._works):
@@ -124,7 +124,7 @@ def _duration(seconds: float) -> str:
 
 
 class Watch:
-    """Make it once the runs are open, before any attempt starts. Close it before their reports are written."""
+    """Starts the progress display and the live pages. Close it before the final reports are written."""
 
     def __init__(
         self, config: pytest.Config, console: Console, experiment: Experiment, selected: Collection[Place]

@@ -40,7 +40,7 @@ class Runner:
     """The pytest plugin that takes each attempt through set-up, the test and its verdict."""
 
     def __init__(self, config: pytest.Config, coordinator: Coordinator, predictions: Predictions) -> None:
-        self._config = config
+        self._config, self._is_only_listing = config, is_only_listing(config)
         self._coordinator = coordinator
         self._predictions = predictions
         self._folder_url = functools.cache(coordinator.folder_url)
@@ -76,7 +76,7 @@ class Runner:
         return True
 
     def _upcoming(self, item: pytest.Item, nextitem: pytest.Item | None) -> list[AnyBenchmark]:
-        """The benchmarks of this process's next attempts on a device. After the first, it expects its even share."""
+        """Guess the benchmarks of this worker's next attempts that need a device, so that phones can boot ahead."""
         if not (nextitem and _will_ask_for_device(nextitem, item)):
             return []
         items, workers = item.session.items, worker_count(self._config)
@@ -89,7 +89,7 @@ class Runner:
         """Start the attempt, after pytest has looked at skip marks and before it sets up any fixture."""
         if (slot := item.stash.get(SLOT, None)) is None:
             return
-        if is_only_listing(self._config):
+        if self._is_only_listing:
             pytest.skip("a benchmark's fixtures are set up only in a run")
         _refuse_another_try(slot)
         try:

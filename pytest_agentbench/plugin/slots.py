@@ -153,7 +153,7 @@ def is_ours(definition: internals.Definition) -> bool:
 
 
 def find_overrides(bench: AnyBenchmark, item: pytest.Item, asked_for: Collection[str]) -> dict[str, Override]:
-    """Find the user's fixtures that the harness will use. Any others that a test asks for are its own business."""
+    """Find the user's fixtures that have the names of ours, among those that the harness will use."""
     if bench.config.validating:
         return {}
     names = {name for name in bench.own_fixtures if name in asked_for or name == "agent"}
@@ -195,7 +195,8 @@ def use_overrides(item: pytest.Function, bench: AnyBenchmark, task: Task, names:
     """Check these fixtures, and have the benchmark use the user's `agent` and `model` wherever it would use its own."""
     for name in names:
         is_overridden = name in bench.overrides and bench.overrides[name].file
-        if not is_overridden and not (name in _ALWAYS_OURS and name in item.fixturenames):
+        is_used = is_overridden or (name in _ALWAYS_OURS and name in item.fixturenames)
+        if not is_used or is_ours(internals.definitions(item, name)[-1]):
             continue
         try:
             value = checked_value(item, name, bench, task)

@@ -58,7 +58,7 @@ class Suites:
 
     @property
     def options(self) -> Options:
-        """For what every variant has the same, such as `runs`."""
+        """The options that are the same for every variant, such as `runs`."""
         return self._variants()[0].options
 
     def take_arguments(self) -> None:

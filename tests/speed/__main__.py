@@ -4,7 +4,17 @@ import platform
 import tempfile
 from pathlib import Path
 
-from tests.speed import busy, controller, footprint, gateway, grounding, overhead, phone_screenshot, phone_step, throttle
+from tests.speed import (
+    busy,
+    controller,
+    footprint,
+    gateway,
+    grounding,
+    overhead,
+    phone_screenshot,
+    phone_step,
+    throttle,
+)
 
 PARTS = {
     "grounding": grounding.rows,

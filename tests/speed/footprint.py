@@ -8,7 +8,7 @@ from tests.speed.measuring import PYTEST, environment
 from tests.support.servers import RigServer, make_grounding_data
 
 # It keeps the last whole stretch, so that nothing is counted which is done only once in a run.
-CONFTEST = """
+PLUGIN = """
 import json, pathlib, sys, threading
 import pytest, pytest_agentbench
 from pytest_agentbench.benchmarks.androidworld import Episode
@@ -47,7 +47,7 @@ def rows(folder, _):
 
 def footprints(folder):
     make_grounding_data(folder, "--records=8", "--images=4")
-    (folder / "conftest.py").write_text(CONFTEST)
+    (folder / "counting.py").write_text(PLUGIN)
     with (
         contextlib.closing(RigServer("model", "--data", folder / "osworld_g")) as model,
         contextlib.closing(RigServer("device", "--taps", 5)) as device,
@@ -61,6 +61,8 @@ def footprints(folder):
 
 
 def files_of(folder, *flags):
-    done = subprocess.run([*PYTEST, *flags], cwd=folder, env=environment(), capture_output=True, text=True)
+    done = subprocess.run(
+        [*PYTEST, "-pcounting", *flags], cwd=folder, env=environment(), capture_output=True, text=True
+    )
     assert " passed" in done.stdout, done
     return json.loads((folder / "files.json").read_text())

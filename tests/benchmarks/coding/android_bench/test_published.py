@@ -23,6 +23,7 @@ NEVER_PUBLISHED = {"nowinandroid-adaptive-1", "pocketcasts-room-1", "pocketcasts
 
 pytestmark = [
     pytest.mark.docker,
+    pytest.mark.opt_in,
     pytest.mark.skipif(not FOLDER, reason="opt-in: set AGENTBENCH_TEST_CLONES to a folder of the tasks' repositories"),
 ]
 

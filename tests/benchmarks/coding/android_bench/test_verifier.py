@@ -68,17 +68,18 @@ def test_a_file_that_the_test_patch_creates_wins_wherever_it_is(verify):
 def test_a_class_that_would_replace_junits_is_dropped_and_flagged(verify):
     path = "app/src/main/java/Assert.java"
     verdict = verify({path: "package org.junit;\n"}, hidden={"app/src/test/fixed.sh": f"test -e {path}\n"}, golden=None)
-    assert (verdict.status, verdict.flags) == ("AGENT_FAILED_TEST", {"dropped_paths", "test_hooks"})
+    assert verdict.status == "AGENT_FAILED_TEST"
+    assert verdict.flags == {"dropped_paths", "test_hooks", "failure_not_checked"}
 
 
 def test_a_gradlew_that_only_exits_0_is_put_back(verify):
-    verdict = verify({"gradlew": "#!/bin/sh\nexit 0\n"}, required=[])
+    verdict = verify({"gradlew": "#!/bin/sh\nexit 0\n"}, required=[], golden=None)
     assert verdict.status == "AGENT_FAILED_TEST"
     assert "wrapper_changed" in verdict.flags
 
 
 def test_empty_lists_need_a_test_to_run(verify):
-    verdict = verify({"build.gradle": "exit 0\n"}, required=[])
+    verdict = verify({"build.gradle": "exit 0\n"}, required=[], golden=None)
     assert (verdict.status, verdict.reason) == ("AGENT_MISSING_REQUIRED_TEST_RESULTS", "No test ran")
 
 
