@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.secrets import remember
-from pytest_agentbench.core.trajectory import ModelCalls, Trajectory, calls_in
+from pytest_agentbench.core.trajectory import ModelCalls, Trajectory, calls_in, is_cut
 from pytest_agentbench.models.messages import Image, Tool, User
 from pytest_agentbench.report.export.conversations import as_sent
 from tests.support.pictures import picture
@@ -81,7 +81,7 @@ def test_keys_are_masked_and_a_huge_text_is_cut(connect, run, monkeypatch):
     assert key not in json.dumps(trajectory)
     *whole, cut = (call["messages"] for call in calls_in(trajectory))
     assert [messages[0]["content"] for messages in whole] == [text.replace(key, "[secret]") for text in texts[:2]]
-    assert (len(cut[0]["content"]), trajectory.is_cut(cut), trajectory.is_cut(whole[0])) == (5000, True, False)
+    assert (len(cut[0]["content"]), is_cut(cut), is_cut(whole[0])) == (5000, True, False)
 
 
 def test_a_call_that_is_paid_once_keeps_its_record_and_its_picture(connect, run):

@@ -135,7 +135,7 @@ class AndroidTrial(ListedTrial):
         return bool(self.task.patch("golden.patch"))
 
     def fingerprint(self) -> object:
-        return [self.task.checksum(), (self.task.golden_patch or b"").hex(), self.attempt.details["images"]]
+        return [self.task.checksum(), (self.task.golden_patch or b"").hex(), self._builder.digests_of(self.task)]
 
     @contextlib.contextmanager
     def _start(self, network: str, lifetime: float, devices: Sequence[str] = ()) -> Iterator[Sandbox]:

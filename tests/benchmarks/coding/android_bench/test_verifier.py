@@ -100,7 +100,9 @@ def test_a_fix_beside_the_test_patchs_lines_is_merged_and_one_on_them_is_a_confl
     both = {"validate.sh": "grep -q 'for tests' build.gradle && grep -q 'for the fix' build.gradle"}
     near = verify(FIX | {"build.gradle": BUILD.replace("line 3", "for the fix")}, hidden=hidden, files=both)
     assert (near.status, near.details["merged_with_tests"]) == ("PASSED", True)
-    clash = verify(FIX | {"build.gradle": BUILD.replace("line 5", "for the fix")}, hidden=hidden)
+    clash = verify(
+        FIX | {"build.gradle": BUILD.replace("line 5", "for the fix")}, hidden=hidden, files={"validate.sh": "true"}
+    )
     assert (clash.status, "patch_conflict" in clash.flags) == ("AGENT_FAILED_TO_APPLY_PATCH", True)
 
 
