@@ -6,14 +6,13 @@ from pathlib import Path
 from pytest_agentbench.cli.common import as_json
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import write_atomic
-from pytest_agentbench.report.document import as_markdown, as_text
-from pytest_agentbench.report.html.leaderboard import leaderboard_page
-from pytest_agentbench.report.latex import as_latex
+from pytest_agentbench.report.document import as_latex, as_markdown, as_text
+from pytest_agentbench.report.html.leaderboard_page import leaderboard_page
 from pytest_agentbench.report.leaderboard import leaderboard_document
-from pytest_agentbench.report.leaderboard_files import leaderboard_csv, write_leaderboard_files
 from pytest_agentbench.report.leaderboard_summary import leaderboard_summary
 from pytest_agentbench.report.loading import load_sides
 from pytest_agentbench.report.metrics import Metrics
+from pytest_agentbench.report.writing import leaderboard_csv, write_leaderboard_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

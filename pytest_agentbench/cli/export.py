@@ -7,13 +7,12 @@ from pathlib import Path
 from pytest_agentbench.benchmarks.grounding import screenshots
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.text import canonical, printable
+from pytest_agentbench.report.document import as_csv, passes_awaiting
 from pytest_agentbench.report.export.choosing import IDENTITY, Chosen, choose
 from pytest_agentbench.report.export.episodes import EPISODES, export_episodes
 from pytest_agentbench.report.export.pictures import Pictures
 from pytest_agentbench.report.loading import load_sides
 from pytest_agentbench.report.runs import OUTCOMES, outcome_of
-from pytest_agentbench.report.spreadsheet import as_csv
-from pytest_agentbench.report.wording import passes_awaiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

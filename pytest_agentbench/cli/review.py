@@ -13,12 +13,12 @@ from pytest_agentbench.core.folder import RunFolder
 from pytest_agentbench.core.records import Decision, Result, attempt_name, now
 from pytest_agentbench.core.review import are_copies, decided, evidence_in, is_serious
 from pytest_agentbench.core.text import canonical, one_line, printable, some, suggest
+from pytest_agentbench.report.document import describe_decision
 from pytest_agentbench.report.loading import load_runs, read_source, sources_in
 from pytest_agentbench.report.metrics import awaiting, metrics_document
 from pytest_agentbench.report.reviewing import held, record
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.summary import headline, without_awaiting
-from pytest_agentbench.report.wording import describe_decision
 
 MAX_REASON_CHARACTERS = 2000
 

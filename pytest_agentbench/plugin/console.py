@@ -11,7 +11,7 @@ import pytest
 from pytest_agentbench.core.records import Plan, Result, parameter_id
 from pytest_agentbench.core.text import printable
 from pytest_agentbench.plugin.internals import uncaptured
-from pytest_agentbench.report.wording import describe_setup, describe_size
+from pytest_agentbench.report.document import describe_setup, describe_size
 
 ERASE_BELOW = "\x1b[J"
 MOST_LISTED = 8

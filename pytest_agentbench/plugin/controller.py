@@ -27,8 +27,8 @@ from pytest_agentbench.plugin.console import Console, header, shown_path
 from pytest_agentbench.plugin.internals import add_junit_property, hand_out_items_singly, was_interrupted
 from pytest_agentbench.plugin.resuming import note_variables, selection
 from pytest_agentbench.plugin.workers import COORDINATOR, Place, Workers
-from pytest_agentbench.report.earlier import earlier_seconds, latest_runs
 from pytest_agentbench.report.junit import PLAN, STATUS, failure_context, result_properties
+from pytest_agentbench.report.loading import earlier_seconds, latest_runs
 
 if TYPE_CHECKING:
     from pytest_agentbench.plugin.ending import Ending

@@ -18,11 +18,10 @@ from pytest_agentbench.plugin.console import problems, shown_path
 from pytest_agentbench.plugin.resuming import remove_private_arguments, resume_command, selection
 from pytest_agentbench.report.document import Line, terminal_lines
 from pytest_agentbench.report.gates import GateResult, Gates
-from pytest_agentbench.report.leaderboard_files import write_leaderboard
 from pytest_agentbench.report.metrics import Metrics, awaiting, metrics_document
 from pytest_agentbench.report.runs import runs_of
 from pytest_agentbench.report.summary import summary
-from pytest_agentbench.report.writing import write_report_files
+from pytest_agentbench.report.writing import write_leaderboard, write_report_files
 
 MOST_TRACEBACKS = 3
 LEADERBOARD = "leaderboard.html"

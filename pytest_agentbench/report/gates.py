@@ -7,12 +7,19 @@ from typing import NamedTuple
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.records import Plan
 from pytest_agentbench.core.text import count, some
-from pytest_agentbench.report.comparison import check_comparable, compare, decide
-from pytest_agentbench.report.comparison_summary import SCRIPTED_AGENTS, changed_task, sensitivity, verdict
+from pytest_agentbench.report.comparison import (
+    SCRIPTED_AGENTS,
+    changed_task,
+    check_comparable,
+    compare,
+    decide,
+    sensitivity,
+    verdict,
+)
+from pytest_agentbench.report.document import passes_awaiting
 from pytest_agentbench.report.loading import load_runs
 from pytest_agentbench.report.metrics import Metrics, awaiting, rows_of
 from pytest_agentbench.report.runs import SuiteRun
-from pytest_agentbench.report.wording import passes_awaiting
 
 _ONLY_REVIEW = "The gate fails only for want of a review: see `agentbench review`."
 

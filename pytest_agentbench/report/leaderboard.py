@@ -1,8 +1,11 @@
-"""Any number of runs, ranked and tested in pairs: the document that `agentbench compare --json` prints."""
+"""Any number of runs, ranked and tested in pairs: the document that `agentbench compare --json` prints.
+
+The order of runs, the groups that cannot be told apart, and the frontier of score against cost.
+"""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -17,10 +20,11 @@ from pytest_agentbench.report.comparison import (
     is_same_run,
     overall,
 )
+from pytest_agentbench.report.document import letters
 from pytest_agentbench.report.loading import Side
 from pytest_agentbench.report.metrics import Metrics, awaiting, rows_of, suite_metrics
-from pytest_agentbench.report.ranking import standings
 from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.statistics import mean
 
 MAX_RUNS_COMPARED = 100
 _COUNTS = ("tasks", "runs", "planned", "scored", "passed", "complete")
@@ -154,3 +158,57 @@ def _differing(plans: Sequence[Plan], labels: Sequence[str]) -> Metrics:
         known |= {f"observed {name}": sorted(values) for name, values in plan.observed.items()}
     values = {name: [known.get(name) for known in settings] for name in sorted({n for s in settings for n in s})}
     return {name: dict(zip(labels, row, strict=True)) for name, row in values.items() if row.count(row[0]) < len(row)}
+
+
+def standings(runs: Mapping[str, SuiteRun], described: Metrics, pairs: Sequence[Metrics]) -> Metrics:
+    """Only complete runs get a rank, a group or a place on the frontier. The others follow them in the ranking."""
+    shared = set.intersection(*({task.id for task in run.plan.own_tasks()} for run in runs.values()))
+    scores = {label: _score(run, shared) for label, run in runs.items() if described[label]["scored"]}
+    order = sorted(runs, key=lambda label: (not described[label]["complete"], -scores.get(label, -1)))
+    ranked = {label: scores[label] for label in order if described[label]["complete"] and shared}
+    apart = {frozenset((pair["baseline"], pair["run"])) for pair in pairs if pair["verdict"] in ("better", "worse")}
+    groups = {letters(index).lower(): group for index, group in enumerate(alike(list(ranked), apart))}
+    ranking = [
+        {
+            "run": label,
+            "rank": 1 + sum(score > ranked[label] for score in ranked.values()) if label in ranked else None,
+            "pass_at_1": scores.get(label),
+            "groups": [name for name, group in groups.items() if label in group],
+        }
+        for label in order
+    ]
+    return {"shared_tasks": len(shared), "ranking": ranking, "groups": groups, "frontier": _frontier(ranked, described)}
+
+
+def _score(run: SuiteRun, shared: Collection[str]) -> float:
+    """pass@1 on the tasks that every run has, if there are any, so that an easier selection gains no place."""
+    rows = [row for task, row in rows_of(run).items() if task in shared or not shared]
+    return round(mean(row.tally.passes / row.tally.runs for row in rows), 12)  # equal scores must tie
+
+
+def alike(order: Sequence[str], apart: Collection[frozenset[str]]) -> list[list[str]]:
+    """Groups in which two runs are together at least once if, and only if, they were not told apart."""
+    groups: list[list[str]] = []
+    for pair in itertools.combinations_with_replacement(order, 2):
+        if frozenset(pair) not in apart and not any({*pair} <= {*group} for group in groups):
+            members = {*pair}
+            for label in order:
+                if all(frozenset((label, member)) not in apart for member in members):
+                    members.add(label)
+            groups.append([label for label in order if label in members])
+    return groups
+
+
+def _frontier(scores: Mapping[str, float], described: Metrics) -> list[str]:
+    """The runs that no other matches for less or beats for as much, cheapest first. A partly known cost is left out."""
+    points = {
+        label: (round(cost, 12), -score)
+        for label, score in scores.items()
+        if (cost := described[label]["per_attempt"]["cost_usd"]) is not None
+        and not described[label]["usage"]["cost_is_lower_bound"]
+    }
+    return [
+        label
+        for label, point in sorted(points.items(), key=lambda item: item[1])
+        if not any(other != point and other[0] <= point[0] and other[1] <= point[1] for other in points.values())
+    ]

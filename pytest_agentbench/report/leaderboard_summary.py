@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_agentbench.core.text import count, some
-from pytest_agentbench.report import comparison_summary as words
-from pytest_agentbench.report.document import Block, Heading, Line, Table
+from pytest_agentbench.report import comparison as words
+from pytest_agentbench.report.document import Block, Heading, Line, Table, dollars, percent, plain, span
 from pytest_agentbench.report.metrics import Metrics, awaiting
 from pytest_agentbench.report.statistics import grouped
 from pytest_agentbench.report.summary import retry_lines, without_awaiting
-from pytest_agentbench.report.wording import dollars, percent, plain, span
 
 _VERDICTS = {"no_difference": "not significant", "incomplete": "no verdict"}
 

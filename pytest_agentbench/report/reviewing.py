@@ -11,7 +11,7 @@ from pytest_agentbench.core.files import read_json
 from pytest_agentbench.core.folder import RunFolder
 from pytest_agentbench.core.records import Result, to_json
 from pytest_agentbench.core.review import are_copies, updated, with_review
-from pytest_agentbench.report.junit_editing import replace_result
+from pytest_agentbench.report.junit import replace_result
 from pytest_agentbench.report.loading import read_source
 from pytest_agentbench.report.metrics import metrics_document
 from pytest_agentbench.report.runs import SuiteRun

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from pytest_agentbench.core.records import NOT_RUN, Key, attempt_name
 from pytest_agentbench.core.text import count, one_line
-from pytest_agentbench.report.document import Block, Heading, Line, Table
-from pytest_agentbench.report.metrics import Metrics, awaiting
-from pytest_agentbench.report.wording import (
+from pytest_agentbench.report.document import (
+    Block,
+    Heading,
+    Line,
+    Table,
     describe_decision,
     describe_setup,
     describe_size,
@@ -16,6 +18,7 @@ from pytest_agentbench.report.wording import (
     percent,
     span,
 )
+from pytest_agentbench.report.metrics import Metrics, awaiting
 
 FEW_TASKS = 10
 MOST_REVIEWS_LISTED = 20

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.report import paired
+from pytest_agentbench.report import statistics
 from pytest_agentbench.report.comparison import compare
 from pytest_agentbench.report.leaderboard import pair_tests
-from pytest_agentbench.report.paired import holm, sign_flip
+from pytest_agentbench.report.statistics import holm, sign_flip
 from tests.report.stored import made_run
 
 
@@ -66,7 +66,7 @@ def test_the_p_value_is_the_share_of_sign_patterns(totals):
 def test_random_flips_agree_with_the_exact_test(monkeypatch):
     totals = [Fraction(n, 3) for n in (1, 1, 2, -1, 3, 2, -2, 1, 3, 1, -1, 2)]
     exact = sign_flip(totals)
-    monkeypatch.setattr(paired, "MOST_EXACT_STEPS", 0)
+    monkeypatch.setattr(statistics, "MOST_EXACT_STEPS", 0)
     assert exact != sign_flip(totals) == pytest.approx(exact, abs=0.01)
 
 
@@ -83,7 +83,7 @@ def test_equal_models_give_about_five_percent_false_alarms_at_most(runs, cluster
         chances = generator.beta(1 / 3, 1 / 3, (2, 100 // cluster_size)).repeat(cluster_size, axis=1)
         a, b = (generator.binomial(n, chance).tolist() for n, chance in zip(runs, chances, strict=True))
         changes = [(i // cluster_size, Fraction(b[i] * runs[0] - a[i] * runs[1], math.prod(runs))) for i in range(100)]
-        alarms += paired.difference(changes).p_value <= paired.ALPHA
+        alarms += statistics.difference(changes).p_value <= statistics.ALPHA
     print(f"false alarms: {alarms / trials:.1%}")
     assert 0.015 < alarms / trials < 0.065  # 5% and two standard errors
 
@@ -102,7 +102,7 @@ def false_claims(trials, tasks, runs, cluster_size=1):
             for number, passes in enumerate(generator.binomial(runs, chances))
         }
         tests = pair_tests({"quiz": models})["quiz"].values()
-        raw += any(test["p_value"] <= paired.ALPHA for test in tests)
+        raw += any(test["p_value"] <= statistics.ALPHA for test in tests)
         adjusted += any(test["verdict"] in ("better", "worse") for test in tests)
     return adjusted / trials, raw / trials
 

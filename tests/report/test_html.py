@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_agentbench.core.records import Key
-from pytest_agentbench.report.html import attempts, listing
+from pytest_agentbench.report.html import attempts, pages
 from tests.report.stored import agentbench, made_run, shown, write_folder
 from tests.support.pictures import picture
 
@@ -95,7 +95,7 @@ def test_long_text_keeps_its_start_and_its_end(tmp_path):
 def test_bundles_of_an_earlier_report_are_removed(tmp_path, monkeypatch):
     folder = write_folder(tmp_path / "run", made_run("PF"))
     with monkeypatch.context() as patched:
-        patched.setattr(listing, "EMBEDDED_BYTES", 0)
+        patched.setattr(pages, "EMBEDDED_BYTES", 0)
         assert report(folder.path, out=folder.path) == []
     assert [path.name for path in folder.path.glob("report-files/*")] == ["details-1.js"]
     assert len(report(folder.path, out=folder.path)) == 2

@@ -14,10 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agentbench.core.records import Reading, Usage
-from pytest_agentbench.report.document import Heading, Line, Table
-from pytest_agentbench.report.latex import as_latex
-from pytest_agentbench.report.leaderboard_files import write_leaderboard
-from pytest_agentbench.report.ranking import alike
+from pytest_agentbench.report.document import Heading, Line, Table, as_latex
+from pytest_agentbench.report.leaderboard import alike
+from pytest_agentbench.report.writing import write_leaderboard
 from tests.report.stored import agentbench, flagged_run, made_run, write_folder, write_junit
 
 ODD_NAMES = [

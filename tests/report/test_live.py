@@ -19,7 +19,7 @@ from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import Usage
 from pytest_agentbench.plugin.bar import drawn
 from pytest_agentbench.plugin.progress import Progress, Watched
-from pytest_agentbench.report.html import listing, live, pages
+from pytest_agentbench.report.html import live, pages
 from pytest_agentbench.report.html.live import LivePage
 from tests.report.chromium import browser as browser
 from tests.report.chromium import visit as visit
@@ -158,8 +158,7 @@ def test_refreshing_costs_no_more_for_each_attempt_or_step_as_a_run_grows(opened
     spent, describe = Counter(), live.described
     monkeypatch.setattr(live, "SHEET", 10)
     monkeypatch.setattr(live, "described", lambda *args: spent.update(reads=1) or describe(*args))
-    for module in (listing, pages):
-        monkeypatch.setattr(module, "write_atomic", lambda path, data: spent.update(bytes=len(data), writes=1))
+    monkeypatch.setattr(pages, "write_atomic", lambda path, data: spent.update(bytes=len(data), writes=1))
 
     def cost(tasks, steps):
         (_, ledger, activity), attempts = opened(tasks, f"{steps}-")

@@ -16,8 +16,7 @@ from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import Result, to_json
 from pytest_agentbench.report.html.attempts import described, latest_steps
 from pytest_agentbench.report.html.images import PageImages
-from pytest_agentbench.report.html.listing import LIVE, Bundles, remove_bundles, row_of, write_bundle
-from pytest_agentbench.report.html.pages import write_live_page
+from pytest_agentbench.report.html.pages import LIVE, Bundles, remove_bundles, row_of, write_bundle, write_live_page
 from pytest_agentbench.report.runs import runs_of
 
 REFRESH_SECONDS = 2.0
