@@ -4,8 +4,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from pytest_agentbench.benchmarks.grounding import screenshots
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.pictures import redraw
 from pytest_agentbench.core.text import canonical, printable
 from pytest_agentbench.report.document import as_csv, passes_awaiting
 from pytest_agentbench.report.export.choosing import IDENTITY, Chosen, choose
@@ -49,8 +49,4 @@ def _write(chosen: list[Chosen], out: Path, *, embed: bool) -> list[str]:
         raise SetupError(f"{out} already has {EPISODES}, which an export would replace. Choose another --out.")
     if not chosen:
         raise SetupError("No attempt is of those chosen. `agentbench export RUN --csv` lists them with their outcomes.")
-    return export_episodes(chosen, out, Pictures(out, _redrawn, embed=embed))
-
-
-def _redrawn(path: Path, size: tuple[int, int]) -> bytes:
-    return screenshots.encoded(screenshots.picture(path), size).data
+    return export_episodes(chosen, out, Pictures(out, redraw, embed=embed))

@@ -1,17 +1,12 @@
 """The parts of a screen that Android's accessibility service reports, under AndroidWorld's own names."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict
 
+from pytest_agentbench.core.pictures import Box, Picture, with_numbered_boxes
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.devices.actions import Size
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-Box = tuple[int, int, int, int]  # left, top, right, bottom
 
 MAX_LABEL_CHARS = 200
 _COLOURS = ("#d81b60", "#1565c0", "#2e7d32", "#e65100", "#6a1b9a", "#00838f")
@@ -58,18 +53,9 @@ class Element(BaseModel):
         return " ".join(filter(None, [f"[{self.index}]", kind, label, ", ".join(states)]))
 
 
-def with_marks(image: "Image", elements: Iterable[Element]) -> "Image":
+def with_marks(image: Picture, elements: Iterable[Element]) -> Picture:
     """A set-of-marks picture: each element on the screen is outlined, with its index in the corner."""
-    from PIL import ImageDraw, ImageFont
-
-    marked, unit = image.copy(), max(min(image.size) // 270, 1)
-    draw, font = ImageDraw.Draw(marked), ImageFont.load_default(9 * unit)
     boxes = [
         (one.index, box, _COLOURS[one.index % len(_COLOURS)]) for one in elements if (box := one.box_on(image.size))
     ]
-    for _, (left, top, right, bottom), colour in boxes:
-        draw.rectangle((left, top, right - 1, bottom - 1), outline=colour, width=unit)
-    for index, (left, top, _, _), colour in boxes:  # after every outline, so that none crosses a number
-        draw.rectangle((left, top, left + draw.textlength(str(index), font) + 2 * unit, top + 11 * unit), fill=colour)
-        draw.text((left + unit, top), str(index), fill="white", font=font)
-    return marked
+    return with_numbered_boxes(image, boxes)

@@ -8,7 +8,8 @@ import json
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+
+from pytest_agentbench.core.pictures import Picture, from_array
 
 MAX_SIDE = 8192
 
@@ -24,12 +25,12 @@ class _NotCompact(Exception):
     """The answer is not in the compact RGB form, though it may still hold a picture."""
 
 
-def read_pixels(body: bytes | bytearray) -> Image.Image:
+def read_pixels(body: bytes | bytearray) -> Picture:
     """Decode the server's answer. Raises ValueError unless it holds a picture."""
     try:
-        return Image.fromarray(_read_compact(body))
+        return from_array(_read_compact(body))
     except _NotCompact:
-        return Image.fromarray(_read_any(body)).convert("RGB")
+        return from_array(_read_any(body)).convert("RGB")
 
 
 def _check_size(*sides: int) -> None:

@@ -1,11 +1,11 @@
 """One call of a model, over all its tries."""
 
 import functools
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pytest_agentbench.core import pictures
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.models.messages import Image, Message, Reply, Tool, User
 from pytest_agentbench.models.request import Request, without
@@ -46,7 +46,4 @@ def tiny_question(with_image: bool) -> User:
 
 @functools.cache
 def small_picture(colour: str = "gray", side: int = 64) -> Image:
-    import PIL.Image
-
-    PIL.Image.new("RGB", (side, side), colour).save(encoded := io.BytesIO(), "PNG")
-    return Image(encoded.getvalue())
+    return Image(pictures.encode(pictures.filled((side, side), colour), "PNG"))

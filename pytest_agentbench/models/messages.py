@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import json
 import re
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from uuid import uuid4
 
 import pybase64
 
+from pytest_agentbench.core.pictures import read_header
 from pytest_agentbench.core.records import Usage
 from pytest_agentbench.models.thinking import split_thinking
 
@@ -42,10 +42,8 @@ class Image:
 
     @cached_property
     def size(self) -> tuple[int, int] | None:
-        import PIL.Image
-
         with contextlib.suppress(Exception):  # a record must not lose a paid reply, whatever Pillow makes of the bytes
-            return PIL.Image.open(io.BytesIO(self.data)).size
+            return read_header(self.data).size
         return None
 
 

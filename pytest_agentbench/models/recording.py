@@ -1,15 +1,14 @@
 """Putting what a model was sent, and its reply, in the attempt's trajectory. Every protocol is recorded in one form."""
 
 import contextlib
-import io
 import mimetypes
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_agentbench.core import pictures
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.models import openai_chat
 from pytest_agentbench.models.messages import Image, Json, Message, Reply
-from pytest_agentbench.models.previews import preview_of
 from pytest_agentbench.models.request import Request
 
 
@@ -75,8 +74,6 @@ def _is_file(image: Image, path: Path) -> bool:
 
 
 def _preview(image: Image) -> bytes | None:
-    import PIL.Image
-
     with contextlib.suppress(Exception):
-        return preview_of(PIL.Image.open(io.BytesIO(image.data)).convert("RGB"))[0]
+        return pictures.decode(image.data, None, lambda picture: pictures.preview_of(picture.convert("RGB"))[0])
     return None

@@ -4,7 +4,6 @@ Importing this needs the `android_world` package, which such an agent brings.
 """
 
 import dataclasses
-import io
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,11 +12,11 @@ import numpy as np
 from android_env.components import adb_call_parser, errors
 from android_env.proto.a11y import android_accessibility_forest_pb2
 from android_world.env import interface, representation_utils
-from PIL import Image as Pillow
 
 from pytest_agentbench.benchmarks.androidworld.episode import FAILED, Episode
 from pytest_agentbench.benchmarks.androidworld.recording import Step
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
+from pytest_agentbench.core import pictures
 from pytest_agentbench.core.errors import TurnOver
 from pytest_agentbench.devices.actions import Action, Size
 from pytest_agentbench.devices.elements import Element
@@ -110,8 +109,7 @@ class Llm:
 
 
 def _jpeg(pixels: Any) -> Image:
-    Pillow.fromarray(pixels).save(data := io.BytesIO(), "JPEG")
-    return Image(data.getvalue(), "image/jpeg")
+    return Image(pictures.encode(pictures.from_array(pixels), "JPEG"), "image/jpeg")
 
 
 class Env(interface.AsyncEnv):  # type: ignore[misc]

@@ -3,27 +3,19 @@
 import contextlib
 import functools
 import hashlib
-import io
-import struct
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
+from pytest_agentbench.core import pictures
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import MIB, read_bytes
 from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.models.messages import Image
 
-if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
-
 MAX_IMAGE_BYTES = 64 * MIB
-MAX_IMAGE_PIXELS = 80_000_000
-_FORMATS = ("PNG", "JPEG")
-_ORIENTATION = 0x112  # the EXIF tag
 _REMEDY = "Restore it, or delete the dataset's folder to download it again."
 
 
@@ -44,19 +36,15 @@ def image_path(folder: Path, name: str) -> Path:
 
 def inspect(path: Path) -> ImageFile:
     """Check a screenshot and find its upright size, from its header alone."""
-    import PIL.Image
-
+    if not Path(path).exists():
+        raise SetupError(f"The screenshot {path} is missing. {_REMEDY}")
     try:
-        with warnings.catch_warnings(action="ignore"), PIL.Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise PIL.Image.DecompressionBombError
-            size = (image.height, image.width) if _orientation(image) >= 5 else image.size
-            return ImageFile(path, size, "image/png" if image.format == "PNG" else "image/jpeg")
-    except FileNotFoundError:
-        raise SetupError(f"The screenshot {path} is missing. {_REMEDY}") from None
-    except PIL.Image.DecompressionBombError:
-        raise SetupError(f"The screenshot {path} has over {MAX_IMAGE_PIXELS:,} pixels. Use a smaller one.") from None
-    except (OSError, ValueError):
+        with warnings.catch_warnings(action="ignore"):
+            header = pictures.read_header(path, pictures.SCREENSHOT_FORMATS)
+        return ImageFile(path, header.upright_size, header.media_type)
+    except pictures.TooManyPixels:
+        raise SetupError(f"The screenshot {path} has over {pictures.MAX_PIXELS:,} pixels. Use a smaller one.") from None
+    except pictures.BadPicture:
         raise SetupError(f"The screenshot {path} is not a readable PNG or JPEG. {_REMEDY}") from None
 
 
@@ -98,64 +86,27 @@ def _lock_of(_: ImageFile) -> threading.Lock:
 
 @functools.lru_cache(maxsize=8)
 def _prepared(screenshot: ImageFile, size: Size | None) -> Image:
-    with _opened(screenshot.path) as original:
-        if size is None and _orientation(original) == 1 and not _is_see_through(original):
-            return Image(screenshot.path.read_bytes(), screenshot.media_type, is_screen=True)
-        return Image(encoded(_upright(original), size).data, is_screen=True)
+    path = screenshot.path
+    with _reading(path):
+        header = pictures.read_header(path, pictures.SCREENSHOT_FORMATS)
+        if size or header.orientation != 1 or (header.may_be_transparent and pictures.is_transparent(path)):
+            return Image(pictures.redraw(path, size), is_screen=True)
+        return Image(path.read_bytes(), screenshot.media_type, is_screen=True)
 
 
-def picture(path: Path) -> "Picture":
+def picture(path: Path) -> pictures.Picture:
     """A screenshot in RGB, upright and on white."""
-    with _opened(path) as original:
-        return _upright(original)
+    with _reading(path):
+        return pictures.open_upright(path)
 
 
-def encoded(image: "Picture", size: Size | None) -> Image:
-    import PIL.Image
-
-    plain = _on_white(image).resize(size or image.size, PIL.Image.Resampling.LANCZOS)
-    plain.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return Image(buffer.getvalue())
-
-
-def _orientation(image: "Picture") -> int:
-    """How the file says to turn its pixels, which only some servers do. 1 is not at all."""
-    import PIL.Image
-
-    exif = PIL.Image.Exif()  # not getexif(), which decodes a whole PNG
-    with contextlib.suppress(SyntaxError, struct.error):
-        if data := image.info.get("exif"):
-            exif.load(data)
-        if (turn := exif.get(_ORIENTATION, 1)) in range(2, 9):
-            return int(turn)
-    return 1
-
-
-def _is_see_through(image: "Picture") -> bool:
-    return image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema() != (255, 255)
-
-
-def _upright(image: "Picture") -> "Picture":
-    import PIL.ImageOps
-
-    return _on_white(image if _orientation(image) == 1 else PIL.ImageOps.exif_transpose(image) or image)
-
-
-def _on_white(image: "Picture") -> "Picture":
-    """Servers drop the alpha channel, which mostly leaves black."""
-    import PIL.Image
-
-    if _is_see_through(image):
-        image = PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def encoded(image: pictures.Picture, size: Size | None) -> Image:
+    return Image(pictures.redraw(image, size))
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator["Picture"]:
-    import PIL.Image
-
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with PIL.Image.open(path, formats=_FORMATS) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError) as problem:  # Pillow raises all three for damaged files
+        yield
+    except (OSError, pictures.BadPicture) as problem:
         raise InfraError(f"Cannot prepare {path}: {problem}. {_REMEDY}", rerun=False) from None

@@ -6,20 +6,16 @@ A run folder may come from anywhere, so only files that really are pictures are 
 import base64
 import contextlib
 import hashlib
-import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import PIL.Image
-
 from pytest_agentbench.core.errors import AgentbenchError
 from pytest_agentbench.core.files import MIB, read_bytes, write_atomic
+from pytest_agentbench.core.pictures import MAX_PIXELS, WEB_FORMATS, read_header
 from pytest_agentbench.core.trajectory import Json
 
 MAX_IMAGE_BYTES = 64 * MIB
-MAX_PIXELS = 80_000_000
-FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 
 Kept = Literal["as_sent", "redrawn", "preview", "as_shown", "missing"]
 Redraw = Callable[[Path, tuple[int, int]], bytes]  # gives a screenshot at a size, as a request would have it
@@ -49,7 +45,7 @@ class Pictures:
 
     def _read(self, part: Json, folder: Path) -> tuple[bytes, str, Kept] | None:
         path = folder / part.get("path", "")
-        with contextlib.suppress(AgentbenchError, OSError, ValueError, PIL.Image.DecompressionBombError):
+        with contextlib.suppress(AgentbenchError, OSError, ValueError):
             is_allowed = Path(part.get("path", "")).is_absolute() or (path.resolve() == path and folder in path.parents)
             if is_allowed and path.is_file():
                 data = read_bytes(path, MAX_IMAGE_BYTES)
@@ -76,7 +72,7 @@ class Pictures:
 
 
 def _kind(data: bytes) -> str:
-    return str(PIL.Image.open(io.BytesIO(data), formats=FORMATS).format).lower().replace("mpo", "jpeg")
+    return read_header(data, WEB_FORMATS).media_type.removeprefix("image/")
 
 
 def _digest(data: bytes) -> str:

@@ -10,10 +10,8 @@ from hypothesis import strategies as st
 from pytest_agentbench.benchmarks.coding.agents.dialects import fenced_blocks
 from pytest_agentbench.benchmarks.coding.trials import gradle, results
 from pytest_agentbench.benchmarks.coding.trials.patches import FileChange, parse_patch
-from pytest_agentbench.benchmarks.coding.trials.pictures import open_picture
 from pytest_agentbench.benchmarks.coding.trials.results import Case, GradleCase, Heard, read_junit, read_listener
 from tests.benchmarks.coding.android_bench.quick import diff
-from tests.support.pictures import picture
 
 MAILED = b"""Subject: [PATCH] Fix it
 ---
@@ -162,14 +160,3 @@ def test_failed_downloads_are_told_from_missing_dependencies_and_failing_tests()
 @given(st.text())
 def test_any_address_in_a_log_is_read(text):
     assert len(gradle.unreachable_hosts(f"> Could not GET 'https://{text}'")) <= 1
-
-
-@given(st.integers(0, 80), st.integers(0, 9), st.binary(max_size=4))
-def test_a_damaged_picture_is_whole_or_none(start, length, filler):
-    data = picture()
-    opened = open_picture(data[:start] + filler + data[start + length :], ("PNG",), 64)
-    assert opened is None or len(opened.convert("L").tobytes()) <= 64
-
-
-def test_a_picture_past_the_limit_is_not_opened():
-    assert [bool(open_picture(picture(size=(8, 8)), ("PNG",), most)) for most in (64, 63)] == [True, False]

@@ -1,19 +1,17 @@
 """The pictures that a task's description refers to, downloaded once and made fit for any model."""
 
 import hashlib
-import io
 from pathlib import Path
 
 from filelock import FileLock
 
-from pytest_agentbench.benchmarks.coding.trials.pictures import open_picture
+from pytest_agentbench.core import pictures
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.models.messages import Image
 from pytest_agentbench.runtime.download import Downloader, Say, Unobtainable
 
 MAX_PICTURE_BYTES = 32 * MIB
-MAX_PICTURE_PIXELS = 64_000_000
 # The strictest provider takes 5 MB of base64 and 8,000 pixels a side.
 _SENT_BYTES, _SENT_SIDE, _SHRUNK_SIDE = 3_700_000, 8000, 2000
 
@@ -35,11 +33,15 @@ def fetch_picture(url: str, cache: Path, say: Say) -> Image | None:
 
 def as_image(data: bytes) -> Image | None:
     """The type comes from the bytes: most addresses have no extension. An animation becomes its first frame."""
-    if not (picture := open_picture(data, ("PNG", "JPEG", "GIF", "WEBP"), MAX_PICTURE_PIXELS)):
+
+    def fit_for_sending(picture: pictures.Picture) -> Image:
+        if picture.format in ("PNG", "JPEG") and len(data) <= _SENT_BYTES and max(picture.size) <= _SENT_SIDE:
+            return Image(data, pictures.media_type(picture))
+        smaller = picture.convert("RGB")
+        smaller.thumbnail((_SHRUNK_SIDE, _SHRUNK_SIDE))
+        return Image(pictures.encode(smaller, "JPEG", quality=90), "image/jpeg")
+
+    try:
+        return pictures.decode(data, pictures.WEB_FORMATS, fit_for_sending)
+    except pictures.BadPicture:
         return None
-    if picture.format in ("PNG", "JPEG") and len(data) <= _SENT_BYTES and max(picture.size) <= _SENT_SIDE:
-        return Image(data, f"image/{picture.format.lower()}")
-    smaller, encoded = picture.convert("RGB"), io.BytesIO()
-    smaller.thumbnail((_SHRUNK_SIDE, _SHRUNK_SIDE))
-    smaller.save(encoded, "JPEG", quality=90)
-    return Image(encoded.getvalue(), "image/jpeg")

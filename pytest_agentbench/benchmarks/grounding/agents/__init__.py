@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from pytest_agentbench.benchmarks.agent import Agent
 from pytest_agentbench.benchmarks.agent import Noop as Noop
@@ -22,6 +22,7 @@ from pytest_agentbench.core.config import Config
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import from_folder, read_text
+from pytest_agentbench.core.pictures import Picture
 from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.failures import ContentFiltered
@@ -31,9 +32,6 @@ from pytest_agentbench.profiles.registry import PROFILES, located
 from pytest_agentbench.profiles.section import sizes
 from pytest_agentbench.profiles.spaces import PIXELS, STRETCHED, Point
 from pytest_agentbench.profiles.templates import IMAGE, fill, placeholders, render, text_of, with_paragraph
-
-if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
 
 Draw = Callable[[Size | None], Image]  # gives a picture stretched to a size, or as it is
 
@@ -90,7 +88,7 @@ class Screen:
         return self.get_model()
 
     @cached_property
-    def image(self) -> "Picture":
+    def image(self) -> Picture:
         """The screenshot, upright and on white."""
         return screenshots.picture(self.path)
 

@@ -85,10 +85,12 @@ def test_a_reward_file(tmp_path):
         read_rewards({"reward.txt": b"1".ljust(MIB + 1)}, tmp_path)
 
 
-@pytest.mark.parametrize("limit", ["MAX_IMAGE_BYTES", "MAX_PIXELS"])
+@pytest.mark.parametrize(
+    "limit", [f"{pictures.__name__}.MAX_IMAGE_BYTES", "pytest_agentbench.core.pictures.MAX_PIXELS"]
+)
 def test_an_image(monkeypatch, limit):
     assert pictures.as_image(screen(1))
-    monkeypatch.setattr(pictures, limit, 100)
+    monkeypatch.setattr(limit, 100)
     assert pictures.as_image(screen(1)) is None
 
 
