@@ -11,10 +11,7 @@ from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MIB, from_folder, parse_yaml, read_bytes
 from pytest_agentbench.core.settings import Settings
 from pytest_agentbench.core.text import canonical, suggest
-from pytest_agentbench.profiles.grounding import Profile
-from pytest_agentbench.profiles.phone.profile import PhoneProfile
-from pytest_agentbench.profiles.section import Section
-from pytest_agentbench.profiles.spaces import RESIZED, Space
+from pytest_agentbench.profiles.schema import RESIZED, PhoneProfile, Profile, Section, Space
 
 S = TypeVar("S", bound=Section)
 
@@ -26,6 +23,8 @@ _REVISIONS = {("maiui", "grounding"): 2, ("maiui", "phone"): 2, ("gemini3", "pho
 
 
 class _File(Settings):
+    """The top level of a profile's file."""
+
     grounding: dict[str, Any] | None = None
     phone: dict[str, Any] | None = None
 
@@ -35,7 +34,7 @@ def is_file(given: str) -> bool:
 
 
 def family_named(given: str) -> str:
-    """The built-in family's own spelling of a name. Raises ValueError if there is none."""
+    """Return the built-in family that a name means, however it is spelt. Raises ValueError if there is none."""
     known = {canonical(name).replace("_", ""): name for name in FAMILIES}
     if name := known.get(canonical(given).replace("_", "")):
         return name
@@ -44,12 +43,12 @@ def family_named(given: str) -> str:
 
 
 def name_or_file(given: str) -> str:
-    """The validator of a setting that names a profile."""
+    """Validate a setting that names a profile: a built-in family, or a YAML file."""
     return given if is_file(given) else family_named(given)
 
 
 def located(given: str, config: Config) -> str:
-    """A setting's value, with a file's path made whole. One in the config file starts from that file's folder."""
+    """Make a profile's path absolute, from the config file's folder if it was given there. A name stays as it is."""
     is_flag = given in (value.strip().strip("'\"") for value in config.params.values())
     folder = config.file.parent if config.file and not is_flag else config.cwd
     return str(from_folder(folder, given)) if is_file(given) else given
@@ -63,7 +62,7 @@ _read_built_in = functools.cache(_read)
 
 
 class Sections(Generic[S]):
-    """One section of every profile."""
+    """Loads one section, `grounding` or `phone`, of any profile, given a family's name or a file's path."""
 
     def __init__(self, key: str, kind: type[S], setting: str) -> None:
         self._key, self._kind, self._setting = key, kind, setting
@@ -76,7 +75,7 @@ class Sections(Generic[S]):
         return [name for name, file in FAMILIES.items() if getattr(_read_built_in(file), self._key) is not None]
 
     def facts(self, given: str, section: S) -> dict[str, Any]:
-        """What a run records of a profile. Of a user's file, that is its name and content, but not where it lies."""
+        """What a run records of a profile: a built-in one's revision, or the file name and hash of the user's."""
         if not is_file(given):
             revision = _REVISIONS.get((given, self._key))
             return {"profile_revision": revision} if revision else {}
@@ -93,6 +92,7 @@ class Sections(Generic[S]):
         return getattr(_read(Path(given)) if is_file(given) else _read_built_in(FAMILIES[given]), self._key)
 
     def _keys(self, given: str) -> Mapping[str, Any]:
+        """The section's keys, with those that it inherits through `extends`."""
         if (section := self._written(given)) is None:
             raise SetupError(f"{given} has no {self._key} section. Add one, or give another {self._setting}.")
         own = {key: value for key, value in section.items() if canonical(key) != "extends"}
@@ -102,7 +102,7 @@ class Sections(Generic[S]):
             raise SetupError(f"{given}: extends must name one of {', '.join(self.names())}. Correct it.") from None
         inherited = {key: value for parent in parents for key, value in self._keys(parent).items()}
         replaced = {*map(canonical, own)}
-        replaced |= {"pixels_above", "fractions"} if "coordinates" in replaced else set()  # exceptions to the old ones
+        replaced |= {"pixels_above", "fractions"} if "coordinates" in replaced else set()  # these qualify the parent's
         return {key: inherited[key] for key in inherited if key not in replaced} | own
 
 
@@ -111,11 +111,11 @@ STYLES = Sections("phone", PhoneProfile, "agent_style")
 
 
 def profiles_in(space: Space) -> list[str]:
-    """The names of the profiles that use a space. Those that read a reply in the plainest way come first."""
+    """The names of the grounding profiles that use a coordinate space, those with the fewest special rules first."""
 
-    def oddness(name: str) -> tuple[bool, bool]:
+    def complexity(name: str) -> tuple[bool, bool]:
         profile = PROFILES[name]
         return bool(profile.y_first or profile.answer_after or profile.answer_before), not profile.pixels_above
 
     wanted = RESIZED if space.max_pixels else space
-    return sorted((name for name in PROFILES.names() if PROFILES[name].space is wanted), key=oddness)
+    return sorted((name for name in PROFILES.names() if PROFILES[name].space is wanted), key=complexity)

@@ -27,8 +27,8 @@ from pytest_agentbench.core.records import Flag, Reading
 from pytest_agentbench.core.sections import ProtocolName
 from pytest_agentbench.core.text import canonical, count, some
 from pytest_agentbench.devices.screenshot import HOW_TO_EXTEND
-from pytest_agentbench.profiles.phone.profile import PhoneProfile
 from pytest_agentbench.profiles.registry import STYLES, located
+from pytest_agentbench.profiles.schema import PhoneProfile
 
 _FLAGS = {
     "out_of_steps": Flag(

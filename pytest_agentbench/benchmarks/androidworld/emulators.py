@@ -20,7 +20,7 @@ from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.core.link import HOLDER, once_per_run
 from pytest_agentbench.devices import extension
 from pytest_agentbench.devices.client import DeviceError
-from pytest_agentbench.profiles.phone.style import StyleSettings
+from pytest_agentbench.profiles.styles import StyleSettings
 from pytest_agentbench.runtime.containers import Sandbox, Spec
 from pytest_agentbench.runtime.containers.images import variables_of
 

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from pytest_agentbench.core.http import check_url, is_loopback
 from pytest_agentbench.core.secrets import public_url, remember_named
 from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, TimeLimit, Words
-from pytest_agentbench.profiles.phone.style import StyleSettings
 from pytest_agentbench.profiles.registry import name_or_file
+from pytest_agentbench.profiles.styles import StyleSettings
 
 DEFAULT_FAMILY = "android_world"
 DEFAULT_IMAGE = "ailabdocker/ac-android_world_bench:initialized"

@@ -7,7 +7,7 @@ from pytest_agentbench.benchmarks.grounding.scoring import Prediction
 from pytest_agentbench.benchmarks.grounding.screenshots import inspect as screenshot
 from pytest_agentbench.benchmarks.grounding.settings import GroundingSettings
 from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
-from pytest_agentbench.profiles.spaces import REFUSAL, Point
+from pytest_agentbench.profiles.schema import REFUSAL, Point
 
 __all__ = [
     "REFUSAL",

@@ -29,7 +29,7 @@ from pytest_agentbench.core.settings import DEFAULT_TIME_LIMIT, SuiteSettings
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import PROFILES, is_file, located
-from pytest_agentbench.profiles.spaces import Point
+from pytest_agentbench.profiles.schema import Point
 
 S = TypeVar("S", bound=GroundingSettings)
 PROFILE_FILE = "profile_file"  # where a run's own profile lay, so that its replies can be read again

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.profiles.spaces import REFUSAL, Point, is_refusal
+from pytest_agentbench.profiles.schema import REFUSAL, Point, is_refusal
 
 MAX_OVERHANG = 0.02  # of the image's side. A few published boxes cross the border by a pixel
 _BOX_FORMAT = "A bbox is (left, top, width, height) in pixels. For corners, use Target.from_corners(x1, y1, x2, y2)"

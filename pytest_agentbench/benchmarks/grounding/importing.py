@@ -16,7 +16,7 @@ from pytest_agentbench.core.records import Key, Plan
 from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import profiles_in
-from pytest_agentbench.profiles.spaces import (
+from pytest_agentbench.profiles.schema import (
     FRACTIONS,
     GUESSES,
     MAX_ASPECT_RATIO,

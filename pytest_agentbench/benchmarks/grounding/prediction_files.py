@@ -12,7 +12,7 @@ from pytest_agentbench.benchmarks.grounding.scoring import as_points
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MAX_JSON_BYTES, read_text, without_repeats
 from pytest_agentbench.core.text import canonical, one_line, some, suggest
-from pytest_agentbench.profiles.spaces import Point
+from pytest_agentbench.profiles.schema import Point
 
 FIELDS = ("id", "reply", "point")
 _FORMS = 'Give each task {"id": ..., "reply": "..."} or {"id": ..., "point": [x, y]}, or add --field NAME=KEY.'

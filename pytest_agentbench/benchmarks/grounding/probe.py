@@ -9,7 +9,7 @@ from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.profiles.registry import profiles_in
-from pytest_agentbench.profiles.spaces import GUESSES, SPACES, Point, Resize, Space
+from pytest_agentbench.profiles.schema import GUESSES, SPACES, Point, Resize, Space
 
 PROBES = 6
 

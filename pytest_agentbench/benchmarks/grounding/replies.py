@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from pytest_agentbench.benchmarks.grounding.brackets import Group, find_groups
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.models.thinking import split_thinking
-from pytest_agentbench.profiles.grounding import Profile
-from pytest_agentbench.profiles.markup import END_TOKEN, xml_calls
-from pytest_agentbench.profiles.spaces import REFUSAL, Point, is_refusal
+from pytest_agentbench.profiles.reply_forms import END_TOKEN, xml_calls
+from pytest_agentbench.profiles.schema import REFUSAL, Point, Profile, is_refusal
 
 MAX_ANSWER_CHARS = 1_000_000
 POINTER_CALL = re.compile(

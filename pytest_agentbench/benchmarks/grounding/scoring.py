@@ -13,9 +13,17 @@ from pytest_agentbench.core.trajectory import Mark
 from pytest_agentbench.models.client import MODEL_FLAGS, flags_of
 from pytest_agentbench.models.failures import CONTENT_FILTER
 from pytest_agentbench.models.messages import Reply, ToolCall
-from pytest_agentbench.profiles.grounding import Profile
 from pytest_agentbench.profiles.registry import profiles_in
-from pytest_agentbench.profiles.spaces import GUESSES, MAX_ASPECT_RATIO, PIXELS, Point, Resize, Space, is_refusal
+from pytest_agentbench.profiles.schema import (
+    GUESSES,
+    MAX_ASPECT_RATIO,
+    PIXELS,
+    Point,
+    Profile,
+    Resize,
+    Space,
+    is_refusal,
+)
 
 Answer = dict[str, Any] | list[Point]  # a reply as data, or points in pixels
 

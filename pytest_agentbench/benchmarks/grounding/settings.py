@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from pytest_agentbench.core.settings import OPERATIONAL, SuiteSettings, TimeLimit
 from pytest_agentbench.profiles.registry import name_or_file
-from pytest_agentbench.profiles.spaces import Resize
+from pytest_agentbench.profiles.schema import Resize
 
 LIMITS = {"resize_factor", "min_pixels", "max_pixels"}  # a profile may have its own defaults for these
 

@@ -17,10 +17,9 @@ from pytest_agentbench.devices.apps import Apps
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Reply, ToolCall
 from pytest_agentbench.models.wires import WIRES
-from pytest_agentbench.profiles.phone.claude import claude_size
-from pytest_agentbench.profiles.phone.conversation import new_style
 from pytest_agentbench.profiles.registry import STYLES
-from pytest_agentbench.profiles.spaces import Resize, smart_resize
+from pytest_agentbench.profiles.schema import Resize, smart_resize
+from pytest_agentbench.profiles.styles import claude_size, new_style
 
 CASES = json.loads(Path(__file__).with_name("replies.json").read_bytes())["cases"]
 SCREEN = (1080, 2400)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.profiles.phone import conversation as native
+from pytest_agentbench.profiles import styles
 from pytest_agentbench.profiles.registry import STYLES
 from tests.benchmarks.androidworld.support import FINISH, TAP, FakePhone, qwen
 from tests.support.servers import Answer, chat, error, in_turn
@@ -271,7 +271,7 @@ def test_claude_gets_a_resized_screenshot(play, scripted, model, size, thinking)
 @pytest.mark.parametrize("limit", ["window", "bytes"])
 def test_a_full_conversation_starts_again_with_its_steps_as_text(play, phone, monkeypatch, limit):
     if limit == "bytes":
-        monkeypatch.setattr(native, "MAX_IMAGE_BYTES", 280)  # two of these screenshots
+        monkeypatch.setattr(styles, "MAX_IMAGE_BYTES", 280)  # two of these screenshots
     replies = in_turn(*(message(name, ("wait", {})) for name in "abcd"), message("e", DONE))
     _, bodies = play(phone, replies, agent_style="claude", screenshot_window=2 if limit == "window" else None)
     assert [images(body) for body in bodies] == [1, 2, 1, 2, 1]

@@ -6,7 +6,7 @@ from pytest_agentbench.benchmarks.grounding import GroundingTask
 from pytest_agentbench.benchmarks.grounding.geometry import Target
 from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
 from pytest_agentbench.core.errors import InfraError, SetupError
-from pytest_agentbench.profiles.spaces import Resize, smart_resize
+from pytest_agentbench.profiles.schema import Resize, smart_resize
 
 
 def test_a_box_includes_its_border():

@@ -13,7 +13,7 @@ from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
 from pytest_agentbench.models import openai_chat
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import PROFILES
-from pytest_agentbench.profiles.spaces import Resize
+from pytest_agentbench.profiles.schema import Resize
 
 CASES = json.loads(Path(__file__).with_name("replies.json").read_bytes())
 REFUSED = [(-1, -1)]

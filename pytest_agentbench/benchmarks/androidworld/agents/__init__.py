@@ -10,9 +10,8 @@ from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.devices.actions import Action
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.models.messages import Reply
-from pytest_agentbench.profiles.phone.conversation import new_style
-from pytest_agentbench.profiles.phone.style import Situation, Style
 from pytest_agentbench.profiles.registry import STYLES, located
+from pytest_agentbench.profiles.styles import Situation, Style, new_style
 
 EMULATOR_SCREEN = (1080, 2400)
 

@@ -27,11 +27,21 @@ from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.failures import ContentFiltered
 from pytest_agentbench.models.messages import Image, Reply, User
-from pytest_agentbench.profiles.grounding import REFUSAL_HINT, Profile
 from pytest_agentbench.profiles.registry import PROFILES, located
-from pytest_agentbench.profiles.section import sizes
-from pytest_agentbench.profiles.spaces import PIXELS, STRETCHED, Point
-from pytest_agentbench.profiles.templates import IMAGE, fill, placeholders, render, text_of, with_paragraph
+from pytest_agentbench.profiles.schema import (
+    IMAGE,
+    PIXELS,
+    REFUSAL_HINT,
+    STRETCHED,
+    Point,
+    Profile,
+    fill,
+    placeholders,
+    render,
+    sizes,
+    text_of,
+    with_paragraph,
+)
 
 Draw = Callable[[Size | None], Image]  # gives a picture stretched to a size, or as it is
 

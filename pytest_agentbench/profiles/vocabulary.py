@@ -1,4 +1,4 @@
-"""Turning a call as a model writes it, in any style, into a device action."""
+"""Turning a call as a model writes it, such as `tap(x=1, y=2)`, into an `Action`. All reply forms share these words."""
 
 import re
 from collections.abc import Mapping
@@ -67,10 +67,10 @@ class Grid:
     """Converts the numbers that a model writes to pixels of one screen."""
 
     screen: Size
-    extent: Size  # what the model takes the screen's size to be
+    extent: Size  # the screen's size in the model's coordinates
     fractions: bool = False  # whether a point with both values in 0..1 is a share of the screen
     enter_after_typing: bool = True
-    remarks: list[str] = field(default_factory=list)  # on the points that had to be moved
+    remarks: list[str] = field(default_factory=list)  # a sentence for each point that was off the screen
 
     def pixel(self, x: object, y: object) -> tuple[int, int]:
         point = (_number(x), _number(y))
@@ -95,6 +95,8 @@ def _number(value: object) -> float:
 
 @dataclass(frozen=True)
 class PhoneCall:
+    """A call as the model wrote it, before its name and arguments are interpreted."""
+
     name: str
     arguments: Mapping[str, Any]
     positional: tuple[Any, ...] = ()
@@ -103,7 +105,7 @@ class PhoneCall:
 
 @dataclass(frozen=True)
 class Dialect:
-    """How one style's calls differ from the rest."""
+    """How the calls of one reply form differ from those of the others."""
 
     positions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     default_status: str | None = None
@@ -112,6 +114,7 @@ class Dialect:
 
 
 def to_actions(call: PhoneCall, grid: Grid, dialect: Dialect) -> tuple[Action, ...]:
+    """Convert a call to its action. If a final call also carries the answer, an `answer` action comes first."""
     action = to_action(call, grid, dialect)
     if action.goal_status and dialect.finish_answers:
         given = _named_arguments(call, dialect.positions["status"])
@@ -121,6 +124,7 @@ def to_actions(call: PhoneCall, grid: Grid, dialect: Dialect) -> tuple[Action, .
 
 
 def to_action(call: PhoneCall, grid: Grid, dialect: Dialect) -> Action:
+    """Convert a call to one action, or raise `InvalidAction` with a message for the model."""
     name = _ALIASES.get(canonical(call.name), canonical(call.name))
     given = _named_arguments(call, dialect.positions.get(name) or _POSITIONS.get(name, ()))
     match name:
@@ -164,7 +168,7 @@ def _named_arguments(call: PhoneCall, positions: tuple[str, ...]) -> dict[str, A
 
 
 def _is_unset(name: str, value: object) -> bool:
-    """Models and servers fill in the arguments that an action does not use with empty values."""
+    """Whether the value is a filler, which models and servers give to the arguments that an action does not use."""
     if isinstance(value, str):
         return name not in _TEXT_KEYS and canonical(value) in ("", "null", "none", "[]")
     return value in (None, [], (), {})
@@ -198,7 +202,7 @@ def _text(given: Mapping[str, Any], *names: str) -> str:
 
 
 def _place(value: object, grid: Grid, expected: int = 2) -> tuple[int, int]:
-    """The pixel of a point, or of a box's centre. Either may be text, such as `<point>1 2</point>`."""
+    """Convert a point, or a box's centre, to a pixel. Either may be given as text, such as `<point>1 2</point>`."""
     if isinstance(value, str):
         value = _POINT_MARKS.sub(" ", value).split()
     if isinstance(value, list | tuple) and len(value) == 1:
@@ -223,7 +227,7 @@ def _target(given: Mapping[str, Any], grid: Grid, *, is_needed: bool = True) -> 
 
 
 def _seconds(given: Mapping[str, Any]) -> float | None:
-    """Models write `2`, `"2 seconds"` or `2000`. Anything else leaves the choice to the phone."""
+    """Read a duration written as `2`, `"2 seconds"` or `2000`. Anything else gives None, for the phone's default."""
     found = re.match(
         r"\d{1,9}(\.\d{1,9})?", one_line(repr(_first(given, "duration", "time", "seconds")), 40).strip("'")
     )
@@ -239,7 +243,7 @@ def _typing(given: Mapping[str, Any], grid: Grid) -> Action:
 
 
 def _ends(given: Mapping[str, Any]) -> tuple[Any, Any]:
-    """Where a move starts and ends. A plain `coordinate` is whichever of the two has no key of its own."""
+    """Find where a swipe starts and ends. A plain `coordinate` is whichever of the two has no key of its own."""
     start, end = _first(given, *_START_KEYS), _first(given, *_END_KEYS)
     plain = _first(given, "coordinate", "point")
     if start is None or start == plain:
@@ -248,7 +252,10 @@ def _ends(given: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def _swipe(given: Mapping[str, Any], grid: Grid, dialect: Dialect) -> Action:
-    """A finger's move. The server's own swipe runs from edge to edge, and swaps left and right."""
+    """Convert a swipe to a drag if it has two points, or else to a scroll or to the server's edge-to-edge swipe.
+
+    The server's swipe has left and right swapped.
+    """
     start, end = _ends(given)
     if start is not None and end is not None:
         (x, y), (x2, y2) = _place(start, grid), _place(end, grid)
@@ -260,7 +267,7 @@ def _swipe(given: Mapping[str, Any], grid: Grid, dialect: Dialect) -> Action:
 
 
 def _scroll(given: Mapping[str, Any], grid: Grid, reveals: Direction) -> Action:
-    """From a point, the finger goes as far as the server's own scroll does, which is half the screen."""
+    """Convert a scroll. One that starts at a point becomes a drag over half the screen, like the server's own."""
     if "x" not in (target := _target(given, grid, is_needed=False)):
         return Action("scroll", direction=reveals, **target)
     across, down = {"down": (0, -1), "up": (0, 1), "right": (-1, 0), "left": (1, 0)}[reveals]

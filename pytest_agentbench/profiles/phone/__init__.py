@@ -1,1 +1,0 @@
-"""How a model operates a phone: what the families' styles share."""
