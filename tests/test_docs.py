@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 
 from pytest_agentbench.benchmarks.base import BUILT_IN
-from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE
+from pytest_agentbench.benchmarks.grounding.datasets import PRACTICE
 from pytest_agentbench.cli import main
 from pytest_agentbench.cli.common import make_benchmarks
 from pytest_agentbench.core.config import Config, Source

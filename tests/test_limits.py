@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE
+from pytest_agentbench.benchmarks.grounding.datasets import PRACTICE
 from tests.support.servers import Answer
 
 GIB = 1 << 30

@@ -13,7 +13,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
 from pytest_agentbench.benchmarks.coding.android_bench.upstream import Row, UpstreamRun, find_runs
 from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES
 from pytest_agentbench.benchmarks.grounding import Grounding
-from pytest_agentbench.benchmarks.grounding.importing import Importer
+from pytest_agentbench.benchmarks.grounding.offline import Importer
 from pytest_agentbench.cli.common import add_flags, benchmarks_named, load_config, say
 from pytest_agentbench.core.attempt import Attempt, agent_identity
 from pytest_agentbench.core.config import Config, parse_pairs

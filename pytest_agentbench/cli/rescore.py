@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.agent import OUT_OF_TIME
-from pytest_agentbench.benchmarks.grounding.rescoring import Rescorer
+from pytest_agentbench.benchmarks.grounding.offline import Rescorer
 from pytest_agentbench.cli.common import add_flags, say
 from pytest_agentbench.core.attempt import Attempt, agent_identity
 from pytest_agentbench.core.config import parse_pairs

@@ -15,6 +15,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
+from pytest_agentbench.core.clock import current_clock
+
 if TYPE_CHECKING:
     import PIL.Image
 
@@ -56,7 +58,8 @@ def _in_shared_thread(work: Callable[P, T]) -> Callable[P, T]:
         with _starting:
             jobs = _job_queue()
         jobs.put((functools.partial(work, *args, **kwargs), result))
-        return result.result()
+        with current_clock().paused():  # queueing behind other attempts' pictures is not the agent's time
+            return result.result()
 
     return submit
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
+from pytest_agentbench.benchmarks.grounding.datasets import PRACTICE, read_dataset
 from pytest_agentbench.profiles.schema import Resize, smart_resize
 from tests.support.project import ROOT
 from tests.support.servers import Answer, chat, error

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
+from pytest_agentbench.benchmarks.grounding.datasets import PRACTICE, read_dataset
 from pytest_agentbench.cli.main import main
 
 HIT = '{"id": "mail-0", "point": [50, 72]}'

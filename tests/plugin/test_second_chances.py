@@ -27,7 +27,7 @@ def solve(screen):
     {}
     return HITS[screen.id]
 
-from pytest_agentbench.benchmarks.grounding.osworld_format import PRACTICE, read_dataset
+from pytest_agentbench.benchmarks.grounding.datasets import PRACTICE, read_dataset
 HITS = {{task.id: task.target.inner_point() for task in read_dataset(PRACTICE, "refined").tasks}}
 """
 

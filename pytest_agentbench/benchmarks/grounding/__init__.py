@@ -1,12 +1,8 @@
 """Grounding: a screenshot and an instruction go in, a click comes out, and geometry decides."""
 
-from pytest_agentbench.benchmarks.grounding.agents import Screen
-from pytest_agentbench.benchmarks.grounding.benchmark import Grounding
-from pytest_agentbench.benchmarks.grounding.geometry import Target
-from pytest_agentbench.benchmarks.grounding.scoring import Prediction
-from pytest_agentbench.benchmarks.grounding.screenshots import inspect as screenshot
-from pytest_agentbench.benchmarks.grounding.settings import GroundingSettings
-from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask
+from pytest_agentbench.benchmarks.grounding.benchmark import Grounding, GroundingSettings, Screen
+from pytest_agentbench.benchmarks.grounding.datasets import screenshot
+from pytest_agentbench.benchmarks.grounding.scoring import GroundingTask, Prediction, Target
 from pytest_agentbench.profiles.schema import REFUSAL, Point
 
 __all__ = [

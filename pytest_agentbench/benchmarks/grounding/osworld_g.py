@@ -8,12 +8,21 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from pytest_agentbench.benchmarks.grounding import osworld_format
-from pytest_agentbench.benchmarks.grounding.benchmark import Grounding, annotations_digest
-from pytest_agentbench.benchmarks.grounding.fetching import dataset_folder, fetch_all
-from pytest_agentbench.benchmarks.grounding.osworld_format import BUCKETS, CLASSIFICATION, FILES, read_dataset
-from pytest_agentbench.benchmarks.grounding.settings import GroundingSettings
-from pytest_agentbench.benchmarks.grounding.tasks import GroundingTask, read_records
+from pytest_agentbench.benchmarks.grounding.benchmark import Grounding, GroundingSettings
+from pytest_agentbench.benchmarks.grounding.datasets import (
+    BUCKETS,
+    CATEGORIES,
+    CLASSIFICATION,
+    FILES,
+    PRACTICE,
+    OSWorldRecord,
+    annotations_digest,
+    dataset_folder,
+    fetch_all,
+    read_dataset,
+    read_records,
+)
+from pytest_agentbench.benchmarks.grounding.scoring import GroundingTask
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.http import check_url
 from pytest_agentbench.core.secrets import public_url
@@ -48,6 +57,8 @@ class OSWorldGSettings(GroundingSettings):
 
 
 class OSWorldG(Grounding[OSWorldGSettings]):
+    """Loads OSWorld-G's tasks, after downloading its pinned files or an archive if need be."""
+
     name = "osworld-g"
     settings_class = OSWorldGSettings
     has_practice = True
@@ -55,7 +66,7 @@ class OSWorldG(Grounding[OSWorldGSettings]):
 
     def load(self) -> Sequence[GroundingTask]:
         variant = self.settings.instruction_variant
-        tasks, categories, file = read_dataset(osworld_format.PRACTICE if self.demo else self._folder(), variant)
+        tasks, categories, file = read_dataset(PRACTICE if self.demo else self._folder(), variant)
         self.environment["annotation_file_sha256"] = hashlib.sha256(file.read_bytes()).hexdigest()
         self.notes += categories.notes
         if not self.demo and annotations_digest(tasks) != CONTENT_SHA256[variant]:
@@ -67,7 +78,7 @@ class OSWorldG(Grounding[OSWorldGSettings]):
         return tasks
 
     def category_names(self) -> set[str]:
-        return {*osworld_format.CATEGORIES, *super().category_names()}
+        return {*CATEGORIES, *super().category_names()}
 
     def _folder(self) -> Path:
         archive, variant = self.settings.dataset_zip_url, self.settings.instruction_variant
@@ -81,7 +92,7 @@ class OSWorldG(Grounding[OSWorldGSettings]):
                 downloader.fetch(f"{base}/{name}", stage / name, sha256=FILE_SHA256[variant])
             for name in (CLASSIFICATION, BUCKETS):
                 downloader.fetch(f"{base}/{name}", stage / name, optional=True)
-            images = read_records(stage / FILES["original"], osworld_format.Annotation, lambda one, _: one.image_path)
+            images = read_records(stage / FILES["original"], OSWorldRecord, lambda one, _: one.image_path)
             fetch_all(downloader, f"{base}/images", stage / "images", images)
 
     def _download_archive(self, stage: Path) -> None:

@@ -1,4 +1,8 @@
-"""The points that a reply names, in the model's own coordinates. Nothing is ever evaluated."""
+"""Finding the points that a model's reply names, in the model's own coordinates. Nothing is ever evaluated.
+
+Start at `read_points`. A reply may hold calls, JSON, XML or prose, so `find_groups` first finds its brackets, in one
+pass that tolerates broken quoting.
+"""
 
 import json
 import re
@@ -6,7 +10,6 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_agentbench.benchmarks.grounding.brackets import Group, find_groups
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.models.thinking import split_thinking
 from pytest_agentbench.profiles.reply_forms import END_TOKEN, xml_calls
@@ -63,70 +66,20 @@ _FULL_WIDTH = str.maketrans("\uff08\uff09\uff0c", "(),")
 _CALL_LINE = re.compile(r"(?m)^[ \t`]*+(?:Action: ?)?[A-Za-z_.]++\(")
 _WORDS = re.compile(r"""["'][^0-9]*+""")
 
-
-@dataclass
-class WrittenAction:
-    """A call, an object or an XML function, with its arguments still as text."""
-
-    name: str
-    keyed: dict[str, str] = field(default_factory=dict)
-    positional: list[str] = field(default_factory=list)
-    is_call: bool = False
-    closed: bool = True
-
-    @property
-    def verb(self) -> str:
-        named = self.keyed.get("action") or self.keyed.get("action_type")  # as in do(action="Tap")
-        is_named_already = self.is_call and POINTER_CALL.fullmatch(_squeezed(self.name))
-        return _squeezed(named if named and not is_named_already else self.name)
-
-    @property
-    def tries_to_point(self) -> bool:
-        values = [self.keyed[key] for key in ("x", *START_KEYS) if key in self.keyed]
-        return not self.refuses and not all(map(_WORDS.fullmatch, values))
-
-    @property
-    def refuses(self) -> bool:
-        status = _word(self.keyed.get("status") or next(iter(self.positional), ""))
-        gives_up = self.verb == "wait" or (self.verb == "terminate" and status == "failure")
-        return (self.closed or not self.is_call) and (gives_up or (self.is_call and self.verb == "fail"))
-
-    def points(self, y_first: Sequence[str]) -> list[Point]:
-        if self.is_call and not self.closed:
-            return []
-        names_a_place = self.closed and "scroll" not in self.verb  # a scroll's x and y are distances
-        if names_a_place and (point := self._box(_BOX_SIZES) or self._pair()):
-            return [point]
-        found = self._drag(y_first) or [self._first_of(keys, y_first) for keys in (START_KEYS, END_KEYS)]
-        if names_a_place and not any(found) and (point := self._box(_BOX_SIDES)):
-            return [point]
-        return list(filter(None, found if any(found) else map(_point, self.positional[:2])))
-
-    def _drag(self, y_first: Sequence[str]) -> list[Point | None]:
-        """The ends of a drag whose start has a key of its own. A plain `coordinate` is then where it ends."""
-        start = re.search("drag|swipe|^$", self.verb) and self._first_of(_DRAG_START_KEYS, y_first)
-        return [start, self._first_of((*END_KEYS, *_POINT_KEYS), y_first)] if start else []
-
-    def _first_of(self, keys: tuple[str, ...], y_first: Sequence[str]) -> Point | None:
-        return next(filter(None, (_point(self.keyed[key], key in y_first) for key in keys if key in self.keyed)), None)
-
-    def _box(self, forms: tuple[str, ...]) -> Point | None:
-        """The centre of a box whose four numbers each have a key. In an action they would mean something else."""
-        is_box = not (self.is_call or POINTER_CALL.fullmatch(self.verb))
-        for form in forms if is_box else ():
-            if len(numbers := [n for key in form.split() for n in _numbers(self.keyed.get(key, ""))]) == 4:
-                left, top, right, bottom = numbers
-                return (left + right / 2, top + bottom / 2) if forms is _BOX_SIZES else _point(str(numbers))
-        return None
-
-    def _pair(self) -> Point | None:
-        unnamed = iter(self.positional)
-        x, y = (_numbers(self.keyed[key] if key in self.keyed else next(unnamed, "")) for key in "xy")
-        return (x[0], y[0]) if len(x) == len(y) == 1 else None
+# For finding brackets:
+_TOKEN = re.compile(
+    # A space may come before the bracket only at the start of a line: elsewhere "click (1, 2)" is prose.
+    r"(?<![A-Za-z0-9_])(?P<name>[A-Za-z_][A-Za-z0-9_]*+)\(|^(?P<spaced>[A-Za-z_.]++) \(|[()\[\]{},'\"]",
+    re.MULTILINE,
+)
+_STRING_END = {quote: re.compile(rf"(?<!\\){quote}(?=\s{{0,200}}+(?:[,:)\]}}]|\Z))") for quote in "'\""}
+_STRING_END["\n"] = re.compile("\n")
+_BEFORE_STRING = frozenset("([{,=:")
+_OPENER = {")": "(", "]": "[", "}": "{"}
 
 
 def read_points(reply: Reply, profile: Profile) -> list[Point]:
-    """The candidates, in the model's own coordinates. An unparseable reply has none."""
+    """The points that a reply names, in the model's own coordinates. An unparseable reply has none."""
     # The brace stays open, so that it cannot complete arguments that were cut off.
     native = [f'{{"name": {json.dumps(call.name)}, "arguments": {call.source}' for call in reply.tool_calls]
     called = [action for call in native for action in _read_actions(call, profile, truncated=True)]
@@ -144,6 +97,7 @@ def read_points(reply: Reply, profile: Profile) -> list[Point]:
 
 
 def _answer_part(text: str, profile: Profile) -> str:
+    """The part of the text that holds the answer, without any reasoning around it."""
     if profile.answer_after:
         text = re.split(profile.answer_after, text)[-1]
     if profile.answer_before:
@@ -156,7 +110,7 @@ def _answer_part(text: str, profile: Profile) -> str:
 
 
 def _read_actions(text: str, profile: Profile, *, truncated: bool = False, prose: bool = False) -> list[list[Point]]:
-    """The points of each action, from the first form that occurs: calls, objects, marks, labels, a bare pair.
+    """The points of each action. The first of these forms to occur wins: calls, objects, tags, `x=1, y=2`, `(1, 2)`.
 
     With `prose`, the last resort is a pair in a sentence, provided that the model took no other action.
     """
@@ -188,8 +142,71 @@ def _read_actions(text: str, profile: Profile, *, truncated: bool = False, prose
     return [[pair]] if pair else []
 
 
+@dataclass
+class WrittenAction:
+    """An action as the model wrote it, in a call, a JSON object or XML. Its arguments are still text."""
+
+    name: str
+    keyed: dict[str, str] = field(default_factory=dict)
+    positional: list[str] = field(default_factory=list)
+    is_call: bool = False
+    closed: bool = True
+
+    @property
+    def verb(self) -> str:
+        """The kind of action, in lower case and without separators, such as `leftclick`."""
+        named = self.keyed.get("action") or self.keyed.get("action_type")  # as in do(action="Tap")
+        is_named_already = self.is_call and POINTER_CALL.fullmatch(_plain_name(self.name))
+        return _plain_name(named if named and not is_named_already else self.name)
+
+    @property
+    def tries_to_point(self) -> bool:
+        """Whether it has an argument that is meant as a position, even an unreadable one."""
+        values = [self.keyed[key] for key in ("x", *START_KEYS) if key in self.keyed]
+        return not self.refuses and not all(map(_WORDS.fullmatch, values))
+
+    @property
+    def refuses(self) -> bool:
+        status = _word(self.keyed.get("status") or next(iter(self.positional), ""))
+        gives_up = self.verb == "wait" or (self.verb == "terminate" and status == "failure")
+        return (self.closed or not self.is_call) and (gives_up or (self.is_call and self.verb == "fail"))
+
+    def points(self, y_first: Sequence[str]) -> list[Point]:
+        if self.is_call and not self.closed:
+            return []
+        names_a_place = self.closed and "scroll" not in self.verb  # a scroll's x and y are distances
+        if names_a_place and (point := self._box(_BOX_SIZES) or self._pair()):
+            return [point]
+        found = self._drag(y_first) or [self._first_of(keys, y_first) for keys in (START_KEYS, END_KEYS)]
+        if names_a_place and not any(found) and (point := self._box(_BOX_SIDES)):
+            return [point]
+        return list(filter(None, found if any(found) else map(_point, self.positional[:2])))
+
+    def _drag(self, y_first: Sequence[str]) -> list[Point | None]:
+        """The ends of a drag whose start has a key of its own. A plain `coordinate` is then where it ends."""
+        start = re.search("drag|swipe|^$", self.verb) and self._first_of(_DRAG_START_KEYS, y_first)
+        return [start, self._first_of((*END_KEYS, *_POINT_KEYS), y_first)] if start else []
+
+    def _first_of(self, keys: tuple[str, ...], y_first: Sequence[str]) -> Point | None:
+        return next(filter(None, (_point(self.keyed[key], key in y_first) for key in keys if key in self.keyed)), None)
+
+    def _box(self, forms: tuple[str, ...]) -> Point | None:
+        """The centre of a box whose four numbers each have a key. In a click or a drag, such keys are not a box."""
+        is_box = not (self.is_call or POINTER_CALL.fullmatch(self.verb))
+        for form in forms if is_box else ():
+            if len(numbers := [n for key in form.split() for n in _numbers(self.keyed.get(key, ""))]) == 4:
+                left, top, right, bottom = numbers
+                return (left + right / 2, top + bottom / 2) if forms is _BOX_SIZES else _point(str(numbers))
+        return None
+
+    def _pair(self) -> Point | None:
+        unnamed = iter(self.positional)
+        x, y = (_numbers(self.keyed[key] if key in self.keyed else next(unnamed, "")) for key in "xy")
+        return (x[0], y[0]) if len(x) == len(y) == 1 else None
+
+
 def _only_pair(text: str) -> Point | None:
-    """The pair in brackets, if the text names no other place. Of several, any could be a landmark or a guess."""
+    """The text's only pair of numbers in brackets. Where there are several, any could be a landmark or a guess."""
     first, *others = {tuple(_numbers(found)) for found in _BRACKETED.findall(text.translate(_FULL_WIDTH))} or {()}
     return (first[0], first[1]) if len(first) == 2 and not others else None
 
@@ -200,7 +217,8 @@ def _on_its_own_line(text: str) -> Point | None:
     return _point(line) if line.startswith(("(", "[")) else None
 
 
-def _bracketed_actions(text: str, groups: list[Group], depth: int = 0) -> Iterator[WrittenAction]:
+def _bracketed_actions(text: str, groups: list["Group"], depth: int = 0) -> Iterator[WrittenAction]:
+    """The calls and objects in the text, including those that are quoted inside another object."""
     names: dict[int, str] = {}
     openings = [group.cuts[0] for group in groups]
     for group in groups:
@@ -247,7 +265,7 @@ def _tabbed_actions(text: str, truncated: bool) -> Iterator[WrittenAction]:
             yield WrittenAction(found[1], {"point": found[2]})
 
 
-def _outside_calls(text: str, groups: list[Group]) -> str:
+def _outside_calls(text: str, groups: list["Group"]) -> str:
     """The text that stands outside every call and unclosed list or object."""
     pieces, position = [], 0
     for group in groups:
@@ -269,8 +287,8 @@ def _marked_points(text: str) -> Iterator[Point]:
         yield from filter(None, map(_point, several))
 
 
-def _labelled_points(text: str, groups: list[Group], truncated: bool) -> Iterator[Point]:
-    """The pairs such as `x=1, y=2`."""
+def _labelled_points(text: str, groups: list["Group"], truncated: bool) -> Iterator[Point]:
+    """The points that are written like `x=1, y=2`."""
     outside = _outside_calls(text, groups)
     for found in _LABELLED.finditer(outside):
         cut_off = truncated and found.end() >= len(outside) - 1
@@ -282,7 +300,7 @@ def _word(value: str) -> str:
     return value.strip("'\" \n").lower()
 
 
-def _squeezed(name: str) -> str:
+def _plain_name(name: str) -> str:
     return _word(name).replace("_", "").replace(" ", "")
 
 
@@ -302,3 +320,77 @@ def _point(value: str, y_first: bool = False) -> Point | None:
         return None
     first, second = (numbers[0] + numbers[-2]) / 2, (numbers[1] + numbers[-1]) / 2
     return (second, first) if y_first else (first, second)
+
+
+@dataclass(slots=True)
+class Group:
+    """What a pair of brackets encloses. A call has the name that stands before its bracket."""
+
+    bracket: str
+    name: str
+    parent: "Group | None"
+    cuts: list[int] = field(default_factory=list)  # the opening bracket, each comma, and the end
+    closed: bool = False
+
+    def arguments(self) -> list[tuple[int, int]]:
+        return [(start + 1, end) for start, end in zip(self.cuts, self.cuts[1:], strict=False)]
+
+
+def find_groups(text: str) -> list[Group]:
+    """Find every pair of brackets in the text, closed or not, in the order in which they open."""
+    return _Scanner(text).scan()
+
+
+class _Scanner:
+    """Walks once through a text, keeping track of the brackets that are open."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._groups: list[Group] = []
+        self._open: list[Group] = []
+        self._open_counts = dict.fromkeys("([{", 0)
+        self._next = dict.fromkeys(_STRING_END, -1)
+
+    def scan(self) -> list[Group]:
+        position = 0
+        while token := _TOKEN.search(self._text, position):
+            position, character = token.end(), token[0][-1]
+            if character in self._open_counts:
+                self._begin(character, (token["name"] or token["spaced"] or "").rpartition(".")[2], position - 1)
+            elif character in _OPENER:
+                self._end(_OPENER[character], position - 1)
+            elif self._open and character == ",":
+                self._open[-1].cuts.append(position - 1)
+            elif self._open:
+                position = self._after_string(character, position)
+        for group in self._open:
+            group.cuts.append(len(self._text))
+        return self._groups
+
+    def _begin(self, bracket: str, name: str, position: int) -> None:
+        group = Group(bracket, name, self._open[-1] if self._open else None, [position])
+        self._groups.append(group)
+        self._open.append(group)
+        self._open_counts[bracket] += 1
+
+    def _end(self, bracket: str, position: int) -> None:
+        while self._open_counts[bracket]:
+            group = self._open.pop()
+            self._open_counts[group.bracket] -= 1
+            group.cuts.append(position)
+            if group.bracket == bracket:
+                group.closed = True
+                return
+
+    def _after_string(self, quote: str, position: int) -> int:
+        """Skip a string. It opens only where a value may start, and closes only where one may end on that line."""
+        if self._text[max(position - 200, 0) : position - 1].rstrip()[-1:] not in _BEFORE_STRING:
+            return position
+        end = self._find(quote, position)
+        return end + 1 if end < self._find("\n", position) else position
+
+    def _find(self, what: str, position: int) -> int:
+        if self._next[what] < position:  # remembering the answer keeps many unclosed quotes linear
+            found = _STRING_END[what].search(self._text, position)
+            self._next[what] = found.start() if found else len(self._text)
+        return self._next[what]

@@ -8,12 +8,16 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from pytest_agentbench.benchmarks.grounding.benchmark import Grounding
-from pytest_agentbench.benchmarks.grounding.fetching import dataset_folder, fetch_all
-from pytest_agentbench.benchmarks.grounding.geometry import Target
-from pytest_agentbench.benchmarks.grounding.screenshots import ScreenshotFolder
-from pytest_agentbench.benchmarks.grounding.settings import GroundingSettings
-from pytest_agentbench.benchmarks.grounding.tasks import Coordinate, GroundingTask, Record, read_records
+from pytest_agentbench.benchmarks.grounding.benchmark import Grounding, GroundingSettings
+from pytest_agentbench.benchmarks.grounding.datasets import (
+    Coordinate,
+    Record,
+    ScreenshotFolder,
+    dataset_folder,
+    fetch_all,
+    read_records,
+)
+from pytest_agentbench.benchmarks.grounding.scoring import GroundingTask, Target
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.http import check_url
 from pytest_agentbench.core.settings import OPERATIONAL
@@ -39,16 +43,22 @@ class ScreenSpotSettings(GroundingSettings):
 
 
 class Annotation(Record):
+    """The fields that a task has in both datasets."""
+
     img_filename: str
     instruction: str
     bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 
 
 class V2Annotation(Annotation):
+    """One task, as ScreenSpot-v2's files give it."""
+
     data_type: str
 
 
 class ProAnnotation(Annotation):
+    """One task, as ScreenSpot-Pro's files give it."""
+
     id: str = Field(min_length=1)
     img_size: tuple[int, int]
     ui_type: str
@@ -57,6 +67,8 @@ class ProAnnotation(Annotation):
 
 
 class ScreenSpot(Grounding[ScreenSpotSettings]):
+    """Loads either dataset. A subclass says how to download and read its files."""
+
     settings_class = ScreenSpotSettings
     shown = ("agent_profile",)
     upstream: ClassVar[str]
@@ -77,6 +89,8 @@ class ScreenSpot(Grounding[ScreenSpotSettings]):
 
 
 class ScreenSpotV2(ScreenSpot):
+    """Instructions on screenshots of phones, desktops and web pages."""
+
     name = "screenspot-v2"
     upstream = f"{HUB}/OS-Copilot/ScreenSpot-v2/resolve/5efbb1f1b5463a575f2eb7bc30fe29e49c15f93c"
     published_size = 1272
@@ -106,6 +120,8 @@ class ScreenSpotV2(ScreenSpot):
 
 
 class ScreenSpotPro(ScreenSpot):
+    """Instructions on high-resolution screenshots of professional applications."""
+
     name = "screenspot-pro"
     upstream = f"{HUB}/likaixin/ScreenSpot-Pro/resolve/210e78d3844251110bff86c95835ebd37a6930fa"
     published_size = 1581
@@ -142,5 +158,5 @@ def _categories(group: str, kind: str) -> tuple[str, ...]:
 
 
 def _application(record: ProAnnotation) -> list[str]:
-    """Its category has a prefix, so that it sorts with the others of its kind and can never be a group's."""
+    """The category of the record's application, if any. The prefix `app_` keeps it apart from the groups' names."""
     return ["_".join(["app", *canonical(record.application).split()])] if record.application else []

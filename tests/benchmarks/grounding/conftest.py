@@ -5,7 +5,7 @@ import shutil
 import PIL.Image
 import pytest
 
-from pytest_agentbench.benchmarks.grounding.osworld_format import FILES, PRACTICE
+from pytest_agentbench.benchmarks.grounding.datasets import FILES, PRACTICE
 from tests.support.servers import make_grounding_data
 
 

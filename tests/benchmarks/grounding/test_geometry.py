@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from pytest_agentbench.benchmarks.grounding import GroundingTask
-from pytest_agentbench.benchmarks.grounding.geometry import Target
-from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
+from pytest_agentbench.benchmarks.grounding.scoring import ImageFile, Target
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.profiles.schema import Resize, smart_resize
 

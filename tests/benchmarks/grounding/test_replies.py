@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.grounding import GroundingTask, Target
 from pytest_agentbench.benchmarks.grounding.replies import MAX_ANSWER_CHARS, read_points
-from pytest_agentbench.benchmarks.grounding.scoring import READINGS, read_prediction, reply_as_data
-from pytest_agentbench.benchmarks.grounding.screenshots import ImageFile
+from pytest_agentbench.benchmarks.grounding.scoring import READINGS, ImageFile, read_prediction, reply_as_data
 from pytest_agentbench.models import openai_chat
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import PROFILES

@@ -4,7 +4,8 @@ import io
 import PIL.Image
 import pytest
 
-from pytest_agentbench.benchmarks.grounding import screenshots
+from pytest_agentbench.benchmarks.grounding import screenshot
+from pytest_agentbench.benchmarks.grounding.benchmark import image_to_send
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.profiles.registry import PROFILES
 from tests.support.benches import first_attempt, make_bench
@@ -83,8 +84,8 @@ def test_a_server_too_small_for_the_image_is_not_the_models_miss(scripted):
 def test_images_are_sent_upright_and_on_white_and_otherwise_unchanged(tmp_path):
     def sent_as(name, image, **options):
         image.save(tmp_path / name, **options)
-        file = screenshots.inspect(tmp_path / name)
-        data = screenshots.for_request(file, None).data
+        file = screenshot(tmp_path / name)
+        data = image_to_send(file.path, None).data
         return file.size, PIL.Image.open(io.BytesIO(data)), data == file.path.read_bytes()
 
     (exif := PIL.Image.Exif())[0x112] = 6  # to be turned clockwise
@@ -113,6 +114,6 @@ def test_a_two_pass_agent_keeps_its_replies_and_pays_for_each_once(scripted, tmp
 def test_an_agent_gets_the_id_of_its_task(tmp_path):
     bench, seen = make_bench("osworld-g", demo=True), []
     with first_attempt(bench, tmp_path) as attempt:
-        bench.agent = lambda screen: seen.append(screen.id)
+        bench.use_instead("agent", lambda screen: seen.append(screen.id))
         bench.predict(bench.tasks[0], attempt)
     assert seen == ["mail-0"]
