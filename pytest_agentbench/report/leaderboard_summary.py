@@ -7,7 +7,7 @@ from pytest_agentbench.report import comparison as words
 from pytest_agentbench.report.document import Block, Heading, Line, Table, dollars, percent, plain, span
 from pytest_agentbench.report.metrics import Metrics, awaiting
 from pytest_agentbench.report.statistics import grouped
-from pytest_agentbench.report.summary import retry_lines, without_awaiting
+from pytest_agentbench.report.summary import retry_line, without_awaiting
 
 _VERDICTS = {"no_difference": "not significant", "incomplete": "no verdict"}
 
@@ -78,7 +78,8 @@ def remarks(suite: Metrics) -> Iterator[Line]:
     for label, run in suite["runs"].items():
         if awaiting(run):
             yield Line(f"{label}: {without_awaiting(run)}", "warning")
-        yield from (Line(f"{label}: {line.text}", line.tone) for line in retry_lines(run))
+        if retries := retry_line(run):
+            yield Line(f"{label}: {retries.text}", retries.tone)
         if does := words.SCRIPTED_AGENTS.get(run["agent"]):
             yield Line(f"{label} is the {run['agent']} agent, which {does}: its score is no model's.", "warning")
     yield from (Line(f"Stopped, in {text}", "warning") for text in _said(suite, "stopped"))

@@ -1,6 +1,10 @@
-"""The report in words and tables, from the metrics alone."""
+"""A suite's metrics in words and tables.
+
+`SuiteSummary` names each part. The terminal and summary.md print the parts in order, and the page arranges them itself.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from pytest_agentbench.core.records import NOT_RUN, Key, attempt_name
 from pytest_agentbench.core.text import count, one_line
@@ -26,29 +30,64 @@ _OUTCOMES = {"none": "passed", "agent": "unsolved", "infra": "infra error"}  # b
 _METHODS = {"wilson": "Wilson", "bootstrap": "bootstrap", "none": "-"}
 
 
-def summary(document: Metrics) -> list[Block]:
-    return [block for name, metrics in document["suites"].items() for block in suite_summary(name, metrics)]
+@dataclass(frozen=True)
+class SuiteSummary:
+    """Everything that the reports say about one suite. A part that does not apply is None or empty."""
 
+    name: str
+    headline: Line  # the score and its interval
+    awaiting_review: Line | None  # the score without the passes that await review
+    stopped: Line | None  # why the run ended early
+    unscored: Line | None  # how far the unscored attempts could move the score
+    retries: Line | None
+    setup: Line
+    counts: Line
+    other_scores: list[Line]
+    review_counts: Line | None
+    reviews: Table | None
+    pass_at_k: Table | None
+    categories: Table | None
+    groups: Table | None
+    statuses: Table
+    spending: list[Line]  # tokens, cost and time
+    notes: list[Line]
+    warnings: list[Line]
 
-def suite_summary(name: str, metrics: Metrics) -> Iterator[Block]:
-    yield Heading(name)
-    yield Line(headline(metrics), "strong" if metrics["complete"] and not awaiting(metrics) else "warning")
-    if awaiting(metrics):
-        yield Line(
-            f"{without_awaiting(metrics)} Gates use this score until `agentbench review` accepts more.", "warning"
+    @classmethod
+    def of(cls, name: str, metrics: Metrics) -> "SuiteSummary":
+        return cls(
+            name=name,
+            headline=Line(headline(metrics), "strong" if metrics["complete"] and not awaiting(metrics) else "warning"),
+            awaiting_review=_awaiting_review(metrics),
+            stopped=Line(f"Stopped: {metrics['stopped']}", "warning") if metrics["stopped"] else None,
+            unscored=_unscored(metrics),
+            retries=retry_line(metrics),
+            setup=_setup(metrics),
+            counts=_counts(metrics),
+            other_scores=list(_other_scores(metrics)),
+            review_counts=_review_counts(metrics),
+            reviews=_reviews(name, metrics),
+            pass_at_k=_pass_at_k(metrics),
+            categories=_categories(metrics),
+            groups=_groups(metrics),
+            statuses=_statuses(metrics),
+            spending=list(_spending(metrics)),
+            notes=list(_notes(metrics)),
+            warnings=[Line(f"Warning: {warning}", "warning") for warning in metrics["warnings"]],
         )
-    yield from _incomplete(metrics)
-    yield from retry_lines(metrics)
-    yield setup_line(metrics)
-    yield Line(_counts(metrics))
-    yield from _other_readings(metrics)
-    yield from _reviews(name, metrics)
-    yield from _tables(metrics)
-    yield from _spending(metrics)
-    yield from (Line(f"{count(flag['attempts'], 'attempt')}: {flag['label']}") for flag in metrics["flags"].values())
-    yield from (Line(f"{name}: {values[0]}") for name, values in metrics["observed"].items() if len(values) == 1)
-    yield from (Line(f"Note: {note}") for note in metrics["notes"])
-    yield from (Line(f"Warning: {warning}", "warning") for warning in metrics["warnings"])
+
+    def blocks(self) -> list[Block]:
+        """The parts in the order in which the terminal and summary.md give them."""
+        parts: list[Block | None] = [Heading(self.name), self.headline]
+        parts += [self.awaiting_review, self.stopped, self.unscored, self.retries]
+        parts += [self.setup, self.counts, *self.other_scores, self.review_counts]
+        parts += [self.reviews, self.pass_at_k, self.categories, self.groups, self.statuses]
+        return [part for part in (*parts, *self.spending, *self.notes, *self.warnings) if part]
+
+
+def summary(document: Metrics) -> list[Block]:
+    """The summary of every suite in a metrics.json document."""
+    return [block for name, metrics in document["suites"].items() for block in SuiteSummary.of(name, metrics).blocks()]
 
 
 def headline(metrics: Metrics) -> str:
@@ -58,7 +97,8 @@ def headline(metrics: Metrics) -> str:
     tasks, left_out = metrics["tasks"], len(metrics.get("left_out", ()))
     parts.append(f"{tasks} of {tasks + left_out} tasks" if left_out else count(tasks, "task"))
     if metrics["clusters"] < FEW_TASKS:
-        parts[-1] += f" in {count(metrics['clusters'], 'cluster')}" * (metrics["clusters"] < metrics["tasks"])
+        if metrics["clusters"] < tasks:
+            parts[-1] += f" in {count(metrics['clusters'], 'cluster')}"
         parts.append("few tasks")
     state = "INCOMPLETE: " if not metrics["complete"] else "AWAITS REVIEW: " if awaiting(metrics) else ""
     if not metrics["scored"]:
@@ -67,16 +107,14 @@ def headline(metrics: Metrics) -> str:
     return f"{state}pass@1 {percent(metrics['pass_at_1'])} ({', '.join(parts)}), {passed}"
 
 
-def setup_line(metrics: Metrics) -> Line:
-    return Line(describe_setup(metrics["setup"], metrics["shown"]) + f"; {metrics['date']}" * bool(metrics["date"]))
-
-
-def stop_line(metrics: Metrics) -> Line:
-    return Line(f"Stopped: {metrics['stopped']}", "warning")
+def _awaiting_review(metrics: Metrics) -> Line | None:
+    if not awaiting(metrics):
+        return None
+    return Line(f"{without_awaiting(metrics)} Gates use this score until `agentbench review` accepts more.", "warning")
 
 
 def without_awaiting(metrics: Metrics) -> str:
-    """The second score of a suite, or of a run in a comparison."""
+    """The sentence that gives the score without the passes that await review."""
     rates = metrics["review"]["without_awaiting"]
     score = _score(rates, metrics["planned"])
     if metrics.get("aggregation_mode") == "category_mean":
@@ -84,22 +122,18 @@ def without_awaiting(metrics: Metrics) -> str:
     return f"Without the {passes_awaiting(awaiting(metrics))}: {score}."
 
 
-def retry_lines(metrics: Metrics) -> Iterator[Line]:
-    """How many attempts had a second chance, and what the score is without the passes among them."""
+def retry_line(metrics: Metrics) -> Line | None:
+    """How many attempts were tried again, and what the score is without the passes among them."""
     if not (retries := metrics.get("retries")):
-        return
+        return None
     kinds = {"call": "had a model call sent again for an unclear reason", "restart": "had to start again"}
     parts = [f"{count(n, 'attempt')} {words}" for kind, words in kinds.items() if (n := retries["attempts"][kind])]
-    if passes := retries["passes"]:
-        score = _score(retries["without_retried"], metrics["planned"])
-        needed = (
-            "1 pass needed another try. Without it"
-            if passes == 1
-            else f"{passes} passes needed another try. Without them"
-        )
-        yield Line(f"Retried: {'; '.join(parts)}. {needed}: {score}.", "warning")
-    elif parts:
-        yield Line(f"Retried: {'; '.join(parts)}. None of them passed.")
+    retried = f"Retried: {'; '.join(parts)}."
+    if not (passes := retries["passes"]):
+        return Line(f"{retried} None of them passed.") if parts else None
+    subject, pronoun = ("1 pass", "it") if passes == 1 else (f"{passes} passes", "them")
+    score = _score(retries["without_retried"], metrics["planned"])
+    return Line(f"{retried} {subject} needed another try. Without {pronoun}: {score}.", "warning")
 
 
 def _score(rates: Metrics, planned: int) -> str:
@@ -107,43 +141,28 @@ def _score(rates: Metrics, planned: int) -> str:
     return f"pass@1 {percent(rates['pass_at_1'])}{within}, {rates['passed']}/{planned}"
 
 
-def _reviews(suite: str, metrics: Metrics) -> Iterator[Block]:
-    if not (review := metrics.get("review")):
-        return
-    listed = sorted(review["attempts"], key=lambda one: one["state"] != "awaiting")[:MOST_REVIEWS_LISTED]
-    cut = f"; {len(listed)} are listed" if len(listed) < len(review["attempts"]) else ""
-    yield Line(
-        f"Review: {review['awaiting']} awaiting, {review['accepted']} accepted, {review['rejected']} rejected{cut}"
-    )
-    rows = [
-        [
-            attempt_name(Key(suite, one["task"], one["attempt"]), metrics["runs"]),
-            ", ".join(one["flags"]) or "-",
-            one_line(describe_decision(one["decisions"][-1]), 160) if one["decisions"] else "awaiting",
-        ]
-        for one in listed
-    ]
-    yield Table(["attempt", "serious flags", "review"], rows, text_columns=3)
+def _unscored(metrics: Metrics) -> Line | None:
+    if metrics["complete"] or not metrics["scored"]:
+        return None
+    unscored = count(metrics["planned"] - metrics["scored"], "unscored attempt")
+    rates = f"{percent(metrics['scored_pass_at_1'])}; best case: {percent(metrics['best_case'])}"
+    return Line(f"pass@1 counts {unscored} as not passed. Over scored attempts: {rates}.")
 
 
-def _incomplete(metrics: Metrics) -> Iterator[Line]:
-    if metrics["stopped"]:
-        yield stop_line(metrics)
-    if metrics["scored"] and not metrics["complete"]:
-        unscored = count(metrics["planned"] - metrics["scored"], "unscored attempt")
-        rates = f"{percent(metrics['scored_pass_at_1'])}; best case: {percent(metrics['best_case'])}"
-        yield Line(f"pass@1 counts {unscored} as not passed. Over scored attempts: {rates}.")
+def _setup(metrics: Metrics) -> Line:
+    setup = describe_setup(metrics["setup"], metrics["shown"])
+    return Line(f"{setup}; {metrics['date']}" if metrics["date"] else setup)
 
 
-def _counts(metrics: Metrics) -> str:
+def _counts(metrics: Metrics) -> Line:
     size = describe_size(metrics["tasks"], metrics["available_tasks"], metrics["runs"], metrics["shard"])
-    return (
+    return Line(
         f"{size}: {metrics['planned']} planned, {metrics['scored']} scored, {metrics['passed']} passed, "
         f"{count(metrics['errors'], 'infra error')}, {metrics['not_run']} not run, {count(metrics['reruns'], 'rerun')}"
     )
 
 
-def _other_readings(metrics: Metrics) -> Iterator[Line]:
+def _other_scores(metrics: Metrics) -> Iterator[Line]:
     if not metrics["scored"]:
         return
     if metrics["aggregation_mode"] == "category_mean":
@@ -157,29 +176,65 @@ def _other_readings(metrics: Metrics) -> Iterator[Line]:
         yield Line(f"Bootstrap interval, unreliable at this size or rate: {found}")
 
 
-def _tables(metrics: Metrics) -> Iterator[Table]:
-    if any_of := metrics["pass_at_k"]:
-        rows = [
-            [k, *(cell for of in (any_of[k], all_of) for cell in (percent(of["value"]), span(of["ci95"])))]
-            for k, all_of in metrics["pass_hat_k"].items()
+def _review_counts(metrics: Metrics) -> Line | None:
+    if not (review := metrics.get("review")):
+        return None
+    counts = f"{review['awaiting']} awaiting, {review['accepted']} accepted, {review['rejected']} rejected"
+    cut = f"; {MOST_REVIEWS_LISTED} are listed" if len(review["attempts"]) > MOST_REVIEWS_LISTED else ""
+    return Line(f"Review: {counts}{cut}")
+
+
+def _reviews(suite: str, metrics: Metrics) -> Table | None:
+    if not (review := metrics.get("review")):
+        return None
+    rows = [
+        [
+            attempt_name(Key(suite, one["task"], one["attempt"]), metrics["runs"]),
+            ", ".join(one["flags"]) or "-",
+            one_line(describe_decision(one["decisions"][-1]), 160) if one["decisions"] else "awaiting",
         ]
-        yield Table(["k", "pass@k", "95% CI (Wilson)", "pass^k", "95% CI (Wilson)"], rows)
-    if metrics["categories"] and metrics["scored"]:
-        headers = ["category", "passed", "unscored", "pass@1", "95% CI", "method"]
-        yield Table(headers, [[name, *_category_cells(rates)] for name, rates in metrics["categories"].items()])
-    if metrics["groups"] and metrics["scored"]:
-        yield Table(["group", "pass@1"], [[path, percent(rate)] for path, rate in metrics["groups"].items()])
-    statuses = [
-        [status, "not run" if status == NOT_RUN else _OUTCOMES[blame], attempts, percent(attempts / metrics["planned"])]
-        for status, blames in metrics["status_blame"].items()
-        for blame, attempts in blames.items()
+        for one in sorted(review["attempts"], key=lambda one: one["state"] != "awaiting")[:MOST_REVIEWS_LISTED]
     ]
-    yield Table(["status", "outcome", "attempts", "share"], statuses, text_columns=2)
+    return Table(["attempt", "serious flags", "review"], rows, text_columns=3)
+
+
+def _pass_at_k(metrics: Metrics) -> Table | None:
+    rows = []
+    for k, any_of in metrics["pass_at_k"].items():
+        all_of = metrics["pass_hat_k"][k]
+        rows.append([k, percent(any_of["value"]), span(any_of["ci95"]), percent(all_of["value"]), span(all_of["ci95"])])
+    return Table(["k", "pass@k", "95% CI (Wilson)", "pass^k", "95% CI (Wilson)"], rows) if rows else None
+
+
+def _categories(metrics: Metrics) -> Table | None:
+    rows = [[name, *_category_cells(rates)] for name, rates in metrics["categories"].items()]
+    headers = ["category", "passed", "unscored", "pass@1", "95% CI", "method"]
+    return Table(headers, rows) if rows and metrics["scored"] else None
 
 
 def _category_cells(rates: Metrics) -> list[object]:
     passed, unscored = f"{rates['passed']}/{rates['planned']}", rates["planned"] - rates["scored"]
     return [passed, unscored, percent(rates["pass_at_1"]), span(rates["ci95"]), _METHODS[rates["ci_method"]]]
+
+
+def _groups(metrics: Metrics) -> Table | None:
+    rows = [[path, percent(rate)] for path, rate in metrics["groups"].items()]
+    return Table(["group", "pass@1"], rows) if rows and metrics["scored"] else None
+
+
+def _statuses(metrics: Metrics) -> Table:
+    rows = [
+        [status, "not run" if status == NOT_RUN else _OUTCOMES[blame], attempts, percent(attempts / metrics["planned"])]
+        for status, blames in metrics["status_blame"].items()
+        for blame, attempts in blames.items()
+    ]
+    return Table(["status", "outcome", "attempts", "share"], rows, text_columns=2)
+
+
+def _notes(metrics: Metrics) -> Iterator[Line]:
+    yield from (Line(f"{count(flag['attempts'], 'attempt')}: {flag['label']}") for flag in metrics["flags"].values())
+    yield from (Line(f"{name}: {values[0]}") for name, values in metrics["observed"].items() if len(values) == 1)
+    yield from (Line(f"Note: {note}") for note in metrics["notes"])
 
 
 def _spending(metrics: Metrics) -> Iterator[Line]:

@@ -25,18 +25,18 @@ from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MIB, write_atomic
 from pytest_agentbench.core.records import Key, PlannedTask, Result, to_json
 from pytest_agentbench.core.text import count, printable
-from pytest_agentbench.report.document import Line, Table, describe_setup, percent, span
+from pytest_agentbench.report.document import describe_setup, percent, span
 from pytest_agentbench.report.html.attempts import StoredAttempts
 from pytest_agentbench.report.html.images import FILES, PageImages
-from pytest_agentbench.report.metrics import Metrics, awaiting
+from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.runs import SuiteRun, outcome_of
-from pytest_agentbench.report.summary import setup_line, stop_line, suite_summary
+from pytest_agentbench.report.summary import SuiteSummary
 
 SCRIPTS = (
     *("elements.js", "bundles.js", "values.js", "screens.js", "steps.js", "player.js", "attempt.js"),
     *("filters.js", "list.js", "place.js", "page.js"),
 )
-MOST_CAUSES = 3
+MOST_ERRORS_LISTED = 3
 EMBEDDED_BYTES = 2 * MIB
 BUNDLE_BYTES = MIB // 2
 DETAILS, LIVE = "details", "live"  # how the names of the scripts in report-files/ start
@@ -62,9 +62,7 @@ def write_report_page(
     suites = [_suite(run, document["suites"][run.plan.suite]) for run in shown]
     data = {"listings": _listings(shown, details), "first_bundle": embedded(details.first_bundle)}
     title = ", ".join(document["suites"]) or "No tasks"
-    write_atomic(
-        out / "report.html", render("report.html", SCRIPTS, title=title, suites=suites, awaiting=awaiting, **data)
-    )
+    write_atomic(out / "report.html", render("report.html", SCRIPTS, title=title, suites=suites, **data))
     remove_bundles(out, LIVE)  # which tells a live page that is still open to load this one
 
 
@@ -83,38 +81,27 @@ def _listings(runs: Sequence[SuiteRun], details: Details) -> Markup:
 
 
 def _suite(run: SuiteRun, metrics: Metrics) -> dict[str, Any]:
-    """The terminal's summary, rearranged: warnings go first, and a plot replaces the table of categories."""
-    blocks = list(suite_summary(run.plan.suite, metrics))
-    headline, *lines = [block for block in blocks if isinstance(block, Line)]
-    setup = setup_line(metrics)
-    lines = [line for line in lines if line not in (setup, stop_line(metrics))]
-    *tables, statuses = [block for block in blocks if isinstance(block, Table) and block.headers[0] != "category"]
+    """What report.html shows of one suite, above its list of attempts."""
     return {
-        "name": run.plan.suite,
+        "summary": SuiteSummary.of(run.plan.suite, metrics),
         "metrics": metrics,
-        "headline": headline.text,
-        "setup": setup.text,
-        "facts": [line for line in lines if line.tone != "warning"],
-        "warnings": [line for line in lines if line.tone == "warning"],
-        "statuses": statuses,
-        "tables": tables,
-        "causes": [] if metrics["complete"] else causes(run),
-        "commands": [] if metrics["complete"] else resume_commands(run),
+        "problems": [] if metrics["complete"] else _why_incomplete(run),
+        "commands": [] if metrics["complete"] else _resume_commands(run),
     }
 
 
-def causes(run: SuiteRun) -> list[str]:
+def _why_incomplete(run: SuiteRun) -> list[str]:
     """Why the run stopped, and its most common infra errors."""
     stopped = run.plan.stopped or ""
     errors = Counter(one.message or one.status for one in run.results.values() if one.blame == "infra")
     others = [(message, number) for message, number in errors.most_common() if message not in stopped]
-    lines = [f"{count(number, 'infra error')}: {message}" for message, number in others[:MOST_CAUSES]]
-    if rest := sum(number for _, number in others[MOST_CAUSES:]):
+    lines = [f"{count(number, 'infra error')}: {message}" for message, number in others[:MOST_ERRORS_LISTED]]
+    if rest := sum(number for _, number in others[MOST_ERRORS_LISTED:]):
         lines.append(f"{count(rest, 'more infra error')}, with other messages.")
     return [f"Stopped: {stopped}", *lines] if stopped else lines
 
 
-def resume_commands(run: SuiteRun) -> list[str]:
+def _resume_commands(run: SuiteRun) -> list[str]:
     """The stored command of each run folder that has work left. A junit file has none, nor has an older run."""
     scored = {key for key, result in run.results.items() if result.scored}
     commands = []
