@@ -1,9 +1,19 @@
-"""AndroidWorld, as the harness sees it."""
+"""`AndroidWorld`: the benchmark's tasks and checks, and the start of each attempt.
+
+An attempt begins in `suites/test_androidworld.py` and goes through these steps:
+
+1. The `device` fixture calls `lend_device`, which gets a `Device` from a `Fleet` (`fleet.py`, `emulators.py`).
+2. `start` creates an `Episode` (`episode.py`), which has the device set the task up (`device.py`).
+3. `Episode.play` runs the agent (`agents/`). The default one takes a screenshot, asks the model (`profiles/styles.py`),
+   reads the reply (`profiles/reply_forms.py`) and calls `Episode.act`, until the episode is over.
+4. `Device.score` asks the server to score the phone's state (`devices/client.py`). A score above 0 passes.
+5. The fixture ends, and the fleet tears the task down.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.benchmarks.androidworld.episode import Episode, TaskPhone
@@ -29,6 +39,7 @@ from pytest_agentbench.core.text import canonical, count, some
 from pytest_agentbench.devices.screenshot import HOW_TO_EXTEND
 from pytest_agentbench.profiles.registry import STYLES, located
 from pytest_agentbench.profiles.schema import PhoneProfile
+from pytest_agentbench.profiles.styles import StyleSettings
 
 _FLAGS = {
     "out_of_steps": Flag(
@@ -50,6 +61,8 @@ _PRACTICE_DEFAULTS = {"action_pause": 0.0, "health_check_interval_seconds": 0.2}
 
 
 class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
+    """The AndroidWorld benchmark, on running servers, on emulators in containers or on the practice phone."""
+
     name = "androidworld"
     settings_class = AndroidWorldSettings
     agent_homes = (f"{__package__}.agents",)
@@ -62,7 +75,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         if self.demo:
             unset = _PRACTICE_DEFAULTS.keys() - self.settings.model_fields_set
             self.settings = self.settings.model_copy(update={name: _PRACTICE_DEFAULTS[name] for name in unset})
-        if self.settings.task_family.startswith("miniwob"):
+        if self.settings.is_miniwob:
             self.notes.append("MiniWoB scores are unverified: its episodes end on a check that the server lacks.")
         if self.demo and self.settings.task_family != DEFAULT_FAMILY:
             raise SetupError("The practice phone has one family of tasks. Leave out task_family, or --bench-demo.")
@@ -71,6 +84,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
 
     @cached_property
     def profile(self) -> PhoneProfile:
+        """The profile that `agent_style` names."""
         return STYLES[located(self.settings.agent_style, self.config)]
 
     @property
@@ -110,11 +124,9 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         return super().dataset() | {"step_budget_map": self._budget_map}
 
     def checks(self) -> Checks:
-        return (
-            {}
-            if self.choice.is_replaced("device")
-            else self._fleet.checks() | {"Server extension": self._check_extension}
-        )
+        if self.choice.is_replaced("device"):
+            return {}
+        return self._fleet.checks() | {"Server extension": self._check_extension}
 
     def diagnoses(self) -> Checks:
         return self._fleet.diagnoses()
@@ -125,23 +137,47 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         with self._fleet.lend(attempt) as device:
             server = self._fleet.server_name(device)
             self.observe("server", device.details["server"])
-            self._refuse_if_needed([server] * (not device.is_extended))
+            if not device.is_extended:
+                self._refuse_plain_servers([server])
             once_per_run(self.link, f"check the tasks of {server}", partial(self._check_tasks, device))
             yield device
 
     def start(self, task: PhoneTask, device: TaskPhone, attempt: Attempt) -> Episode:
+        """Set the task up on the device, and return the episode for an agent to play."""
         return Episode(device, task, attempt, self.settings, lambda: self.model)
 
     @cached_property
     def _fleet(self) -> Fleet:
-        if self.settings.server_urls:
-            return Servers(self)
-        is_elsewhere = canonical(self.config.options.sandbox.name) != "docker"
-        if self.demo and (self.settings.environment or ("docker" if is_elsewhere else "")) != "docker":
-            return PracticePhones(self)
-        from pytest_agentbench.benchmarks.androidworld.emulators import Emulators
+        settings, options = self.settings, self.config.options
+        if settings.server_urls:
+            return Servers(settings, self.link, options.model.patience)
+        has_other_backend = canonical(options.sandbox.name) != "docker"
+        wants_containers = settings.environment == "docker" if settings.environment else has_other_backend
+        if self.demo and not wants_containers:
+            return PracticePhones(settings, self.link, options.model.patience)
+        from pytest_agentbench.benchmarks.androidworld.emulators import Emulators, Spares  # slow to import
 
-        return Emulators(self)
+        return Emulators(
+            settings,
+            self.link,
+            options.model.patience,
+            suite=self.suite,
+            is_practice=self.demo,
+            engine=self.engine,
+            spares=self.shared(("spare phones", self.engine), Spares),
+            setup=self._phone_setup,
+            has_same_setup=self._has_same_setup,
+        )
+
+    @property
+    def _phone_setup(self) -> object:
+        """Everything that a container and its device are made with."""
+        phone = self.settings.model_dump(exclude={"agent_style", *StyleSettings.model_fields})
+        return phone, self.config.options.model.patience
+
+    def _has_same_setup(self, later: Self) -> bool:
+        """Whether a later attempt's benchmark, which may be another variant, could use a phone that we boot now."""
+        return later.suite == self.suite and later._phone_setup == self._phone_setup and not later.link.log.is_stopped()
 
     @property
     def _needs_extension(self) -> bool:
@@ -150,10 +186,11 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
     def _check_extension(self) -> str:
         if not self._needs_extension:
             return "not needed by this agent"
-        self._refuse_if_needed(self._fleet.known_to_be_plain())
+        self._refuse_plain_servers(self._fleet.known_to_be_plain())
         return "needed, and no server is known to lack it"
 
-    def _refuse_if_needed(self, plain: Sequence[str]) -> None:
+    def _refuse_plain_servers(self, plain: Sequence[str]) -> None:
+        """Raise `SetupError` if the agent needs the server extension, which the servers in `plain` lack."""
         if plain and self._needs_extension:
             raise SetupError(
                 f"The agent needs the server extension, and {some(plain)} runs without it. {HOW_TO_EXTEND}"
@@ -170,15 +207,16 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
         return True  # `once_per_run` repeats work that returns None
 
     def _task_types(self) -> list[TaskType]:
+        """List the task types. A server is asked only for another family, or for a type that is not bundled."""
         known, family = self._known_types(), self.settings.task_family
         if family != DEFAULT_FAMILY:
-            return [known.get(name, TaskType(name)) for name in self._offered(f"the family {family}")]
+            return [known.get(name, TaskType(name)) for name in self._types_on_server(f"the family {family}")]
         wanted = {canonical(name) for name in self.settings.category or ()}
         wanted |= {canonical(name.rpartition("_")[0]) for name in self.settings.sample_ids or ()}
         ours = {name for kind in known.values() for name in (kind.name, kind.difficulty or "", *kind.tags)}
         unknown = wanted - {"all", "", *map(canonical, ours)}
         may_have_more = self.settings.server_urls or (self.settings.image and not self.demo)
-        offered = self._offered(f"the task type {some(sorted(unknown))}") if unknown and may_have_more else []
+        offered = self._types_on_server(f"the task type {some(sorted(unknown))}") if unknown and may_have_more else []
         return [*known.values(), *(TaskType(name) for name in offered if canonical(name) in unknown)]
 
     def _known_types(self) -> dict[str, TaskType]:
@@ -188,7 +226,7 @@ class AndroidWorld(Benchmark[AndroidWorldSettings, PhoneTask]):
 
         return {name: TaskType(name, kind.difficulty, kind.tags) for name, kind in KINDS.items()}
 
-    def _offered(self, wanted: str) -> list[str]:
+    def _types_on_server(self, wanted: str) -> list[str]:
         if self.offline:
             raise DataMissing(f"Only a server can list {wanted}. Add --bench androidworld to ask one.")
         return once_per_run(self.link, "list the tasks", self._discover)

@@ -1,7 +1,7 @@
-"""A phone that is ours alone for one task: starting the task, acting, scoring and cleaning up.
+"""`Device`: one phone behind AndroidWorld's server. It sets a task up, acts, scores, cleans up and handles failures.
 
 The server gives a bare 500 for a bad action, a broken task and a dead emulator alike. So each failure is followed by a
-control: a request that works on any healthy phone, and thus shows whether the phone is at fault.
+probe: a request that works on any healthy phone, and thus shows whether the phone is at fault.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
-from pytest_agentbench.core.clock import Wait, now, sleep
+from pytest_agentbench.core.clock import Wait, now
 from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
 from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.devices.actions import Action
@@ -22,10 +22,10 @@ from pytest_agentbench.runtime.containers import Sandbox
 
 T = TypeVar("T")
 
-TRIES = 3  # of a request that fails while the control works
+TRIES = 3  # of a request that fails while the probe works
 ADB_SECONDS = 120
 RESTART_SECONDS = 30.0  # no server restarts in less
-FAMILIES = ("android_world", "android", "information_retrieval", "miniwob", "miniwob_subset")
+TASK_FAMILIES = ("android_world", "android", "information_retrieval", "miniwob", "miniwob_subset")
 SCORER_ERROR = "SCORER_ERROR"
 _WAIT, _HOME = Action("wait"), Action("navigate_home")
 _SAFE_TO_REPEAT = ("wait", "status", "answer")
@@ -33,7 +33,7 @@ _HIDE_POINTER = ("settings", "put", "system", "pointer_location", "0")
 
 
 class DeviceLost(DeviceError):
-    """A control has shown that the phone failed, and the episode cannot go on."""
+    """A probe has shown that the phone failed, and the episode cannot go on."""
 
     def __init__(self, message: str, *, waited_out: bool = False) -> None:
         super().__init__(message)
@@ -41,7 +41,7 @@ class DeviceLost(DeviceError):
 
 
 class Device:
-    """A `TaskPhone` behind AndroidWorld's HTTP service."""
+    """The `TaskPhone` that the built-in `device` fixture gives. A `Fleet` lends it to one attempt at a time."""
 
     def __init__(self, client: Client, settings: AndroidWorldSettings, patience: float) -> None:
         self.client = client
@@ -67,14 +67,14 @@ class Device:
         return {"pointer_overlay": "off" if self.pointer_hidden else "may be visible", "server": kind}
 
     def load_suite(self) -> None:
-        """Have the server make our tasks. This replaces those of its other clients, so only its holder may do it."""
+        """Have the server generate our tasks. That replaces its other clients' tasks, so lease the phone first."""
         settings = self._settings
         try:
             self.client.reinitialize(settings.task_family, settings.suite_combination_count, settings.suite_seed)
         except Refused as problem:
             if problem.code != 400:
                 raise
-            raise SetupError(f"{problem}. Set task_family to one of: {', '.join(FAMILIES)}.") from None
+            raise SetupError(f"{problem}. Set task_family to one of: {', '.join(TASK_FAMILIES)}.") from None
 
     def task_types(self) -> list[str]:
         return self._with_retries(lambda: self.client.task_list(self._settings.task_list_max_index))
@@ -95,20 +95,21 @@ class Device:
                 )
         return offered
 
-    def prove_alive(self) -> Screenshot:
-        """Prove that the emulator is up, by a screenshot through the server. /health answers for a dead one too."""
-        for _ in range(TRIES - 1):
-            with contextlib.suppress(Refused):  # the first frame can come later than the open port
-                return self._look()
-            sleep(self._settings.health_check_interval_seconds)
-        return self._look()
+    def first_screenshot(self) -> Screenshot:
+        """Take a screenshot to check that the emulator is up. /health succeeds even if it is dead."""
+        with Wait(f"the first screenshot of {self.name}", part="boot") as wait:
+            for _ in range(TRIES - 1):
+                with contextlib.suppress(Refused):  # the port can open before the first frame is ready
+                    return self._screenshot()
+                wait.sleep(self._settings.health_check_interval_seconds)
+        return self._screenshot()
 
     def recover(self, task_type: str, index: int) -> None:
         """Clear the last task from a phone that failed or lost its worker, before it gets another."""
         self.client.execute(_HOME)
         with contextlib.suppress(Refused):
             self.client.tear_down(task_type, index)
-        self._look()
+        self._screenshot()
 
     def start(self, task: PhoneTask) -> str:
         """Set the task up, and return its goal. If that fails on a phone that works, the task is at fault."""
@@ -119,25 +120,26 @@ class Device:
                 goal = self._set_up(task, again=tries > 1)
                 break
             except DeviceError as problem:
-                if (not self._await_control(problem) and isinstance(problem, Refused)) or tries == TRIES:
+                if (not self._wait_for_probe(problem) and isinstance(problem, Refused)) or tries == TRIES:
                     self.fault = DeviceError(f"{task.type} could not be set up on a phone that works: {problem}")
                     raise self.fault from None
         self._running, self._last_answer, self._longest_silence = True, now(), 0.0
         return goal
 
     def screenshot(self, *, when_still: bool = False) -> Screenshot:
-        self._screen = self._with_retries(partial(self._look, when_still))
+        self._screen = self._with_retries(partial(self._screenshot, when_still))
         return self._screen
 
     def perform(self, action: Action) -> Outcome:
         if action.needs_extension and not self.is_extended:
             return Outcome.REFUSED
-        return self._once(partial(self.client.execute, action), action.action_type in _SAFE_TO_REPEAT)[0]
+        return self._send_once(partial(self.client.execute, action), action.action_type in _SAFE_TO_REPEAT)[0]
 
     def adb(self, words: Sequence[str]) -> bytes:
+        """Run adb through the server extension, or else in our container, and return what it prints."""
         if self.is_extended and words[0] == "shell":
             outputs: list[bytes] = []
-            outcome, problem = self._once(lambda: outputs.append(self.client.shell(words[1:])))
+            outcome, problem = self._send_once(lambda: outputs.append(self.client.shell(words[1:])))
             if outcome is not Outcome.DONE:
                 raise CommandFailed(str(problem), may_have_run=outcome is Outcome.UNKNOWN)
             return outputs[0]
@@ -150,15 +152,15 @@ class Device:
             raise CommandFailed(f"adb {words[0]} ended with {done.code}: {one_line(done.text)}")
         return done.data
 
-    def _once(self, request: Callable[[], None], is_harmless: bool = False) -> tuple[Outcome, DeviceError | None]:
-        """Make a request that changes the phone. It is made again only if it cannot have had an effect."""
+    def _send_once(self, request: Callable[[], None], is_harmless: bool = False) -> tuple[Outcome, DeviceError | None]:
+        """Make a request that changes the phone. It is repeated only if it is harmless or has had no effect."""
         before, self._screen = self._screen, None
         for _ in range(TRIES):
             try:
                 self._noting_silence(request)
                 return Outcome.DONE, None
             except DeviceError as failure:
-                problem, was_away = failure, self._await_control(failure, _WAIT)
+                problem, was_away = failure, self._wait_for_probe(failure, _WAIT)
             if isinstance(problem, Refused) and not was_away:
                 self._refusals += 1
                 return Outcome.REFUSED, problem
@@ -178,12 +180,12 @@ class Device:
         except Refused as problem:
             self.fault = None
             raise self._blame_for_scorer(task, problem) from None
-        if self._refusals:  # `wait` does not reach the phone's input, and a real key may be pressed only now
+        if self._refusals:  # the probe's `wait` does not test input, and only now is it safe to press a real key
             self._require_input()
         return score
 
     def clean_up(self) -> str | None:
-        """Tear the task down, and return why that failed, if it did. Raises `DeviceError` unless the phone is fit."""
+        """Tear the task down, and return why that failed, if it did. Raises `DeviceError` if the phone is broken."""
         task, fault, failure = self._task, self.fault, None
         self._task, self._running, self.fault = None, False, None
         if isinstance(fault, DeviceLost):
@@ -198,7 +200,7 @@ class Device:
         if isinstance(fault, DeviceLost):
             raise fault
         if fault or failure:
-            self._look()
+            self._screenshot()
         return failure
 
     def _set_up(self, task: PhoneTask, *, again: bool = False) -> str:
@@ -211,10 +213,10 @@ class Device:
             self.client.reset()
         self._task = task  # an initialization that fails halfway needs its tear-down too
         self.client.initialize(task.type, task.index)
-        if not self._settings.task_family.startswith("miniwob"):  # those start inside their app
+        if not self._settings.is_miniwob:  # those start inside their app
             self.client.reset()
         self.pointer_hidden = self._hide_pointer()
-        # Only now: initializing rewords some goals, and others differ from one server to the next.
+        # The goal is read last: initializing rewords some goals, and others differ from one server to the next.
         return self.client.goal(task.type, task.index)
 
     def _hide_pointer(self) -> bool:
@@ -245,7 +247,7 @@ class Device:
         except Refused as problem:
             raise self._mark_lost(f"The phone refuses even the Home key: {problem}") from None
 
-    def _look(self, when_still: bool = False) -> Screenshot:
+    def _screenshot(self, when_still: bool = False) -> Screenshot:
         return self.client.screenshot(when_still or self._settings.wait_to_stabilize)
 
     def _with_retries(self, request: Callable[[], T]) -> T:
@@ -256,11 +258,12 @@ class Device:
                 return self._noting_silence(request)
             except DeviceError as problem:
                 failures += 1
-                self._await_control(problem)
+                self._wait_for_probe(problem)
                 if failures == TRIES:
                     self.fault = problem
                     raise
-            sleep(self._settings.health_check_interval_seconds * failures**3)
+                with Wait(self.name) as wait:
+                    wait.sleep(self._settings.health_check_interval_seconds * failures**3, problem)
 
     def _noting_silence(self, request: Callable[[], T]) -> T:
         """Make a request, and keep the longest gap between answers: the server may have restarted in a long one."""
@@ -269,11 +272,11 @@ class Device:
         self._last_answer = now()
         return answer
 
-    def _await_control(self, problem: DeviceError, action: Action | None = None) -> bool:
-        """Wait until the phone shows its screen and takes `action`. Returns whether it had to be waited for."""
+    def _wait_for_probe(self, problem: DeviceError, action: Action | None = None) -> bool:
+        """Probe the phone until it works, or raise `DeviceLost`. Returns whether any probe failed."""
         failures, was_silent = 0, False
         with Wait(self.name, self.client.say, quiet=0) as wait:
-            while failed := self._try_control(action):
+            while failed := self._probe(action):
                 cause, wait.limit = failed
                 failures, was_silent = failures + 1, was_silent or not isinstance(cause, Refused)
                 if isinstance(cause, Busy):
@@ -286,12 +289,12 @@ class Device:
             self._require_task(self._task)
         return failures > 0
 
-    def _try_control(self, action: Action | None) -> tuple[DeviceError, float] | None:
-        """Try the control once. Returns what failed, if anything, and how long that is worth waiting for."""
+    def _probe(self, action: Action | None) -> tuple[DeviceError, float] | None:
+        """Take a screenshot and send `action`. On a failure, return the error and how many seconds to keep trying."""
         patience = self._patience
         try:
-            self.client.health()  # the only request that is given up on quickly
-            self._screen = self._look()
+            self.client.health()  # first, because only this request has a short timeout
+            self._screen = self._screenshot()
             patience /= 10  # a phone that is up, and only refuses actions, is not on its way back
             if action:
                 self.client.execute(action)

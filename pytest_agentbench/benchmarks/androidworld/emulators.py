@@ -1,43 +1,80 @@
-"""Phones in containers of our own: a fresh one for each task, unless the user prefers to reuse one."""
+"""Phones in containers that we start: a fresh one for each task, unless the user prefers to reuse one.
+
+An emulator is slow to boot, so the containers for a worker's next tasks, its spares, boot while the current task runs.
+"""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from pytest_agentbench.benchmarks.androidworld import practice
 from pytest_agentbench.benchmarks.androidworld.device import Device
 from pytest_agentbench.benchmarks.androidworld.fleet import Fleet
-from pytest_agentbench.benchmarks.androidworld.settings import DEFAULT_IMAGE, KVM, SERVER_PORT, published_ports
-from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
-from pytest_agentbench.benchmarks.base import AnyBenchmark, Checks
+from pytest_agentbench.benchmarks.androidworld.settings import (
+    DEFAULT_IMAGE,
+    KVM,
+    SERVER_PORT,
+    AndroidWorldSettings,
+    published_ports,
+)
+from pytest_agentbench.benchmarks.base import Checks
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.bundled import FIXTURES
-from pytest_agentbench.core.clock import Wait, now
+from pytest_agentbench.core.clock import Clock, Wait, now
 from pytest_agentbench.core.digests import digest
-from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
-from pytest_agentbench.core.link import HOLDER, once_per_run
+from pytest_agentbench.core.errors import AgentbenchError, FatalError, InfraError, SetupError
+from pytest_agentbench.core.link import HOLDER, Run, once_per_run
 from pytest_agentbench.devices import extension
 from pytest_agentbench.devices.client import DeviceError
-from pytest_agentbench.profiles.styles import StyleSettings
-from pytest_agentbench.runtime.containers import Sandbox, Spec
+from pytest_agentbench.runtime.containers import Backend, Sandbox, Spec
 from pytest_agentbench.runtime.containers.images import variables_of
 
+CLOSING_SECONDS = 10.0  # for a start that is under way; after that the back end's own clean-up removes it
 PRACTICE_BASE_IMAGE = "python:3.12-slim"
 EXTENSION_FOLDER = "/opt/agentbench"
 MAX_FAILED_BOOTS_IN_A_ROW = 3
 
 
+@dataclass
+class PhoneContainer:
+    """A container in which a phone is booting or running."""
+
+    container: Sandbox
+    cleanup: contextlib.ExitStack  # closing it removes the container
+    asked_for: float  # when its start was requested
+    device: Device | None = None  # once it has booted
+
+
 class Emulators(Fleet):
-    def __init__(self, bench: AnyBenchmark) -> None:
-        super().__init__(bench)
-        self._engine = bench.engine
-        self._source = self.settings.image or (PRACTICE_BASE_IMAGE if bench.demo else DEFAULT_IMAGE)
-        default_devices = [] if bench.demo else [KVM]
-        self._devices = default_devices if self.settings.devices is None else self.settings.devices
-        self._spares = bench.shared(("spare phones", self._engine), Spares)
-        self._setup = _setup_of(bench)
+    """Lends each attempt a phone in a container of its own."""
+
+    def __init__(
+        self,
+        settings: AndroidWorldSettings,
+        run: Run,
+        patience: float,
+        *,
+        suite: str,
+        is_practice: bool,
+        engine: Backend,
+        spares: "Spares",
+        setup: object,  # the settings that a spare must have been made with
+        has_same_setup: Callable[[Any], bool],  # whether an entry of `attempt.upcoming` could use one of our spares
+    ) -> None:
+        super().__init__(settings, run, patience)
+        self._suite, self._is_practice, self._engine = suite, is_practice, engine
+        self._spares, self._setup, self._has_same_setup = spares, setup, has_same_setup
+        self._source = settings.image or (PRACTICE_BASE_IMAGE if is_practice else DEFAULT_IMAGE)
+        default_devices = [] if is_practice else [KVM]
+        self._devices = default_devices if settings.devices is None else settings.devices
         self._failed_boots = 0
 
     def server_name(self, device: Device) -> str:
@@ -45,7 +82,7 @@ class Emulators(Fleet):
 
     @contextlib.contextmanager
     def lend(self, attempt: Attempt | None) -> Iterator[Device]:
-        """Lend a container's phone. Without an attempt, the container is only for a look, and is never kept."""
+        """Lend a container's phone. Without an attempt, as for `agentbench doctor`, the container is never kept."""
         emulator, device = self._take_booted(attempt)
         reuse, lent = False, now()
         try:
@@ -71,7 +108,7 @@ class Emulators(Fleet):
     def _image(self) -> str:
         try:
             self._engine.pull(self._source)
-            return self._build_practice_image() if self.bench.demo else self._source
+            return self._build_practice_image() if self._is_practice else self._source
         except InfraError as problem:
             raise SetupError(f"{problem} Check the image parameter and the network, then resume.") from None
 
@@ -101,12 +138,12 @@ class Emulators(Fleet):
 
     def _start(self, purpose: str, *, keep: bool) -> PhoneContainer:
         cleanup, asked_for = contextlib.ExitStack(), now()
-        spec = self._spec(self._image, purpose, keep=keep, env=self._extending_variables)
+        spec = self._spec(self._image, purpose, keep=keep, env=self._extension_variables)
         return PhoneContainer(cleanup.enter_context(self._engine.start(spec, _add_extension)), cleanup, asked_for)
 
     @cached_property
-    def _extending_variables(self) -> dict[str, str]:
-        """Python runs a `sitecustomize` on its path first, so the image's own command starts an extended server."""
+    def _extension_variables(self) -> dict[str, str]:
+        """Put the server extension on PYTHONPATH. It is named `sitecustomize`, so Python loads it into the server."""
         if self.settings.screenshot_route == "http":
             return {}
         own = (variables_of(self._engine.image(self._image).config) | self.settings.env_variables).get("PYTHONPATH")
@@ -120,17 +157,17 @@ class Emulators(Fleet):
 
     @cached_property
     def _spare_places(self) -> int:
-        """How many phones fit beside one for each worker. Every worker asks before it starts its first."""
+        """How many spares the run has room for, beyond one phone per worker. It is measured before any phone starts."""
         name = f"measure the room for phones of {self.settings.cpus:g} CPUs and {self.settings.memory_gib:g} GiB"
-        return once_per_run(self.bench.link, name, self._room) - self.bench.link.workers
+        return once_per_run(self.run, name, self._room) - self.run.workers
 
-    def _preboot(self, upcoming: Sequence[AnyBenchmark], places: int) -> None:
+    def _preboot(self, upcoming: Sequence[Any], places: int) -> None:
         """Start the next tasks' containers, if those tasks will use them and they take no other worker's room."""
-        usable = len(list(takewhile(self._could_use_spare, upcoming[: self._spares.wanted])))
-        workers = self.bench.link.workers
+        usable = len(list(takewhile(self._has_same_setup, upcoming[: self._spares.wanted])))
+        workers = self.run.workers
         for rank in range(len(self._spares), usable):
-            # The run's places go to every worker's first spare, then to their second ones, and so on.
-            has_place = self.bench.link.pool.claim_one_of(HOLDER, f"spare phone {rank}", places - rank * workers)
+            # Room for spares is shared out in rounds: every worker's first spare, then their second ones, and so on.
+            has_place = self.run.pool.claim_one_of(HOLDER, f"spare phone {rank}", places - rank * workers)
             if rank and not has_place:
                 return
             # Without a place, there must be room for every worker to start a phone at this moment.
@@ -138,25 +175,22 @@ class Emulators(Fleet):
             is_forced = self.settings.preboot and rank == 0
             self._spares.start(partial(self._start_spare, 0 if is_forced else needed), self._setup)
 
-    def _could_use_spare(self, later: AnyBenchmark) -> bool:
-        return later.suite == self.bench.suite and _setup_of(later) == self._setup and not later.link.log.is_stopped()
-
     def _start_spare(self, room_needed: int) -> PhoneContainer | None:
         has_room = not room_needed or self._room() >= room_needed
-        return self._start(f"{self.bench.suite}, booted ahead", keep=False) if has_room else None
+        return self._start(f"{self._suite}, booted ahead", keep=False) if has_room else None
 
     def _take_booted(self, attempt: Attempt | None) -> tuple[PhoneContainer, Device]:
+        """Take a spare or start a container, and wait until its phone is ready."""
         boots_ahead = attempt and self.settings.may_preboot
         places, emulator = self._spare_places if boots_ahead else 0, None
-        purpose = f"{self.bench.suite} {attempt.task if attempt else 'check'}"
+        purpose = f"{self._suite} {attempt.task if attempt else 'check'}"
         try:
             keep = bool(attempt) and self.settings.keep_environment
             emulator = self._spares.take(self._setup) or self._start(purpose, keep=keep)
-            if (
-                attempt and boots_ahead
-            ):  # once this one has its room, but before it is up: after a short task, both boot together
+            # Start spares once this container has its room, but before it is up, so that they boot together.
+            if attempt and boots_ahead:
                 self._preboot(attempt.upcoming, places)
-            self.bench.observe("image", self._engine.digest(self._image))
+            self.run.observe(self._suite, "image", self._engine.digest(self._image))
             device = emulator.device = emulator.device or self._boot(emulator)
         except BaseException as problem:
             with emulator.cleanup if emulator else contextlib.nullcontext():
@@ -182,12 +216,12 @@ class Emulators(Fleet):
         self._spares.note_boot(emulator)
         device.container = container
         device.load_suite()
-        device.prove_alive()
+        device.first_screenshot()
         return device
 
     def _wait_until_healthy(self, device: Device, container: Sandbox) -> None:
         tries = self.settings.health_check_retries
-        with Wait(f"{container.name} to boot", self.bench.say, quiet=5, part="boot") as wait:
+        with Wait(f"{container.name} to boot", self.run.announce, quiet=5, part="boot") as wait:
             for number in range(1, tries + 1):
                 try:
                     device.client.take()
@@ -200,14 +234,14 @@ class Emulators(Fleet):
                 wait.sleep(self.settings.health_check_interval_seconds, f"try {number} of {tries}")
 
     def _clean_up(self, emulator: PhoneContainer, device: Device, attempt: Attempt | None) -> bool:
-        """Tear the task down, and return whether the container is fit for another."""
+        """Tear the task down, and return whether the container can take another."""
         try:
             if device.fault:
                 _save_log(emulator, attempt)
             if failure := device.clean_up():
-                self.bench.say(failure)
+                self.run.announce(failure)
         except DeviceError as problem:
-            self.bench.say(f"A container gets no other task: {_why_unfit(emulator.container, problem)}")
+            self.run.announce(f"A container gets no other task: {_why_clean_up_failed(emulator.container, problem)}")
             return False
         return True
 
@@ -247,17 +281,11 @@ class Emulators(Fleet):
             raise SetupError(str(problem)) from None
 
 
-def _setup_of(bench: AnyBenchmark) -> object:
-    """All that a container and its device are made with."""
-    phone = bench.settings.model_dump(exclude={"agent_style", *StyleSettings.model_fields})
-    return phone, bench.config.options.model.patience
-
-
 def _add_extension(container: Sandbox) -> None:
     container.write(f"{EXTENSION_FOLDER}/sitecustomize.py", Path(extension.__file__).read_bytes())
 
 
-def _why_unfit(container: Sandbox, problem: DeviceError) -> str:
+def _why_clean_up_failed(container: Sandbox, problem: DeviceError) -> str:
     try:
         container.require_alive()
     except InfraError as ending:  # such as running out of memory
@@ -270,3 +298,98 @@ def _save_log(emulator: PhoneContainer | None, attempt: Attempt | None) -> str:
     if not (emulator and attempt):
         return ""
     return f"Its log is the attempt's {attempt.save('androidworld/container.log', emulator.container.logs())}. "
+
+
+class Spares:
+    """A worker's containers for its next tasks, oldest first. Variants share them, to save memory and ports."""
+
+    def __init__(self) -> None:
+        self._held: list[Future[PhoneContainer | None]] = []
+        self._setup: object = None  # the settings that they and their devices were made with
+        self._boot_seconds = self._task_seconds = math.inf
+        self._starting = Clock()  # tells whether the start that is under way is waiting for room
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    @property
+    def wanted(self) -> int:
+        """How many spares must be booting for the next one to be ready in time, if tasks last as long as the last."""
+        return 1 if self._task_seconds >= self._boot_seconds else math.ceil(self._boot_seconds / self._task_seconds)
+
+    def note_boot(self, emulator: PhoneContainer) -> None:
+        """Record the shortest boot time. Longer ones may include time in which a booted spare sat unused."""
+        self._boot_seconds = min(self._boot_seconds, now() - emulator.asked_for)
+
+    def note_task(self, seconds: float) -> None:
+        self._task_seconds = seconds
+
+    def keep(self, emulator: PhoneContainer, setup: object) -> None:
+        self._hold(setup).set_result(emulator)
+
+    def start(self, start: Callable[[], PhoneContainer | None], setup: object) -> None:
+        """Call `start` in a thread, since a cluster may take long. If it fails, the next task starts its own.
+
+        Starts run one after another. Otherwise two would count the same free room, and the later one could take it.
+        """
+        held = self._hold(setup)
+        earlier = self._held[-2:-1]
+
+        def work() -> None:
+            futures.wait(earlier)
+            if not held.set_running_or_notify_cancel():
+                return
+            emulator = None
+            self._starting.follow()
+            try:
+                with contextlib.suppress(AgentbenchError):
+                    emulator = start()
+            finally:
+                held.set_result(emulator)
+
+        threading.Thread(target=work, daemon=True, name="next phone").start()
+
+    def take(self, setup: object) -> PhoneContainer | None:
+        """Take the oldest container that was made with these settings and is still running, if there is one."""
+        self._change_to(setup)
+        while self._held:
+            with Wait("the next phone to start") as wait:
+                while not self._held[0].done():
+                    wait.part = self._starting.part or "boot"
+                    wait.note()
+                    futures.wait(self._held[:1], 0.1)
+            if (emulator := self._held[0].result()) and _is_alive(emulator.container):
+                return self._held.pop(0).result()
+            _remove(self._held.pop(0))
+        return None
+
+    def close(self) -> None:
+        begun, self._held = [held for held in reversed(self._held) if not held.cancel()], []
+        futures.wait(begun, CLOSING_SECONDS)
+        for held in begun:
+            held.add_done_callback(_remove)
+
+    def _hold(self, setup: object) -> Future[PhoneContainer | None]:
+        self._change_to(setup)
+        self._held.append(held := Future[PhoneContainer | None]())
+        return held
+
+    def _change_to(self, setup: object) -> None:
+        """Remove the containers if they were made with other settings."""
+        if setup != self._setup:
+            self.close()
+        self._setup = setup
+
+
+def _is_alive(container: Sandbox) -> bool:
+    try:
+        return container.alive
+    except FatalError:
+        raise
+    except InfraError:
+        return False
+
+
+def _remove(held: Future[PhoneContainer | None]) -> None:
+    if emulator := held.result():
+        emulator.cleanup.close()

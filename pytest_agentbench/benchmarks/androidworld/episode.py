@@ -1,27 +1,31 @@
-"""One task on one phone, as an agent sees it."""
+"""`Episode`: one task on one phone, from its set-up through the agent's steps to the score.
+
+The suite creates an episode and calls `play`. The agent then calls `screenshot` and `act` in turn, and `Recording`
+stores each step.
+"""
 
 import contextlib
 import shlex
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, SupportsFloat, TypeVar
+from uuid import uuid4
 
 from pytest_agentbench.benchmarks.agent import Solver, take_turn
 from pytest_agentbench.benchmarks.androidworld.device import Device
-from pytest_agentbench.benchmarks.androidworld.recording import Recording, Step
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
 from pytest_agentbench.core.attempt import Attempt
-from pytest_agentbench.core.clock import sleep
+from pytest_agentbench.core.clock import now, sleep
 from pytest_agentbench.core.errors import InfraError, SetupError, TurnOver, WrongFixture
 from pytest_agentbench.core.settings import DEFAULT_TIME_LIMIT
-from pytest_agentbench.devices.actions import MAX_ACTIONS_PER_STEP, Action, InvalidAction
+from pytest_agentbench.devices.actions import MAX_ACTIONS_PER_STEP, Action, InvalidAction, Size
 from pytest_agentbench.devices.adapting import aimed, nearest_plain, off_screen, untypable
 from pytest_agentbench.devices.apps import Apps
 from pytest_agentbench.devices.phone import Outcome, Phone
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.models.client import Model
-from pytest_agentbench.models.messages import Reply
+from pytest_agentbench.models.messages import Reply, ToolCall
 from pytest_agentbench.runtime.containers import Sandbox
 
 T = TypeVar("T")
@@ -29,7 +33,11 @@ T = TypeVar("T")
 FAILED = "The phone reported an error, so the action may not have had its effect."
 UNKNOWN = "The connection to the phone broke, so the action may not have had its effect. This step is not counted."
 ANSWER_FAILED = "The answer is stored, although the phone could not display it."
-UNCOUNTABLE = "An agent that drives the phone itself keeps to no step budget. Add --bench-param step_budget_map=none."
+NEEDS_NO_BUDGET = (
+    "An agent that drives the phone itself keeps to no step budget. Add --bench-param step_budget_map=none."
+)
+MAX_CHARS_IN_TRAJECTORY = 50_000
+MAX_CHARS_IN_RESULT = 2_000
 
 
 class TaskPhone(Phone, Protocol):
@@ -38,7 +46,8 @@ class TaskPhone(Phone, Protocol):
     def start(self, task: PhoneTask) -> str:
         """Set the task up, and return its goal."""
 
-    def score(self, task: PhoneTask) -> float: ...
+    def score(self, task: PhoneTask) -> float:
+        """Score the phone's state, from 0 to 1."""
 
 
 class EpisodeOver(TurnOver):
@@ -54,10 +63,29 @@ class Handle:
     adb: Callable[..., bytes]  # takes a command's words, and returns what it prints or raises `CommandFailed`
 
 
-class Episode:
-    """What a phone agent is given. Creating one sets the task up on the device.
+@dataclass
+class Step:
+    """What the agent said and did in one step."""
 
-    The task's type stays private: its name can give the answer away.
+    reply: Reply = field(default_factory=Reply)
+    actions: list[Action | str] = field(default_factory=list)  # as they were sent; a string is an adb command
+    remarks: list[str] = field(default_factory=list)  # a sentence for each thing that was not done as asked
+
+    @property
+    def size(self) -> int:
+        """How many actions count against a step's limit. adb types one word per command, so typing is left out."""
+        return sum(not (isinstance(one, str) and one.startswith("shell input text")) for one in self.actions)
+
+    @property
+    def result(self) -> str:
+        """The sentence that tells the agent how the step went."""
+        return " ".join(dict.fromkeys(self.remarks)) or ("Done." if self.actions else "No action ran: none was given.")
+
+
+class Episode:
+    """What a phone agent is given: the goal, the screen and a way to act. Creating one sets the task up.
+
+    The task's type is kept private, because its name can give the answer away.
     """
 
     def __init__(
@@ -86,6 +114,22 @@ class Episode:
         self._recording.begin(self.goal)
         attempt.clock.start(settings.time_limit or DEFAULT_TIME_LIMIT)
 
+    def play(self, agent: Solver) -> float:
+        """Give the agent its turn, then score the phone's state. The suite calls this, not the agent."""
+        try:
+            take_turn(self.attempt, agent, self)
+            self.ended = self.ended or ("complete" if self._is_taken_over else "stopped")
+        except TurnOver as reason:
+            if self.ended is None:
+                self.ended = (reason.status or "stopped").lower()
+                self.attempt.cut_short(reason)
+        self.attempt.details |= {"ended": self.ended, **getattr(self._device, "details", {})}
+        self._save_last_screen()
+        with self._on_phone("scoring"):
+            score = _checked(self._device.score(self._task), SupportsFloat, "score()", "a number from 0 to 1")
+        self._note_score(score)
+        return score
+
     @property
     def model(self) -> Model:
         """The model that --bench-model names."""
@@ -103,30 +147,31 @@ class Episode:
 
     @property
     def is_extended(self) -> bool:
-        """Whether the phone gives elements and makes any gesture."""
+        """Whether the server has our extension, which adds screen elements and exact gestures."""
         return getattr(self._device, "is_extended", False)
 
     def screenshot(self) -> Screenshot:
         """The screen as the last step left it. Asking again within a step costs nothing."""
-        return self._shown(self._known_screen())
+        return self._record_screen(self._known_screen())
 
     def look(self, *, when_still: bool = False) -> Screenshot:
-        """The screen as it is now. Looking again spends no step, but takes the agent's time, so that a loop ends."""
-        return self._shown(self._take_screenshot(when_still))
+        """Take a new screenshot. That spends no step, but counts as the agent's time, so a polling loop ends."""
+        return self._record_screen(self._take_screenshot(when_still))
 
     def act(self, *actions: Action, reply: Reply | str = "", problem: str = "") -> str:
         """Spend one step on `actions`, in order, and say how it went. A `status` action ends the episode.
 
         `reply` is what the agent said, for the report. With no action, `problem` says why there is none.
         """
-        self._require_room(len(actions))
+        self._check_can_act(len(actions))
         try:
-            fitted = [self._fitted(action) for action in actions]
+            fitted = [self._fit_to_phone(action) for action in actions]
         except InvalidAction as unfit:
             fitted, problem = [], str(unfit)
         with self._serving_agent(), self.stepping() as step:
             step.reply = Reply(text=reply) if isinstance(reply, str) else reply
-            step.remarks += [f"No action ran: {problem}."] * bool(problem and not fitted)
+            if problem and not fitted:
+                step.remarks.append(f"No action ran: {problem}.")
             for action, remarks in fitted:
                 if not self.send(action, pause=self._settings.action_pause):
                     break
@@ -134,16 +179,16 @@ class Episode:
         return step.result
 
     def take_over(self) -> Handle:
-        """Leave the phone to the agent, until that returns or its time is up."""
+        """Give the agent direct access to the phone, until the agent returns or its time is up."""
         if self._counts_steps:
-            raise SetupError(UNCOUNTABLE)
-        device, self._is_taken_over = self._served(), True
+            raise SetupError(NEEDS_NO_BUDGET)
+        device, self._is_taken_over = self._real_device(), True
         return Handle(device.client.url, device.container, lambda *words: self.adb(*words, is_action=False))
 
     @contextlib.contextmanager
     def stepping(self) -> Iterator[Step]:
-        """One step, in which to `send` actions. It is for running agents that have a loop of another shape."""
-        self._require_room(0)
+        """Open a step in which to `send` actions, and record it at the end. For agents that cannot use `act`."""
+        self._check_can_act(0)
         try:
             yield self.open_step
         finally:
@@ -156,7 +201,7 @@ class Episode:
 
     def send(self, action: Action, pause: float = 0) -> bool:
         """Send the action as it is, within `stepping`. Returns whether the step can go on."""
-        self._require_room(not action.goal_status)
+        self._check_can_act(0 if action.goal_status else 1)
         self.open_step.actions.append(action)
         self._screen = self._screen if action.goal_status else None
         with self._on_phone("actions"):
@@ -175,28 +220,12 @@ class Episode:
 
     def adb(self, *words: str, is_action: bool) -> bytes:
         """Run adb. An action must come within `stepping`, and counts as one of the step's."""
-        self._require_room(is_action)
+        self._check_can_act(1 if is_action else 0)
         if is_action:
             self.open_step.actions.append(" ".join(words))
             self._screen = None
         with self._on_phone("actions", is_agents_time=True):
-            return self._served().adb(shlex.split(words[0]) if len(words) == 1 else [*map(str, words)] or ["help"])
-
-    def play(self, agent: Solver) -> float:
-        """Let the agent work, and return the score. The suite calls this, not the agent."""
-        try:
-            take_turn(self.attempt, agent, self)
-            self.ended = self.ended or ("complete" if self._is_taken_over else "stopped")
-        except TurnOver as reason:
-            if self.ended is None:
-                self.ended = (reason.status or "stopped").lower()
-                self.attempt.cut_short(reason)
-        self.attempt.details |= {"ended": self.ended, **getattr(self._device, "details", {})}
-        self._save_last_screen()
-        with self._on_phone("scoring"):
-            score = _checked(self._device.score(self._task), SupportsFloat, "score()", "a number from 0 to 1")
-        self._note_score(score)
-        return score
+            return self._real_device().adb(shlex.split(words[0]) if len(words) == 1 else [*map(str, words)] or ["help"])
 
     def _save_last_screen(self) -> None:
         try:
@@ -211,7 +240,7 @@ class Episode:
         attempt, steps = self.attempt, self._recording.steps
         attempt.details["androidworld_score"] = score
         declared_done = self.ended in ("complete", "infeasible")
-        attempt.readings["upstream"] = min(max(score, 0.0), 1.0) * declared_done
+        attempt.readings["upstream"] = min(max(score, 0.0), 1.0) if declared_done else 0.0
         flags = {
             "out_of_steps": self.ended == "out_of_steps",
             "partial": 0 < score < 1,
@@ -223,51 +252,55 @@ class Episode:
         if score <= 0 and self.ended == "out_of_steps":
             attempt.status = self.ended.upper()
 
-    def _fitted(self, asked: Action) -> tuple[Action, list[str]]:
-        """What to send for an action, and what to tell the agent of any difference."""
+    def _fit_to_phone(self, asked: Action) -> tuple[Action, list[str]]:
+        """Return the action to send, and sentences that tell the agent how it differs from the one that it asked for."""
         action, instead = aimed(asked, self.known_apps, self.screenshot), ""
         if not self.is_extended:
             action, instead = nearest_plain(action, lambda: self.screenshot().size)
-            self.attempt.flags |= {"approximated"} if instead else set()
+        if instead:
+            self.attempt.flags.add("approximated")
         outside = self._screen and off_screen(action, self._screen.size)
         return action, [remark for remark in (instead, untypable(action), outside) if remark]
 
-    def _require_room(self, actions: int) -> None:
+    def _check_can_act(self, actions: int) -> None:
+        """Raise if the episode is over, or if the open step has no room for this many more actions."""
         if self.over:
             raise EpisodeOver(f"The episode is over: {self.ended}.")
         if self._counts_steps and actions and self.open_step.size + actions > MAX_ACTIONS_PER_STEP:
-            raise InvalidAction(f"a step can have {MAX_ACTIONS_PER_STEP} actions at most. {UNCOUNTABLE}")
+            raise InvalidAction(f"a step can have {MAX_ACTIONS_PER_STEP} actions at most. {NEEDS_NO_BUDGET}")
 
     def _known_screen(self) -> Screenshot:
         return self._screen if self._screen and not self._is_taken_over else self._take_screenshot()
 
     def _take_screenshot(self, when_still: bool = False) -> Screenshot:
         with self._on_phone("screenshots", is_agents_time=self._screen is not None):
-            screen = self._served().screenshot(when_still=True) if when_still else self._device.screenshot()
+            screen = self._real_device().screenshot(when_still=True) if when_still else self._device.screenshot()
         self._screen = _checked(screen, Screenshot, "screenshot()", "a Screenshot")
         return self._screen
 
-    def _shown(self, screen: Screenshot) -> Screenshot:
-        if not (self.open_step.actions or self.ended):  # otherwise it belongs to the next step, or is the last
+    def _record_screen(self, screen: Screenshot) -> Screenshot:
+        if not (self.open_step.actions or self.ended):  # after an action, the screen belongs to the next step
             with self._serving_agent():
                 self._recording.show(screen)
         return screen
 
-    def _served(self) -> Device:
+    def _real_device(self) -> Device:
         if not isinstance(self._device, Device):
             raise WrongFixture("The agent needs AndroidWorld's own server. Leave out the device fixture.")
         return self._device
 
     @contextlib.contextmanager
     def _on_phone(self, part: str, *, is_agents_time: bool = False) -> Iterator[None]:
-        """Time the block as `part`. If the phone fails in it, keep the fault, which the agent might catch."""
-        with self._serving_agent(is_agents_time=is_agents_time), self._recording.timing(part):
+        """Time a call to the phone as `part`. A failure is kept on the attempt, because the agent might catch it."""
+        with self._serving_agent(is_agents_time=is_agents_time), self.attempt.clock.timing("device"):
+            started = now()
             try:
-                with self.attempt.clock.timing("device"):
-                    yield
+                yield
             except InfraError as problem:
                 self.attempt.fault, self._is_lost = problem, True
                 raise
+            finally:
+                self._recording.add_time(part, now() - started)
 
     @contextlib.contextmanager
     def _serving_agent(self, *, is_agents_time: bool = False) -> Iterator[None]:
@@ -277,7 +310,98 @@ class Episode:
 
 
 def _checked(value: T, kind: Any, method: str, wanted: str) -> T:
-    """Check what a `device` fixture of the user's has given, so that its mistake is not laid to the agent."""
+    """Check a value from the user's `device` fixture, so that the agent is not blamed for the fixture's mistake."""
     if not isinstance(value, kind):
         raise WrongFixture(f"The device's {method} gave a {type(value).__name__}. Have it return {wanted}.")
     return value
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """A stored copy of a screenshot, which may be smaller than the screen."""
+
+    path: str  # empty if pictures are not kept
+    size: Size
+    screen: Screenshot
+
+
+class Recording:
+    """Stores an episode's pictures, steps and times, in the attempt's trajectory and details."""
+
+    def __init__(self, attempt: Attempt, settings: AndroidWorldSettings) -> None:
+        self.steps: list[dict[str, Any]] = []
+        self.keeps_pictures = settings.save_screenshots or settings.save_previews
+        self._attempt, self._settings, self._id = attempt, settings, uuid4().hex[:12]
+        self._seconds: dict[str, float] = {}
+        self._picture: _Picture | None = None  # of the coming step
+        attempt.details |= {"seconds": self._seconds, "steps": self.steps}
+        if not settings.save_screenshots:
+            attempt.trajectory.keeps_pictures = "previews" if settings.save_previews else "none"
+
+    def begin(self, goal: str) -> None:
+        """Start the first step, once the task is set up."""
+        self._goal = goal
+        self._first_step_started = self._step_started = now()
+
+    def show(self, screen: Screenshot) -> None:
+        """Store the screen for the coming step. A later screenshot replaces it, since the agent acts on the latest."""
+        shown = self._picture
+        if not shown or (shown.screen is not screen and shown.screen.image != screen.image):
+            self._picture = self._save(screen, f"step_{len(self.steps) + 1:03}")
+            if not shown:
+                self._add_prompt(self._picture.path)
+
+    def show_last(self, screen: Screenshot) -> None:
+        path = self._attempt.details["final_screenshot"] = self._save(screen, "final").path
+        self._attempt.trajectory.user("The screen that was scored", path, final=True)
+
+    def add(self, step: Step) -> None:
+        """Store a finished step."""
+        picture, number, reply = self._picture, len(self.steps) + 1, step.reply
+        if not picture and number == 1:
+            self._add_prompt("")
+        done = [{"action_type": "adb", "command": one} if isinstance(one, str) else one.body for one in step.actions]
+        touches = [one for one in step.actions if isinstance(one, Action)]
+        calls = [f"{call.name}({call.source})" for call in reply.tool_calls]
+        words = "\n".join(filter(None, [reply.text, reply.refusal, *calls]))
+        self._attempt.trajectory.agent_step(
+            words[:MAX_CHARS_IN_TRAJECTORY],
+            reasoning=reply.reasoning[:MAX_CHARS_IN_TRAJECTORY],
+            calls=[_as_call(f"{number}.{position}", **body) for position, body in enumerate(done, 1)],
+            usage=reply.usage if reply.usage.calls else None,
+            marks=[mark for one in touches for mark in one.marks(picture.screen.size, picture.size)] if picture else (),
+            step=number,
+        )
+        self._attempt.trajectory.observe(step.result)
+        self._attempt.trajectory.save()
+        shown = {"screenshot": picture.path} if picture and picture.path else {}
+        record = {"reply": words[:MAX_CHARS_IN_RESULT], "actions": done, **shown}
+        self.steps.append(record | {"result": step.result, "seconds": self._end_step()})
+
+    def add_time(self, part: str, seconds: float) -> None:
+        self._seconds[part] = round(self._seconds.get(part, 0) + seconds, 3)
+
+    def _end_step(self) -> float:
+        """Return how long the step took. Whatever part of the steps was not spent on the phone is the agent's."""
+        started, self._step_started, self._picture = self._step_started, now(), None
+        on_phone = sum(self._seconds.get(part, 0) for part in ("screenshots", "actions", "pauses"))
+        self._seconds["agent"] = round(max(self._step_started - self._first_step_started - on_phone, 0), 3)
+        return round(self._step_started - started, 3)
+
+    def _save(self, screen: Screenshot, name: str) -> _Picture:
+        if self._settings.save_screenshots:
+            path = self._attempt.save(f"androidworld/screenshots/{self._id}/{name}.png", screen.png)
+            return _Picture(path, screen.size, screen)
+        if self._settings.save_previews:
+            data, size = screen.preview()
+            return _Picture(self._attempt.save(f"androidworld/previews/{name}.jpg", data), size, screen)
+        return _Picture("", screen.size, screen)
+
+    def _add_prompt(self, picture: str) -> None:
+        budget = self._attempt.details["max_steps"]
+        later = f"Step {len(self.steps) + 1}" + (f" of {budget}" if budget else "")
+        self._attempt.trajectory.user(later if self.steps else self._goal, *filter(None, [picture]))
+
+
+def _as_call(identity: str, action_type: str, **arguments: Any) -> ToolCall:
+    return ToolCall(identity, action_type, arguments)

@@ -1,4 +1,4 @@
-"""Where phones come from: the user's running servers, or the practice phone. Containers are in `emulators`."""
+"""`Fleet`: where phones come from. Here are running servers and the practice phone; `emulators` has containers."""
 
 import contextlib
 import threading
@@ -10,22 +10,21 @@ from functools import partial
 
 from pytest_agentbench.benchmarks.androidworld.device import Device, DeviceLost
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings, device_id
-from pytest_agentbench.benchmarks.base import AnyBenchmark, Checks
+from pytest_agentbench.benchmarks.base import Checks
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.clock import Reminder, Wait
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.core.link import Lease, once_per_run
+from pytest_agentbench.core.link import Lease, Run, once_per_run
 from pytest_agentbench.core.records import Key
 from pytest_agentbench.devices.client import Busy, Client, DeviceError
 
 
 class Fleet(ABC):
-    """A source of phones."""
+    """A source of phones, which lends one to each attempt."""
 
-    def __init__(self, bench: AnyBenchmark) -> None:
-        self.bench = bench
-        self.settings: AndroidWorldSettings = bench.settings
-        self.patience = bench.config.options.model.patience
+    def __init__(self, settings: AndroidWorldSettings, run: Run, patience: float) -> None:
+        self.settings, self.run = settings, run
+        self.patience = patience  # the longest wait for a phone that has stopped answering
 
     @abstractmethod
     def lend(self, attempt: Attempt | None) -> AbstractContextManager[Device]:
@@ -36,7 +35,7 @@ class Fleet(ABC):
         return device.name
 
     def known_to_be_plain(self) -> list[str]:
-        """The devices that are known, with none started or changed, to lack the extension."""
+        """Name the devices that are known to lack the server extension, without starting or changing any."""
         return ["every phone"] if self.settings.screenshot_route == "http" else []
 
     def checks(self) -> Checks:
@@ -48,19 +47,19 @@ class Fleet(ABC):
     @contextlib.contextmanager
     def connect(self, url: str) -> Iterator[Device]:
         seconds, plain = self.settings.request_timeout_seconds, self.settings.screenshot_route == "http"
-        with contextlib.closing(Client(url, seconds, self.bench.say, plain=plain)) as client:
+        with contextlib.closing(Client(url, seconds, self.run.announce, plain=plain)) as client:
             yield Device(client, self.settings, self.patience)
 
 
 class Servers(Fleet):
     """The user's running servers. Each has one task at a time, across all workers."""
 
-    def __init__(self, bench: AnyBenchmark) -> None:
-        super().__init__(bench)
+    def __init__(self, settings: AndroidWorldSettings, run: Run, patience: float) -> None:
+        super().__init__(settings, run, patience)
         self._urls = {device_id(url): url for url in self.settings.server_urls}
         tries_within_patience = int(self.patience / (self.settings.health_check_interval_seconds or 1))
         self._tries = min(self.settings.health_check_retries, 3 + tries_within_patience)
-        self._reminder = Reminder(bench.say)
+        self._reminder = Reminder(run.announce)
         self._failed_on: defaultdict[Key | None, list[str]] = defaultdict(list)  # so that a rerun goes elsewhere
 
     @contextlib.contextmanager
@@ -69,13 +68,15 @@ class Servers(Fleet):
         task = attempt.given if attempt else None
         busy: set[str] = set()
         while True:  # the lease raises once every device is withdrawn
-            lease = Lease(self.bench.link, list(self._urls), avoid=[*failed_on, *busy])
+            lease = Lease(self.run, list(self._urls), avoid=[*failed_on, *busy])
             with self.connect(self._urls[lease.device]) as device:
                 try:
                     if not self._make_ready(device, lease):
                         continue
                 except Busy:
-                    busy = {lease.device} | (busy if len(busy) + 1 < len(self._urls) else set())  # each in its turn
+                    busy = {lease.device} | (
+                        busy if len(busy) + 1 < len(self._urls) else set()
+                    )  # so that all are tried in turn
                     self._wait_for_another_run(device)
                     continue
                 lease.use((task.type, task.index) if task else None)
@@ -106,10 +107,10 @@ class Servers(Fleet):
             if lease.left_over:
                 device.recover(*lease.left_over)
             device.load_suite()  # each time, in case the server has restarted
-            once_per_run(self.bench.link, f"look at {lease.device}", lambda: device.prove_alive().size)
+            once_per_run(self.run, f"look at {lease.device}", lambda: device.first_screenshot().size)
         except BaseException as problem:
             is_unfit = isinstance(problem, DeviceError) and not isinstance(problem, Busy)
-            self._put_off(lease, str(problem) if is_unfit else "")
+            self._rest_device(lease, str(problem) if is_unfit else "")
             if is_unfit:
                 return False
             raise
@@ -121,20 +122,21 @@ class Servers(Fleet):
             wait.sleep(self.settings.health_check_interval_seconds, "another run holds it")
 
     def _take_back(self, device: Device, lease: Lease) -> None:
+        """Clean the device up and end its lease. If clean-up fails, the device rests before it is offered again."""
         lost = device.fault if isinstance(device.fault, DeviceLost) else None
         try:
             if failure := device.clean_up():
-                self.bench.say(failure)
+                self.run.announce(failure)
         except DeviceError as problem:
-            self._put_off(lease, str(lost or f"clean-up failed: {problem}"), at_once=bool(lost and lost.waited_out))
+            self._rest_device(lease, str(lost or f"clean-up failed: {problem}"), at_once=bool(lost and lost.waited_out))
         except BaseException:
-            self._put_off(lease, "")
+            self._rest_device(lease, "")
             raise
         else:
             device.client.release()
             lease.give_back()
 
-    def _put_off(self, lease: Lease, reason: str, *, at_once: bool = False) -> None:
+    def _rest_device(self, lease: Lease, reason: str, *, at_once: bool = False) -> None:
         lease.put_off(reason, 1 if at_once else self._tries, self.settings.health_check_interval_seconds)
 
     def _diagnose(self, url: str) -> str:
@@ -144,7 +146,7 @@ class Servers(Fleet):
             try:
                 device.client.health()
                 remedy = "The server is up, but its emulator is not. Restart both."
-                width, height = device.prove_alive().size
+                width, height = device.first_screenshot().size
                 types = device.client.task_list(self.settings.task_list_max_index)
                 return f"{width}x{height} screen, {len(types)} task types loaded, {device.details['server']} server"
             except DeviceError as problem:
@@ -171,6 +173,7 @@ class PracticePhones(Fleet):
 
 @contextlib.contextmanager
 def serving_practice_phone() -> Iterator[str]:
+    """Serve a new practice phone from a thread, and yield its URL."""
     from pytest_agentbench.benchmarks.androidworld.practice.server import Server
 
     with Server(("127.0.0.1", 0)) as server:

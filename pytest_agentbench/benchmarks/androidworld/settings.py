@@ -1,4 +1,4 @@
-"""The suite's parameters."""
+"""AndroidWorld's parameters, and the checks of their values."""
 
 import re
 from pathlib import Path
@@ -50,7 +50,7 @@ def _as_variables(given: object) -> object:
 
 
 def published_ports(ports: list[str]) -> dict[int, int | None]:
-    """The host's port for each of the container's; None lets Docker choose."""
+    """Map each published port of the container to the host's port, or to None if Docker is to choose that."""
     published: dict[int, int | None] = {SERVER_PORT: None}
     for text in ports:
         found = _PORT.fullmatch(text)
@@ -149,6 +149,10 @@ class AndroidWorldSettings(SuiteSettings, StyleSettings):
     and `false` none."""
     screenshot_route: Annotated[Literal["auto", "http"], OPERATIONAL] = "auto"
     """`auto` uses the server extension, and adds it to containers; `http` keeps to AndroidWorld's own routes."""
+
+    @property
+    def is_miniwob(self) -> bool:
+        return self.task_family.startswith("miniwob")
 
     @property
     def may_preboot(self) -> bool:

@@ -18,6 +18,8 @@ MAX_BUDGET = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class PhoneTask(Task):
+    """One instance of a task type, with its step budget. Only the server knows its goal."""
+
     type: str
     index: int
     max_steps: int
@@ -25,6 +27,8 @@ class PhoneTask(Task):
 
 @dataclass(frozen=True)
 class TaskType:
+    """A kind of task, such as `CameraTakePhoto`, of which the server makes instances with seeded parameters."""
+
     name: str
     difficulty: str | None = None
     tags: tuple[str, ...] = ()
@@ -42,7 +46,7 @@ class TaskType:
 
 
 def embedded_types() -> dict[str, TaskType]:
-    """The `android_world` family, in the server's order."""
+    """The task types of the `android_world` family, from the bundled table, in the server's order."""
     return {
         row["name"]: TaskType(row["name"], row["difficulty"], tuple(filter(None, row["tags"].split(";"))))
         for row in bundled_table("tasks.csv")
@@ -58,7 +62,7 @@ def step_budgets(settings: AndroidWorldSettings, types: Iterable[TaskType], cwd:
 
 
 def expected_steps(task: PhoneTask) -> float:
-    """The task's budget. Most tasks share theirs with dozens, so AndroidWorld's own finer one decides between those."""
+    """Estimate a task's length by its budget. Ties, which are common, are broken by AndroidWorld's own budgets."""
     return task.max_steps + _bundled_budgets("upstream_max_steps").get(task.type, 0) / MAX_BUDGET
 
 

@@ -13,8 +13,7 @@ from android_env.components import adb_call_parser, errors
 from android_env.proto.a11y import android_accessibility_forest_pb2
 from android_world.env import interface, representation_utils
 
-from pytest_agentbench.benchmarks.androidworld.episode import FAILED, Episode
-from pytest_agentbench.benchmarks.androidworld.recording import Step
+from pytest_agentbench.benchmarks.androidworld.episode import FAILED, Episode, Step
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.core import pictures
 from pytest_agentbench.core.errors import TurnOver
@@ -28,7 +27,7 @@ BAD_ACTION = "BAD_ACTION"
 MINIWOB_PAUSE = 0.2
 _ACTING_COMMANDS = ("input", "am start", "monkey")
 _TOUCH = ("index", "x", "y")
-# What the server reads of each type. It lets other fields pass, so an agent may have filled them.
+# The fields that the server reads for each type of action. It ignores others, so an agent may have filled those too.
 _FIELDS = {
     **dict.fromkeys(("click", "double_tap", "long_press"), _TOUCH),
     "input_text": (*_TOUCH, "text", "clear_text"),
@@ -40,7 +39,7 @@ _FIELDS = {
 
 
 class PhoneFailed(errors.AdbControllerError, ValueError):  # type: ignore[misc]
-    """Both of the errors that the agent knows from its own runner. If it is not caught, the step is spent."""
+    """A failed call to the phone, as both error types that such agents catch. Uncaught, it costs the step."""
 
 
 class BadAction(PhoneFailed):
@@ -48,7 +47,7 @@ class BadAction(PhoneFailed):
 
 
 class Runner:
-    """Makes the agent once, and resets it for each episode."""
+    """Runs an AndroidWorld agent class on our episodes. It makes the agent once, and resets it for each episode."""
 
     def __init__(self, kind: Callable[..., Any], settings: AndroidWorldSettings, *, takes_llm: bool) -> None:
         self._kind, self._settings, self._takes_llm = kind, settings, takes_llm
@@ -56,7 +55,7 @@ class Runner:
 
     def solve(self, episode: Episode) -> None:
         self._env.begin(episode)
-        self._agent.reset(not self._is_miniwob)
+        self._agent.reset(not self._settings.is_miniwob)
         self._agent.set_max_steps(episode.max_steps)
         while not episode.over:
             with episode.stepping() as step:
@@ -70,23 +69,19 @@ class Runner:
             if isinstance(problem, BadAction):
                 raise TurnOver(f"The agent did not catch this: {problem}", status=BAD_ACTION) from None
             return
-        if result.done:  # its own status need not have been sent, and has no effect on the phone
+        if result.done:  # an agent may end without having sent a status action
             said = self._env.goal_status or getattr(result.data.get("action_output_json"), "goal_status", None)
             episode.send(Action("status", goal_status="infeasible" if said == "infeasible" else "complete"))
-
-    @property
-    def _is_miniwob(self) -> bool:
-        return self._settings.task_family.startswith("miniwob")
 
     @cached_property
     def _agent(self) -> Any:
         agent = self._kind(self._env, **{"llm": Llm(self._env, self._settings)} if self._takes_llm else {})
-        agent.transition_pause = MINIWOB_PAUSE if self._is_miniwob else None  # None waits for a still screen
+        agent.transition_pause = MINIWOB_PAUSE if self._settings.is_miniwob else None  # None waits for a still screen
         return agent
 
 
 class Llm:
-    """Our model as an `LlmWrapper` and a `MultimodalLlmWrapper`. Like theirs, it sends JPEGs at temperature 0."""
+    """Our model as AndroidWorld's `LlmWrapper` and `MultimodalLlmWrapper`, which send JPEGs at temperature 0."""
 
     def __init__(self, env: "Env", settings: AndroidWorldSettings) -> None:
         self._env, self._overrides = env, settings.request_overrides
@@ -113,7 +108,7 @@ def _jpeg(pixels: Any) -> Image:
 
 
 class Env(interface.AsyncEnv):  # type: ignore[misc]
-    """The current episode as an `AsyncEnv`."""
+    """The current episode as AndroidWorld's `AsyncEnv`, through which its agents see and operate the phone."""
 
     def begin(self, episode: Episode) -> None:
         self.episode, self._answer = episode, ""
@@ -141,7 +136,7 @@ class Env(interface.AsyncEnv):  # type: ignore[misc]
 
     def get_state(self, wait_to_stabilize: bool = False) -> Any:
         screen = self.episode.look(when_still=wait_to_stabilize)
-        state, elements = screen.state, [_as_theirs(one) for one in screen.elements]
+        state, elements = screen.state, [_as_ui_element(one) for one in screen.elements]
         frame = screen if not (state and state.orientation) else Screenshot.from_png(state.png)
         forest = android_accessibility_forest_pb2.AndroidAccessibilityForest.FromString((state and state.forest) or b"")
         return interface.State(np.array(frame.image), forest, elements, auxiliaries={})
@@ -172,7 +167,7 @@ class Env(interface.AsyncEnv):  # type: ignore[misc]
             remark = self.episode.open_step.remarks[-1]
             raise BadAction(f"The server refused {action.body}.") if remark == FAILED else PhoneFailed(remark)
 
-    def _told(self, name: str) -> Any:
+    def _from_state(self, name: str) -> Any:
         if (value := getattr(self.episode.screenshot().state, name, None)) is None:
             raise PhoneFailed(f"The phone did not tell its {name}.")
         return value
@@ -188,28 +183,28 @@ class Env(interface.AsyncEnv):  # type: ignore[misc]
 
     @property
     def logical_screen_size(self) -> Any:
-        return self._told("logical_screen_size")
+        return self._from_state("logical_screen_size")
 
     @property
     def orientation(self) -> Any:
-        return self._told("orientation")
+        return self._from_state("orientation")
 
     @property
     def physical_frame_boundary(self) -> Any:
-        return self._told("physical_frame_boundary")
+        return self._from_state("physical_frame_boundary")
 
     def ask_question(self, question: str, timeout_seconds: float = -1.0) -> None:
-        """Nobody answers."""
+        """Do nothing: no user is there to answer."""
 
     def hide_automation_ui(self) -> None:
-        """That was done when the task was set up."""
+        """Do nothing: the pointer overlay was hidden when the task was set up."""
 
     def close(self) -> None:
-        """The phone is the harness's to close."""
+        """Do nothing: the harness closes the phone."""
 
 
 class Controller:
-    """What agents use of an `AndroidWorldController`. Its adb requests become commands, by their own parser."""
+    """The parts of `AndroidWorldController` that agents use. android_env's parser turns adb requests into commands."""
 
     def __init__(self, env: Env) -> None:
         self._env, self.execute_adb_call = env, adb_call_parser.AdbCallParser(self).parse
@@ -232,7 +227,7 @@ class Controller:
         return getattr(self._env, name)
 
 
-def _as_theirs(element: Element) -> Any:
+def _as_ui_element(element: Element) -> Any:
     given, known = element.model_dump(), {field.name for field in dataclasses.fields(representation_utils.UIElement)}
     boxes = {
         name: representation_utils.BoundingBox(**given[name]) for name in ("bbox", "bbox_pixels") if given.get(name)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_agentbench.benchmarks.androidworld.spare import PhoneContainer, Spares
+from pytest_agentbench.benchmarks.androidworld.emulators import PhoneContainer, Spares
 from pytest_agentbench.core.clock import Clock, timed
 from pytest_agentbench.core.errors import InfraError
 from tests.benchmarks.androidworld.support import FINISH

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.androidworld.practice import drawing, ui
-from pytest_agentbench.benchmarks.androidworld.practice.apps import APPS
-from pytest_agentbench.benchmarks.androidworld.practice.tasks import KINDS, instance
+from pytest_agentbench.benchmarks.androidworld.practice import drawing, simulator
+from pytest_agentbench.benchmarks.androidworld.practice.tasks import APPS, KINDS, instance
 from tests.benchmarks.androidworld.support import attempt_folder, run_flags
 from tests.support.project import ROOT
 from tests.support.servers import chat, in_turn
@@ -46,7 +45,7 @@ def test_no_gestures_break_the_phone(app, gestures):
     phone.open_app(app.name)
     for body in gestures:
         phone.perform(body)
-    assert drawing.picture(phone).size == ui.SIZE
+    assert drawing.picture(phone).size == simulator.SIZE
 
 
 def test_the_demo_passes_every_task(project):

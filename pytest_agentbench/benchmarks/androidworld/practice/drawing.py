@@ -1,4 +1,4 @@
-"""What the screen looks like."""
+"""Drawing the practice phone's screen, as a picture, a PNG or the real server's JSON of pixels."""
 
 import functools
 import io
@@ -9,9 +9,7 @@ from collections.abc import Iterable
 
 from PIL import Image, ImageDraw, ImageFont
 
-from . import ui
-from .phone import Phone
-from .ui import Box, Layout, Widget, middle
+from .simulator import PIXELS_PER_DP, SIZE, Box, Layout, PracticePhone, Widget, middle
 
 PAPER, PANEL, TINT, ACCENT = "#f8f9ff", "#e7eaf3", "#d6e3ff", "#2b5cb8"
 INK, GREY, WHITE = "#191c20", "#5c606a", "#ffffff"
@@ -19,24 +17,24 @@ _AVATARS = ("#3f7de0", "#d9594c", "#2e9e6b", "#e09a2b", "#8a5fd1", "#1f9bb0", "#
 _ICON_COLOURS = dict(zip(("Contacts", "Markor", "Messages", "Camera", "Clock", "Tasks"), _AVATARS, strict=False))
 _TICK = ((-5, 0), (-1.5, 4), (5.5, -4))
 _SMOOTHING = 2
-_SCALE = ui.PIXELS_PER_DP * _SMOOTHING
+_SCALE = PIXELS_PER_DP * _SMOOTHING
 
 Point = tuple[float, float]
 
 
-def picture(phone: Phone) -> Image.Image:
+def picture(phone: PracticePhone) -> Image.Image:
     return _paint(*_view(phone))
 
 
-def png(phone: Phone) -> bytes:
+def png(phone: PracticePhone) -> bytes:
     return _png(*_view(phone))
 
 
-def pixels_json(phone: Phone) -> bytes:
+def pixels_json(phone: PracticePhone) -> bytes:
     return _pixels_json(*_view(phone))
 
 
-def _view(phone: Phone) -> tuple[Layout, bool]:
+def _view(phone: PracticePhone) -> tuple[Layout, bool]:
     return phone.layout(), phone.data.switches.get("Wi-Fi", False)
 
 
@@ -48,7 +46,7 @@ def _png(layout: Layout, wifi: bool) -> bytes:
 
 @functools.lru_cache(maxsize=4)
 def _pixels_json(layout: Layout, wifi: bool) -> bytes:
-    data, length = _paint(layout, wifi).tobytes("raw", "RGBX"), ui.SIZE[0] * 4
+    data, length = _paint(layout, wifi).tobytes("raw", "RGBX"), SIZE[0] * 4
     rows = (_row_json(data[start : start + length]) for start in range(0, len(data), length))
     return b'{"pixels":[[%b]]}' % b"],[".join(rows)
 
@@ -89,7 +87,7 @@ class Canvas:
     """Draws in dp. Shapes are drawn at twice the size and then reduced, because Pillow does not smooth their edges."""
 
     def __init__(self) -> None:
-        self._image = Image.new("RGB", (ui.SIZE[0] * _SMOOTHING, ui.SIZE[1] * _SMOOTHING), PAPER)
+        self._image = Image.new("RGB", (SIZE[0] * _SMOOTHING, SIZE[1] * _SMOOTHING), PAPER)
         self._draw = ImageDraw.Draw(self._image)
 
     def finished(self) -> Image.Image:

@@ -1,7 +1,12 @@
-"""AndroidWorld's HTTP protocol, with its quirks: arguments in the query, and a bare 500 for whatever goes wrong."""
+"""Serves the practice phone over AndroidWorld's HTTP protocol, and over the routes of the server extension.
 
+It keeps the real server's quirks: arguments go in the query, and whatever goes wrong gives a bare 500.
+"""
+
+import base64
 import contextlib
 import json
+import shlex
 import socketserver
 import threading
 from collections.abc import Callable
@@ -11,22 +16,40 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pytest_agentbench.devices import extension
 
-from . import describing
-from .drawing import pixels_json
+from .drawing import pixels_json, png
+from .simulator import SIZE, Box, PracticePhone, Widget
 from .tasks import KINDS, Instance, instance
 
 MAX_BODY_BYTES = 1 << 20
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 Json = dict[str, Any]
+_FRAME = [0, 0, *SIZE]
+_CLASSES = {
+    "field": "EditText",
+    "switch": "Switch",
+    "check": "CheckBox",
+    "add": "ImageButton",
+    "shutter": "ImageButton",
+}
+_PRINTS = {
+    "wm size": "Physical size: {}x{}\n".format(*SIZE),
+    "dumpsys input": f"logicalFrame={_FRAME}, physicalFrame={_FRAME}\n",
+    "dumpsys window": "mCurrentRotation=ROTATION_0\n",
+    "settings put system pointer_location": "",
+}
 
 
 class Rejected(Exception):
+    """A request that is answered with an HTTP 4xx."""
+
     def __init__(self, status: int, detail: object) -> None:
         self.status, self.detail = status, detail
 
 
 class Request:
+    """A request's query and body, validated as FastAPI would."""
+
     def __init__(self, query: str, body: bytes) -> None:
         self._query, self._body = dict(parse_qsl(query, keep_blank_values=True)), body
 
@@ -68,8 +91,8 @@ class Service:
             "/reset": ("POST", self._reset),
             "/screenshot": ("GET", self._screenshot),
             "/execute_action": ("POST", self._execute),
-            extension.STATE: ("GET", lambda _: describing.state(self._phone)),
-            extension.SHELL: ("POST", lambda request: describing.shell(self._phone, request.json()["words"])),
+            extension.STATE: ("GET", lambda _: _state(self._phone)),
+            extension.SHELL: ("POST", lambda request: _shell(self._phone, request.json()["words"])),
             extension.GESTURE: ("POST", self._gesture),
             extension.TAKE: ("POST", lambda _: {}),
             extension.RELEASE: ("POST", lambda _: {}),
@@ -142,6 +165,8 @@ def _success(message: str) -> Json:
 
 
 class Server(socketserver.ThreadingTCPServer):
+    """The HTTP server of one practice phone. It handles one request at a time."""
+
     allow_reuse_address = daemon_threads = True
 
     def __init__(self, address: tuple[str, int]) -> None:
@@ -150,6 +175,8 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Routes a request to the `Service`, and turns exceptions into the real server's error responses."""
+
     server: Server
     disable_nagle_algorithm = True
 
@@ -188,3 +215,53 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+
+def _state(phone: PracticePhone) -> dict[str, Any]:
+    """Describe the screen as the server extension does."""
+    return {
+        "png": base64.b64encode(png(phone)).decode(),
+        "elements": [_element(index, *placed) for index, placed in enumerate(phone.elements())],
+        "foreground_activity_name": f"practice.phone/.{phone.app.label if phone.app else 'Launcher'}",
+        "logical_screen_size": SIZE,
+        "orientation": 0,
+        "physical_frame_boundary": _FRAME,
+    }
+
+
+def _element(index: int, box: Box, widget: Widget) -> dict[str, Any]:
+    is_field, is_checkable = widget.kind == "field", widget.kind in ("switch", "check")
+    return {
+        "index": index,
+        "text": (widget.detail if is_field else widget.label) or None,
+        "content_description": None if is_field else widget.detail or None,
+        "hint_text": widget.label if is_field else None,
+        "class_name": f"android.widget.{_CLASSES.get(widget.kind, 'Button' if widget.tap else 'TextView')}",
+        "bbox_pixels": dict(zip(("x_min", "y_min", "x_max", "y_max"), map(round, box), strict=True)),
+        "is_clickable": bool(widget.tap),
+        "is_long_clickable": bool(widget.hold),
+        "is_editable": is_field,
+        "is_focused": is_field and widget.on,
+        "is_checkable": is_checkable,
+        "is_checked": is_checkable and widget.on,
+        "is_enabled": True,
+        "is_visible": True,
+    }
+
+
+def _shell(phone: PracticePhone, words: list[str]) -> dict[str, Any]:
+    """Run one of the few adb shell commands that the practice phone knows."""
+    line = " ".join(words)
+    match shlex.split(line):
+        case ["input", "tap", x, y]:
+            phone.touch(float(x), float(y))
+        case ["input", "swipe" | "draganddrop", x, y, x2, y2, *_]:
+            phone.drag(float(x), float(y), float(x2), float(y2))
+        case ["input", "text", text]:
+            phone.type(text.replace("%s", " "), enter=False)
+        case ["input", "keyevent", keycode]:
+            phone.press_key(keycode)
+        case _ if not line.startswith(tuple(_PRINTS)):
+            raise ValueError(f"the practice phone has no command {line[:80]!r}")
+    printed = "".join(text for command, text in _PRINTS.items() if line.startswith(command))
+    return {"output": base64.b64encode(printed.encode()).decode()}

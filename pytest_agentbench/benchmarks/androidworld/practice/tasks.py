@@ -1,17 +1,34 @@
-"""The practice tasks. Each sets up the phone's data from a seed, and is scored on the phone's state alone."""
+"""The practice phone's apps, which are named after AndroidWorld's, and the tasks that are set in them.
+
+Each page of an app is a function of the phone's state. Each task sets that state up from a seed, and is scored on it.
+"""
 
 import copy
 import difflib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 
-from . import ui
-from .apps import APPS
-from .phone import Data, Phone, Todo
+from .simulator import App, Data, Handler, Page, PracticePhone, Todo, Widget, middle
 
+PageBuilder = Callable[[PracticePhone], Page]
+
+SWITCHES = {
+    "Network & internet": ("Wi-Fi", "Mobile data", "Airplane mode"),
+    "Connected devices": ("Bluetooth", "NFC"),
+    "Notifications": ("Do not disturb", "Notification dots"),
+    "Battery": ("Battery saver", "Battery percentage"),
+    "Sound & vibration": ("Touch sounds", "Vibrate for calls"),
+    "Display": ("Dark theme", "Auto-rotate screen"),
+    "Accessibility": ("Bold text", "Live captions"),
+    "Security": ("Screen lock", "App pinning"),
+    "Privacy": ("Camera access", "Microphone access"),
+    "Location": ("Use location", "Wi-Fi scanning"),
+    "System": ("Automatic updates", "Use 24-hour format"),
+}
 _PLACES = (
     *("Airport Taxi", "Bakery", "Bike Shop", "Car Rental", "Dentist", "Electrician", "Florist", "Gym", "Hair Salon"),
     *("Library", "Locksmith", "Optician", "Pharmacy", "Plumber", "Post Office", "Tailor", "Vet", "Yoga Studio"),
@@ -21,15 +38,150 @@ _NOTES = {"groceries.md": "Oats, lemons, rice", "ideas.md": "A shelf for the hal
 _TEXTS = ("On my way", "See you at noon", "Thanks a lot", "Running late")
 _DAYS = ("Monday", "Wednesday", "Friday")
 MAX_SCROLLS = 10
+SolutionStep = tuple[str, dict[str, Any]]  # in words, and as the body of /execute_action
 
-Step = tuple[str, dict[str, Any]]  # in words, and as the body of /execute_action
+
+# The apps
+
+
+def _link(phone: PracticePhone, label: str, detail: str, page: PageBuilder, hold: Handler | None = None) -> Widget:
+    return Widget("row", label, detail, tap=partial(phone.open_page, page), hold=hold)
+
+
+def _add_button(phone: PracticePhone, label: str, page: PageBuilder) -> Widget:
+    return Widget("add", label, tap=partial(phone.open_page, page))
+
+
+def _closing_button(phone: PracticePhone, kind: str, label: str, change: Handler) -> Widget:
+    def tap() -> None:
+        change()
+        phone.close_page()
+
+    return Widget(kind, label, tap=tap)
+
+
+def _form(
+    title: str, labels: tuple[str, str], button: str, save: Callable[[str, str], object], phone: PracticePhone
+) -> Page:
+    first, second = map(phone.typed, labels)
+    saving = _closing_button(phone, "action", button, partial(save, first, second))
+    return Page(title, [phone.field(label) for label in labels], action=saving if first else Widget("action", button))
+
+
+def settings(phone: PracticePhone) -> Page:
+    rows = [_link(phone, title, ", ".join(names), partial(_switches, title)) for title, names in SWITCHES.items()]
+    return Page("Settings", [*rows, _link(phone, "About phone", "Practice phone", _about)])
+
+
+def _switches(title: str, phone: PracticePhone) -> Page:
+    switches = phone.data.switches
+
+    def row(name: str) -> Widget:
+        on = switches.get(name, False)
+        return Widget("switch", name, "On" if on else "Off", on, partial(switches.update, {name: not on}))
+
+    return Page(title, [row(name) for name in SWITCHES[title]])
+
+
+def _about(phone: PracticePhone) -> Page:
+    facts = {"Device name": "Practice phone", "Android version": "13", "Build number": phone.data.build}
+    return Page("About phone", [Widget("fact", name, value) for name, value in facts.items()])
+
+
+def contacts(phone: PracticePhone) -> Page:
+    people = phone.data.contacts
+    form = partial(_form, "Create contact", ("Name", "Phone"), "Save", people.__setitem__)
+    rows = [_link(phone, name, "", partial(_contact, name)) for name in sorted(people)]
+    return Page("Contacts", rows, add=_add_button(phone, "Create contact", form))
+
+
+def _contact(name: str, phone: PracticePhone) -> Page:
+    people = phone.data.contacts
+    delete = _closing_button(phone, "button", "Delete contact", partial(people.pop, name))
+    return Page("Contact", [Widget("row", name), Widget("fact", "Mobile", people[name]), delete])
+
+
+def notes(phone: PracticePhone) -> Page:
+    files = phone.data.notes
+    form = partial(_form, "New note", ("File name", "Text"), "Save", files.__setitem__)
+    rows = [
+        _link(phone, name, text, partial(_note, name), hold=partial(phone.open_page, partial(_selected_note, name)))
+        for name, text in sorted(files.items())
+    ]
+    return Page("Markor", rows, add=_add_button(phone, "New note", form))
+
+
+def _note(name: str, phone: PracticePhone) -> Page:
+    return Page(name, [Widget("text", phone.data.notes[name])])
+
+
+def _selected_note(name: str, phone: PracticePhone) -> Page:
+    delete = _closing_button(phone, "action", "Delete", partial(phone.data.notes.pop, name))
+    return Page("1 selected", [Widget("check", name, phone.data.notes[name], on=True)], action=delete)
+
+
+def todos(phone: PracticePhone) -> Page:
+    def save(title: str, due: str) -> None:
+        phone.data.todos.append(Todo(title, due or "some day"))
+
+    rows = [
+        Widget("check", todo.title, f"Due {todo.due}", todo.done, partial(setattr, todo, "done", not todo.done))
+        for todo in phone.data.todos
+    ]
+    form = partial(_form, "New task", ("Title", "Due"), "Save", save)
+    return Page("My tasks", rows, add=_add_button(phone, "New task", form))
+
+
+def messages(phone: PracticePhone) -> Page:
+    rows = [_link(phone, number, chat[-1][1], partial(_chat, number)) for number, chat in phone.data.chats.items()]
+    form = partial(_form, "New message", ("To", "Message"), "Send", partial(_send, phone))
+    return Page("Messages", rows, add=_add_button(phone, "New message", form))
+
+
+def _send(phone: PracticePhone, number: str, text: str) -> None:
+    if text:
+        phone.data.chats.setdefault(number, []).append((True, text))
+        phone.visits[-1].fields.clear()
+
+
+def _chat(number: str, phone: PracticePhone) -> Page:
+    bubbles = [Widget("bubble", text, on=ours) for ours, text in phone.data.chats[number][-5:]]
+    send = Widget("action", "Send", tap=partial(_send, phone, number, phone.typed("Message")))
+    return Page(number, [*bubbles, phone.field("Message")], action=send)
+
+
+def clock(phone: PracticePhone) -> Page:
+    running = phone.data.stopwatch_running
+    toggle = partial(setattr, phone.data, "stopwatch_running", not running)
+    dial = Widget("dial", "00:01" if running else "00:00", "Running" if running else "Stopped", running)
+    return Page("Stopwatch", [dial, Widget("button", "Pause" if running else "Start", tap=toggle)])
+
+
+def camera(phone: PracticePhone) -> Page:
+    taken = phone.data.photos
+    shutter = Widget("shutter", "Shutter", f"{taken} saved", tap=partial(setattr, phone.data, "photos", taken + 1))
+    return Page("Camera", [Widget("viewfinder"), shutter])
+
+
+APPS = (
+    App("Contacts", "Contacts", contacts),
+    App("Simple SMS Messenger", "Messages", messages),
+    App("Markor", "Markor", notes),
+    App("Tasks", "Tasks", todos),
+    App("Clock", "Clock", clock),
+    App("Camera", "Camera", camera),
+    App("Settings", "Settings", settings),
+)
+
+
+# The tasks
 
 
 class Hand:
-    """Writes down a solution. Each step is tried on a phone, to see where the next thing to tap has ended up."""
+    """Records the steps of a task's solution. It performs each on a phone, to find where the next one must tap."""
 
-    def __init__(self, phone: Phone) -> None:
-        self.steps: list[Step] = []
+    def __init__(self, phone: PracticePhone) -> None:
+        self.steps: list[SolutionStep] = []
         self._phone = phone
 
     def do(self, words: str, action_type: str, **fields: Any) -> "Hand":
@@ -60,20 +212,24 @@ class Hand:
         for _ in range(MAX_SCROLLS):
             for box, widget in self._phone.elements():
                 if widget.label == label and widget.tap:
-                    return dict(zip("xy", map(round, ui.middle(box)), strict=True))
+                    return dict(zip("xy", map(round, middle(box)), strict=True))
             self.do(f"{label} is not in view. Scroll down.", "scroll", direction="down")
         raise LookupError(f"nothing on the page is called {label}")
 
 
 @dataclass(frozen=True)
 class Challenge:
+    """A task's goal, with the functions that score it and solve it."""
+
     goal: str
-    score: Callable[[Phone], float]
+    score: Callable[[PracticePhone], float]
     solve: Callable[[Hand], Hand]
 
 
 @dataclass(frozen=True)
 class Kind:
+    """A type of task. `make` draws one challenge of that type for the phone's data."""
+
     difficulty: str
     tags: tuple[str, ...]
     make: Callable[[Data, Random], Challenge]
@@ -81,13 +237,16 @@ class Kind:
 
 @dataclass(frozen=True)
 class Instance:
+    """One task: the data that the phone starts with, and the challenge."""
+
     data: Data
     challenge: Challenge
 
-    def new_phone(self) -> Phone:
-        return Phone(APPS, copy.deepcopy(self.data))
+    def new_phone(self) -> PracticePhone:
+        return PracticePhone(APPS, copy.deepcopy(self.data))
 
-    def rehearse(self) -> list[Step]:
+    def rehearse(self) -> list[SolutionStep]:
+        """Solve the task on a new phone, and return the steps."""
         hand = self.challenge.solve(Hand(self.new_phone()))
         return hand.do("The goal is reached.", "status", goal_status="complete").steps
 
@@ -117,13 +276,13 @@ def _digits(number: str) -> str:
 
 
 def _question(goal: str, expected: list[str], look: Callable[[Hand], Hand]) -> Challenge:
-    """A question, scored as AndroidWorld's are: the same number of items, in any order, each nearly the same."""
+    """Make a question that is scored as AndroidWorld's are: as many items, in any order, each nearly the same."""
 
     def alike(first: str, second: str) -> bool:
         exact = any(character.isdigit() for character in second)
         return difflib.SequenceMatcher(None, first.strip().lower(), second.lower()).ratio() >= (1 if exact else 0.9)
 
-    def score(phone: Phone) -> float:
+    def score(phone: PracticePhone) -> float:
         given = phone.answer.split(",")
         return len(given) == len(expected) and all(any(alike(one, item) for one in given) for item in expected)
 

@@ -1,14 +1,24 @@
-"""The phone's state, and what actions do to it."""
+"""The simulated phone: its widgets and their layout, its state, and what actions do to it.
+
+Lengths are in dp, Android's own unit. The points of actions are in pixels.
+"""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from . import ui
-from .ui import Box, Layout, Page, Widget
+WIDTH, HEIGHT = 360, 800
+PIXELS_PER_DP = 1.5
+SIZE = (round(WIDTH * PIXELS_PER_DP), round(HEIGHT * PIXELS_PER_DP))
+TOP, BOTTOM, KEYBOARD_TOP = 96, 776, 552
 
+Box = tuple[float, float, float, float]
+Handler = Callable[[], object]
+
+_HEIGHTS = {"field": 76, "button": 72, "bubble": 56, "dial": 340, "viewfinder": 520, "shutter": 140, "text": 44}
+_KEY_ROWS = ("1234567890", "qwertyuiop", "asdfghjkl", "zxcvbnm")
 MAX_FIELD_CHARS = 200
 HOLD_SECONDS = 0.4
 _ACTION_FIELDS = {
@@ -27,8 +37,84 @@ _SCROLL_SIGNS = {"down": 1, "up": -1}
 _TYPING_KEYS = {"ENTER": "\n", "DEL": "\b", "SPACE": " "}
 
 
+@dataclass(frozen=True)
+class Widget:
+    """One thing on the screen. Its `kind` decides its height and how it is drawn."""
+
+    kind: str
+    label: str = ""
+    detail: str = ""
+    on: bool = False  # switched on, ticked, focused, or sent by us
+    tap: Handler | None = field(default=None, compare=False)
+    hold: Handler | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Page:
+    """One screen of an app: a title bar above a scrolling list of rows."""
+
+    title: str
+    rows: Sequence[Widget] = ()
+    add: Widget | None = None  # the round button at the bottom
+    action: Widget | None = None  # the button in the top bar
+
+    @property
+    def scroll_range(self) -> int:
+        return max(0, sum(map(_height, self.rows)) + 88 - (BOTTOM - TOP))
+
+
+Layout = tuple[tuple[Box, Widget], ...]  # from back to front
+
+
+def in_pixels(box: Box) -> Box:
+    left, top, right, bottom = (side * PIXELS_PER_DP for side in box)
+    return left, top, right, bottom
+
+
+def middle(box: Box) -> tuple[float, float]:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+
+
+def _height(widget: Widget) -> int:
+    return _HEIGHTS.get(widget.kind, 68)
+
+
+def place_page(page: Page, scrolled: int, back: Handler) -> Iterator[tuple[Box, Widget]]:
+    top = TOP - scrolled
+    for row in page.rows:
+        if top + _height(row) > TOP and top < BOTTOM:
+            yield (0, top, WIDTH, top + _height(row)), row
+        top += _height(row)
+    yield (0, 0, WIDTH, TOP), Widget("bar", page.title)
+    yield (4, 40, 52, 88), Widget("back", "Back", tap=back)
+    if page.action:
+        yield (268, 46, 348, 82), page.action
+    if page.add:
+        yield (284, 700, 340, 756), page.add
+
+
+def place_icons(icons: Sequence[Widget]) -> Iterator[tuple[Box, Widget]]:
+    yield (0, 0, WIDTH, HEIGHT), Widget("wallpaper")
+    for number, icon in enumerate(icons):
+        left, top = 12 + number % 4 * 84, 520 + number // 4 * 116
+        yield (left, top, left + 84, top + 96), icon
+
+
+def place_keyboard(press: Callable[[str], Handler]) -> Iterator[tuple[Box, Widget]]:
+    yield (0, KEYBOARD_TOP, WIDTH, HEIGHT), Widget("keyboard")
+    for row, letters in enumerate(_KEY_ROWS):
+        for column, letter in enumerate(letters):
+            left, top = (WIDTH - 35 * len(letters)) / 2 + 35 * column, KEYBOARD_TOP + 6 + 44 * row
+            yield (left, top, left + 35, top + 44), Widget("key", letter, tap=press(letter))
+    top = KEYBOARD_TOP + 6 + 44 * len(_KEY_ROWS)
+    for left, right, label, key in ((5, 80, "delete", "\b"), (80, 280, "space", " "), (280, 355, "enter", "\n")):
+        yield (left, top, right, top + 44), Widget("key", label, on=key != " ", tap=press(key))
+
+
 @dataclass
 class Todo:
+    """An entry of the Tasks app."""
+
     title: str
     due: str
     done: bool = False
@@ -36,7 +122,7 @@ class Todo:
 
 @dataclass
 class Data:
-    """All that a task is scored on."""
+    """The settings and the apps' content, on which tasks are scored."""
 
     switches: dict[str, bool] = field(default_factory=dict)
     build: str = "TQ3A.1"
@@ -50,9 +136,9 @@ class Data:
 
 @dataclass
 class Visit:
-    """An open page."""
+    """An open page, with its scroll position and the text that has been typed into it."""
 
-    build: Callable[["Phone"], Page]
+    build: Callable[["PracticePhone"], Page]
     scrolled: int = 0
     fields: dict[str, str] = field(default_factory=dict)
     focus: str | None = None
@@ -60,12 +146,16 @@ class Visit:
 
 @dataclass(frozen=True)
 class App:
+    """An app, with the `name` that opens it and the `label` under its icon."""
+
     name: str
     label: str
-    first_page: Callable[["Phone"], Page]
+    first_page: Callable[["PracticePhone"], Page]
 
 
-class Phone:
+class PracticePhone:
+    """The phone: its data, the stack of open pages, and the actions that change them."""
+
     def __init__(self, apps: tuple[App, ...], data: Data) -> None:
         self.apps, self.data = apps, data
         self.app: App | None = None
@@ -75,22 +165,22 @@ class Phone:
     def layout(self) -> Layout:
         if not self.visits:
             icons = [Widget("icon", app.label, tap=partial(self.open_app, app.name)) for app in self.apps]
-            return tuple(ui.place_icons(icons))
+            return tuple(place_icons(icons))
         visit, page = self.visits[-1], self._page()
-        placed = tuple(ui.place_page(page, min(visit.scrolled, page.scroll_range), self.close_page))
-        return placed + (tuple(ui.place_keyboard(lambda key: partial(self.press, key))) if visit.focus else ())
+        placed = tuple(place_page(page, min(visit.scrolled, page.scroll_range), self.close_page))
+        return placed + (tuple(place_keyboard(lambda key: partial(self.press, key))) if visit.focus else ())
 
     def widget_at(self, x: float, y: float) -> Widget | None:
-        x, y = x / ui.PIXELS_PER_DP, y / ui.PIXELS_PER_DP
+        x, y = x / PIXELS_PER_DP, y / PIXELS_PER_DP
         for (left, top, right, bottom), widget in reversed(self.layout()):
             if left <= x < right and top <= y < bottom:
                 return widget
         return None
 
     def elements(self) -> list[tuple[Box, Widget]]:
-        """The widgets with a name whose middle can be touched, each with its box in pixels."""
-        boxes = [(ui.in_pixels(box), one) for box, one in self.layout() if one.label]
-        return [(box, one) for box, one in boxes if self.widget_at(*ui.middle(box)) == one]
+        """The widgets that have a label and are not covered at their centre, each with its box in pixels."""
+        boxes = [(in_pixels(box), one) for box, one in self.layout() if one.label]
+        return [(box, one) for box, one in boxes if self.widget_at(*middle(box)) == one]
 
     def perform(self, body: dict[str, Any]) -> None:
         """Carry out a body of /execute_action, and fail where AndroidWorld's server does."""
@@ -98,16 +188,16 @@ class Phone:
             raise ValueError("not an action")
         kind, direction = body.get("action_type"), _SCROLL_SIGNS.get(body.get("direction", ""), 0)
         if body.get("index") is not None:
-            x, y = ui.middle(dict(enumerate(self.elements()))[int(body["index"])][0])
+            x, y = middle(dict(enumerate(self.elements()))[int(body["index"])][0])
             body = body | {"x": x, "y": y}
         match kind:
             case "click" | "double_tap" | "long_press":
                 for _ in range(2 if kind == "double_tap" else 1):
                     self.touch(int(body["x"]), int(body["y"]), hold=kind == "long_press")
             case "scroll":
-                self.scroll(direction * ui.HEIGHT // 2)
+                self.scroll(direction * HEIGHT // 2)
             case "swipe":
-                self.scroll(-direction * ui.HEIGHT)
+                self.scroll(-direction * HEIGHT)
             case "input_text" if body.get("text"):
                 self._type_at(body, enter=True)
             case "keyboard_enter":
@@ -128,7 +218,7 @@ class Phone:
                 raise ValueError("not an action")
 
     def gesture(self, body: dict[str, Any]) -> None:
-        """Carry out a body of the extension's route."""
+        """Carry out a request to the server extension's gesture route."""
         match body["action_type"]:
             case "drag":
                 self.drag(body["x"], body["y"], body["x2"], body["y2"])
@@ -142,10 +232,10 @@ class Phone:
                 raise ValueError("not a gesture")
 
     def drag(self, x: float, y: float, x2: float, y2: float) -> None:
-        """The page follows the finger. A finger that stays where it is holds."""
+        """Scroll the page by the distance that the finger moves. A drag that goes nowhere is a long press."""
         if (x, y) == (x2, y2):
             self.touch(x, y, hold=True)
-        self.scroll(round((y - y2) / ui.PIXELS_PER_DP))
+        self.scroll(round((y - y2) / PIXELS_PER_DP))
 
     def press_key(self, keycode: str) -> None:
         key = keycode.removeprefix("KEYCODE_")
@@ -168,8 +258,10 @@ class Phone:
         """Type as adb does: accents and other non-ASCII are dropped."""
         if clear and self.visits and (focus := self.visits[-1].focus):
             self.visits[-1].fields[focus] = ""
-        for key in unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode() + "\n" * enter:
+        for key in unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode():
             self.press(key)
+        if enter:
+            self.press("\n")
 
     def press(self, key: str) -> None:
         if not self.visits or (visit := self.visits[-1]).focus is None:
@@ -193,7 +285,7 @@ class Phone:
         if app := next((app for app in self.apps if app.name.lower() == name.lower()), None):
             self.app, self.visits = app, [Visit(app.first_page)]
 
-    def open_page(self, build: Callable[["Phone"], Page]) -> None:
+    def open_page(self, build: Callable[["PracticePhone"], Page]) -> None:
         self.visits.append(Visit(build))
 
     def close_page(self) -> None:
