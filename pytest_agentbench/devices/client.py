@@ -4,49 +4,49 @@ import base64
 import contextlib
 import json
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
 
 import httpx
 
-from pytest_agentbench.core.clock import Wait, now
+from pytest_agentbench.core.clock import Reminder, Say, Wait, now
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.core.http import http_client, wait_asked_for
 from pytest_agentbench.core.secrets import public_url
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.devices import extension
-from pytest_agentbench.devices.actions import Action
-from pytest_agentbench.devices.screenshot import Screenshot
-from pytest_agentbench.devices.state import State
+from pytest_agentbench.devices.phone import Action
+from pytest_agentbench.devices.screenshot import Screenshot, State
 
 MAX_SCREENSHOT_BYTES = 96 * MIB
 MAX_ANSWER_BYTES = 1 * MIB
 HEALTH_SECONDS = 10.0
 SLOW_CALL_SECONDS = 300.0
-SILENT_SECONDS = 60.0
+SILENT_SECONDS = 60.0  # a request that takes longer is announced
+WATCH_SECONDS = 1.0
 _FROM_A_PROXY = (502, 503, 504)
 _LARGE_CALLS = {"/screenshot", extension.STATE, extension.SHELL}
 _SLOW_CALLS = {"/suite/reinitialize", "/execute_action", "/task/initialize", "/task/tear_down", extension.GESTURE}
 
 
 class DeviceError(InfraError):
-    """A request failed. Unless a subclass says more, no answer came, and it may have had its effect."""
+    """A request to a phone failed. Unless it is a subclass, no answer came, so the request may have had its effect."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, status="DEVICE_ERROR")
 
 
 class Refused(DeviceError):
-    """The server answered, but not with what was asked for."""
+    """The server answered with an error, or without the expected data."""
 
     def __init__(self, message: str, code: int = 200) -> None:
         super().__init__(message)
         self.code = code
 
 
-class Busy(Refused):
+class PhoneHeld(Refused):
     """Another run holds the phone's lease."""
 
 
@@ -55,16 +55,17 @@ class Unsent(DeviceError):
 
 
 class _Throttled(Unsent):
+    """A proxy answered with HTTP 429, so the request had no effect."""
+
     def __init__(self, message: str, wait: float) -> None:
         super().__init__(message)
         self.wait = wait
 
 
-class Client:
-    def __init__(
-        self, url: str, timeout: float = 120.0, say: Callable[[str], None] = lambda _: None, *, plain: bool = False
-    ) -> None:
-        """A `plain` client keeps to AndroidWorld's own routes, whatever the server has."""
+class DeviceClient:
+    """Makes requests to one AndroidWorld server. A `plain` client uses no route of the server extension."""
+
+    def __init__(self, url: str, timeout: float = 120.0, say: Say | None = None, *, plain: bool = False) -> None:
         self.name = public_url(url)
         self.is_extended = False  # known after `health`
         self._url, self._timeout, self.say, self._plain = url, timeout, say, plain
@@ -72,31 +73,37 @@ class Client:
         # A connection per call: the server drops one without notice after a 500, and after 5 idle seconds.
         headers = {"connection": "close", "accept-encoding": "identity", "content-type": "application/json"}
         self._http = http_client(url, direct=True, base_url=url, headers=headers)
+        self._pending: tuple[Reminder, str, float, float] | None = None  # the request under way, its start and timeout
+        self._closed = threading.Event()
+        if say:
+            threading.Thread(target=self._announce_slow_requests, daemon=True, name="slow requests").start()
 
     @property
     def url(self) -> str:
-        """Where requests go. While the lease is held, any client that is given this address shares it."""
+        """The server's URL. It includes any lease that is held, so a client that is given the URL shares the lease."""
         return self._url + self._as_holder
 
     def close(self) -> None:
         self.release()
+        self._closed.set()
         self._http.close()
 
     def health(self) -> None:
-        self._ask("GET", "/health")
+        """Check that the server answers, and learn whether it has the extension."""
+        self._request_json("GET", "/health")
 
     def take(self) -> None:
-        """Check the server's health and, if it has a lease, hold that until `release`. Raises `Busy`."""
+        """Check the server's health, and hold its lease, if it has one, until `release`. Raises `PhoneHeld`."""
         self.health()
         if self.is_extended and not self._as_holder:
             self._as_holder, self._released = extension.AS_HOLDER + uuid4().hex, threading.Event()
             threading.Thread(target=self._renew, args=[self._as_holder, self._released], daemon=True).start()
-            self._ask("POST", extension.TAKE)
+            self._request_json("POST", extension.TAKE)
 
     def release(self) -> None:
         self._released.set()
         if self._as_holder:
-            with contextlib.suppress(DeviceError):  # it runs out by itself
+            with contextlib.suppress(DeviceError):  # the lease expires by itself
                 self._send_once("POST", extension.RELEASE, None, {})
             self._as_holder = ""
 
@@ -106,49 +113,51 @@ class Client:
                 self._http.get(f"{as_holder}/health", timeout=SLOW_CALL_SECONDS)
 
     def reinitialize(self, family: str, count: int, seed: int) -> None:
-        self._ask("GET", "/suite/reinitialize", n_task_combinations=count, seed=seed, task_family=family)
+        self._request_json("GET", "/suite/reinitialize", n_task_combinations=count, seed=seed, task_family=family)
 
     def task_list(self, max_index: int = -1) -> list[str]:
-        names = self._ask("GET", "/suite/task_list", max_index=max_index).get("task_list")
+        names = self._request_json("GET", "/suite/task_list", max_index=max_index).get("task_list")
         if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-            raise self._lacks("/suite/task_list", "list of task types")
+            raise self._bad_answer("/suite/task_list", "list of task types")
         return names
 
     def task_length(self, task_type: str) -> int:
-        length = self._ask("GET", "/suite/task_length", task_type=task_type).get("length")
+        length = self._request_json("GET", "/suite/task_length", task_type=task_type).get("length")
         if type(length) is not int:
-            raise self._lacks("/suite/task_length", "length")
+            raise self._bad_answer("/suite/task_length", "length")
         return length
 
     def goal(self, task_type: str, index: int) -> str:
-        goal = self._ask("GET", "/task/goal", task_type=task_type, task_idx=index).get("goal")
+        goal = self._request_json("GET", "/task/goal", task_type=task_type, task_idx=index).get("goal")
         if not isinstance(goal, str) or not goal.strip():
-            raise self._lacks("/task/goal", "goal")
+            raise self._bad_answer("/task/goal", "goal")
         return goal
 
     def reset(self) -> None:
-        self._ask("POST", "/reset", go_home=True)
+        self._request_json("POST", "/reset", go_home=True)
 
     def initialize(self, task_type: str, index: int) -> None:
-        self._ask("POST", "/task/initialize", task_type=task_type, task_idx=index)
+        self._request_json("POST", "/task/initialize", task_type=task_type, task_idx=index)
 
     def tear_down(self, task_type: str, index: int) -> None:
-        self._ask("POST", "/task/tear_down", task_type=task_type, task_idx=index)
+        self._request_json("POST", "/task/tear_down", task_type=task_type, task_idx=index)
 
     def execute(self, action: Action) -> None:
-        self._ask("POST", extension.GESTURE if action.needs_extension else "/execute_action", json.dumps(action.body))
+        self._request_json(
+            "POST", extension.GESTURE if action.needs_extension else "/execute_action", json.dumps(action.body)
+        )
 
     def shell(self, words: Sequence[str]) -> bytes:
-        output = self._ask("POST", extension.SHELL, json.dumps({"words": list(words)})).get("output")
+        output = self._request_json("POST", extension.SHELL, json.dumps({"words": list(words)})).get("output")
         try:
             return base64.b64decode(str(output), validate=True)
         except ValueError:
-            raise self._lacks(extension.SHELL, "output") from None
+            raise self._bad_answer(extension.SHELL, "output") from None
 
     def score(self, task_type: str, index: int) -> float:
-        score = self._ask("GET", "/task/score", task_type=task_type, task_idx=index).get("score")
+        score = self._request_json("GET", "/task/score", task_type=task_type, task_idx=index).get("score")
         if not isinstance(score, int | float) or not abs(score) < 1e15:
-            raise self._lacks("/task/score", "finite score")
+            raise self._bad_answer("/task/score", "finite score")
         return float(score)
 
     def screenshot(self, wait_to_stabilize: bool = False) -> Screenshot:
@@ -161,12 +170,12 @@ class Client:
 
             return Screenshot(read_pixels(body))
         except ValueError as problem:
-            raise self._lacks(path, f"picture: {problem}") from None
+            raise self._bad_answer(path, f"picture: {problem}") from None
 
-    def _lacks(self, path: str, what: str) -> Refused:
+    def _bad_answer(self, path: str, what: str) -> Refused:
         return Refused(f"{self.name} answered {path} with no {what}")
 
-    def _ask(self, method: str, path: str, body: str | None = None, **query: Any) -> dict[str, Any]:
+    def _request_json(self, method: str, path: str, body: str | None = None, **query: Any) -> dict[str, Any]:
         data = self._send(method, path, body, query)
         try:
             answer = json.loads(data)
@@ -179,7 +188,7 @@ class Client:
         raise DeviceError(message) if is_proxy_page else Refused(message)
 
     def _send(self, method: str, path: str, body: str | None, query: dict[str, Any]) -> bytearray:
-        """Send a request, and again while a proxy throttles it, since it has then had no effect."""
+        """Send a request, and repeat it for as long as a proxy throttles it."""
         deadline, pause = now() + SLOW_CALL_SECONDS, 0.25
         while True:
             try:
@@ -192,22 +201,19 @@ class Client:
 
     def _send_once(self, method: str, path: str, body: str | None, query: dict[str, Any]) -> bytearray:
         call, seconds = f"{method} {path}", self._seconds_for(path)
-        deadline = now() + seconds
-        limit = MAX_SCREENSHOT_BYTES if path in _LARGE_CALLS else MAX_ANSWER_BYTES
+        self._pending = Reminder(self.say, SILENT_SECONDS), call, now(), seconds
+        deadline, url = now() + seconds, self._as_holder + path
         try:
-            with (
-                self._announcing(f"Still waiting for {self.name} to answer {call}, for {seconds:g} s at most"),
-                self._http.stream(
-                    method, self._as_holder + path, params=query, content=body, timeout=seconds
-                ) as response,
-            ):
-                data = self._read(response, path, limit, deadline)
+            with self._http.stream(method, url, params=query, content=body, timeout=seconds) as response:
+                data = self._read(response, path, deadline)
         except (httpx.ConnectError, httpx.ConnectTimeout) as problem:
             raise Unsent(f"{self.name} did not answer {call} ({type(problem).__name__}: {problem})") from None
         except httpx.TimeoutException:
             raise DeviceError(f"{self.name} did not answer {call} within {seconds:g} s") from None
         except httpx.HTTPError as problem:
             raise DeviceError(f"{self.name} did not answer {call} ({type(problem).__name__}: {problem})") from None
+        finally:
+            self._pending = None
         if response.is_success:
             if path == "/health":
                 self.is_extended = response.headers.get(extension.HEADER) == extension.VERSION and not self._plain
@@ -217,11 +223,11 @@ class Client:
         if code == 429:
             raise _Throttled(message, wait_asked_for(response.headers) or 0)
         if code == extension.HELD and extension.HEADER in response.headers:
-            raise Busy(message, code)
+            raise PhoneHeld(message, code)
         raise DeviceError(message) if code in _FROM_A_PROXY else Refused(message, code)
 
-    def _read(self, response: httpx.Response, path: str, limit: int, deadline: float) -> bytearray:
-        data = bytearray()
+    def _read(self, response: httpx.Response, path: str, deadline: float) -> bytearray:
+        data, limit = bytearray(), MAX_SCREENSHOT_BYTES if path in _LARGE_CALLS else MAX_ANSWER_BYTES
         for chunk in response.iter_raw():
             data += chunk
             if len(data) > limit:
@@ -235,16 +241,12 @@ class Client:
             return min(self._timeout, HEALTH_SECONDS)
         return max(self._timeout, SLOW_CALL_SECONDS) if path in _SLOW_CALLS | _LARGE_CALLS else self._timeout
 
-    @contextlib.contextmanager
-    def _announcing(self, line: str) -> Iterator[None]:
-        """Say `line` if the block is still running after `SILENT_SECONDS`."""
-        timer = threading.Timer(SILENT_SECONDS, self.say, [line])
-        timer.daemon = True
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
+    def _announce_slow_requests(self) -> None:
+        """Runs in one thread for the client's whole life, since the thread that waits for an answer is blocked."""
+        while not self._closed.wait(WATCH_SECONDS):
+            if pending := self._pending:
+                reminder, call, started, limit = pending
+                reminder.remind(f"{self.name} to answer {call}", waited=now() - started, limit=limit)
 
 
 def _excerpt(data: bytearray) -> str:

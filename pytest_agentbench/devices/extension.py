@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-HEADER, VERSION = "x-agentbench-extension", "1"  # on every answer, so that no client has to probe
+HEADER, VERSION = "x-agentbench-extension", "1"  # on every answer, so that clients need not ask
 STATE, GESTURE, SHELL = "/agentbench/state", "/agentbench/gesture", "/agentbench/shell"
 TAKE, RELEASE = "/agentbench/take", "/agentbench/release"
 AS_HOLDER = "/agentbench/as/"  # then the holder's name, then any route
@@ -28,13 +28,13 @@ Json = dict[str, Any]
 
 
 class Held(Exception):
-    pass
+    """A request was refused because someone else holds the phone's lease."""
 
 
 class Lease:
-    """Keeps all but its holder from changing the phone. Each of the holder's requests renews it.
+    """Lets only one client, the holder, change the phone. Each of the holder's requests renews the lease.
 
-    One that has run out is lost only once someone else has used the phone.
+    A holder whose lease has expired can go on, unless someone else has used the phone meanwhile.
     """
 
     def __init__(self) -> None:
@@ -64,6 +64,7 @@ class Lease:
 
 
 def state(env: Any, query: Any) -> Json:
+    """Report the screen: a PNG, its elements, and what else the phone can tell of it."""
     from PIL import Image
 
     now, png = env.get_state(wait_to_stabilize=query.get("wait_to_stabilize") == "true"), io.BytesIO()
@@ -189,6 +190,7 @@ async def _answer(handle: Callable[[Any, Any], Json], env: Any, request: Any) ->
 
 
 def extend_every_app() -> None:
+    """Add the extension to each FastAPI app that this process creates from now on."""
     app_class = import_module("fastapi").FastAPI
     create = app_class.__init__
 

@@ -1,7 +1,7 @@
-"""Reading the server's screenshots: `{"pixels":[[[r,g,b],...],...]}`, 36 MB for one phone screen.
+"""Reading a plain server's screenshots, which are JSON: `{"pixels":[[[r,g,b],...],...]}`, 36 MB for one phone screen.
 
-A JSON parser builds ten million Python objects from that. Here the digits are read where they lie, with array
-arithmetic on pieces that fit the processor's cache, and a row that repeats the one above it is read once.
+A JSON parser would build ten million Python objects from that. Here NumPy converts the digits straight from the bytes,
+in pieces that fit the processor's cache, and a row that repeats the one above it is read only once.
 """
 
 import json

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pytest_agentbench.core.text import canonical, one_line
-from pytest_agentbench.devices.actions import MAX_ACTIONS_PER_STEP, Action, InvalidAction
+from pytest_agentbench.devices.phone import MAX_ACTIONS_PER_STEP, Action, InvalidAction
 from pytest_agentbench.models.messages import Reply, ToolCall
 from pytest_agentbench.profiles.vocabulary import Dialect, Grid, PhoneCall, to_action, to_actions
 

@@ -12,11 +12,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.files import map_leaves
+from pytest_agentbench.core.pictures import Size
 from pytest_agentbench.core.sections import Params, ProtocolName
 from pytest_agentbench.core.settings import Names, Settings, as_switch
 from pytest_agentbench.core.text import canonical, suggest
-from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.devices.apps import Apps
+from pytest_agentbench.devices.phone import Apps
 from pytest_agentbench.models.messages import Image, Part, Tool
 from pytest_agentbench.models.wires import WIRES
 from pytest_agentbench.profiles.reply_forms import FORMS

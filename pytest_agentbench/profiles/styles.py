@@ -16,10 +16,10 @@ from pydantic import AfterValidator, Field
 
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.pictures import Size
 from pytest_agentbench.core.settings import Settings
 from pytest_agentbench.core.text import one_line
-from pytest_agentbench.devices.actions import Size
-from pytest_agentbench.devices.apps import Apps, own_apps
+from pytest_agentbench.devices.phone import Apps, own_apps
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Image, Message, Part, Reply, ToolResult, User

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from pytest_agentbench.core.pictures import Size
 from pytest_agentbench.core.text import canonical, one_line
-from pytest_agentbench.devices.actions import OPPOSITE, Action, Direction, InvalidAction, Size
+from pytest_agentbench.devices.phone import OPPOSITE, Action, Direction, InvalidAction
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from pytest_agentbench.devices.apps import bundled_table
+from pytest_agentbench.devices.phone import bundled_table
 from tests.speed.measuring import PYTEST, environment
 from tests.support.stand_in_phones import Cluster
 

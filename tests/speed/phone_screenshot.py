@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from pytest_agentbench.devices.client import Client
+from pytest_agentbench.devices.client import DeviceClient
 from tests.benchmarks.androidworld.support import serving_upstream
 
 
@@ -21,7 +21,7 @@ def rows(_, repeats):
 
 def cost(url, repeats, *, plain):
     """With the PNG that a model is sent."""
-    with contextlib.closing(Client(url, plain=plain)) as client:
+    with contextlib.closing(DeviceClient(url, plain=plain)) as client:
         client.health()
         seconds = []
         for _ in range(repeats):

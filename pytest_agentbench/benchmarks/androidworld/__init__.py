@@ -3,10 +3,8 @@
 from pytest_agentbench.benchmarks.androidworld.benchmark import AndroidWorld
 from pytest_agentbench.benchmarks.androidworld.episode import Episode, Handle, TaskPhone
 from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
-from pytest_agentbench.devices.actions import Action, InvalidAction
-from pytest_agentbench.devices.elements import Element
-from pytest_agentbench.devices.phone import CommandFailed, Outcome
-from pytest_agentbench.devices.screenshot import Screenshot
+from pytest_agentbench.devices.phone import Action, CommandFailed, InvalidAction, Outcome
+from pytest_agentbench.devices.screenshot import Element, Screenshot
 
 __all__ = [
     "Action",

@@ -14,9 +14,8 @@ from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
 from pytest_agentbench.core.clock import Wait, now
 from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
 from pytest_agentbench.core.text import one_line, some
-from pytest_agentbench.devices.actions import Action
-from pytest_agentbench.devices.client import MAX_SCREENSHOT_BYTES, Busy, Client, DeviceError, Refused, Unsent
-from pytest_agentbench.devices.phone import CommandFailed, Outcome
+from pytest_agentbench.devices.client import MAX_SCREENSHOT_BYTES, DeviceClient, DeviceError, PhoneHeld, Refused, Unsent
+from pytest_agentbench.devices.phone import Action, CommandFailed, Outcome
 from pytest_agentbench.devices.screenshot import HOW_TO_EXTEND, Screenshot
 from pytest_agentbench.runtime.containers import Sandbox
 
@@ -43,7 +42,7 @@ class DeviceLost(DeviceError):
 class Device:
     """The `TaskPhone` that the built-in `device` fixture gives. A `Fleet` lends it to one attempt at a time."""
 
-    def __init__(self, client: Client, settings: AndroidWorldSettings, patience: float) -> None:
+    def __init__(self, client: DeviceClient, settings: AndroidWorldSettings, patience: float) -> None:
         self.client = client
         self.name = client.name
         self.container: Sandbox | None = None  # if it is ours
@@ -279,7 +278,7 @@ class Device:
             while failed := self._probe(action):
                 cause, wait.limit = failed
                 failures, was_silent = failures + 1, was_silent or not isinstance(cause, Refused)
-                if isinstance(cause, Busy):
+                if isinstance(cause, PhoneHeld):
                     raise self._mark_lost(f"The lease ran out while this run was out of touch: {cause}")
                 if (self.container and not self.container.alive) or (wait.is_over and failures >= TRIES):
                     message = f"{problem}, and the phone did not recover in {wait.seconds:.0f} s ({cause})"

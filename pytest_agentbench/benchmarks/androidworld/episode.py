@@ -18,11 +18,20 @@ from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.clock import now, sleep
 from pytest_agentbench.core.errors import InfraError, SetupError, TurnOver, WrongFixture
+from pytest_agentbench.core.pictures import Size
 from pytest_agentbench.core.settings import DEFAULT_TIME_LIMIT
-from pytest_agentbench.devices.actions import MAX_ACTIONS_PER_STEP, Action, InvalidAction, Size
-from pytest_agentbench.devices.adapting import aimed, nearest_plain, off_screen, untypable
-from pytest_agentbench.devices.apps import Apps
-from pytest_agentbench.devices.phone import Outcome, Phone
+from pytest_agentbench.devices.phone import (
+    MAX_ACTIONS_PER_STEP,
+    Action,
+    Apps,
+    InvalidAction,
+    Outcome,
+    Phone,
+    fit_to_plain_server,
+    non_ascii_remark,
+    off_screen_remark,
+    resolve_target,
+)
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Reply, ToolCall
@@ -64,7 +73,7 @@ class Handle:
 
 
 @dataclass
-class Step:
+class PhoneStep:
     """What the agent said and did in one step."""
 
     reply: Reply = field(default_factory=Reply)
@@ -105,7 +114,7 @@ class Episode:
         self._counts_steps = settings.step_budget_map != "none"
         self._is_lost = self._is_taken_over = False
         self._screen: Screenshot | None = None  # what the phone shows now, if that is known
-        self.open_step = Step()  # what has been done in the coming step
+        self.open_step = PhoneStep()  # what has been done in the coming step
         attempt.details |= {"task_type": task.type, "task_index": task.index, "device": device.name}
         attempt.details["max_steps"] = task.max_steps if self._counts_steps else None
         self._recording = Recording(attempt, settings)
@@ -186,14 +195,14 @@ class Episode:
         return Handle(device.client.url, device.container, lambda *words: self.adb(*words, is_action=False))
 
     @contextlib.contextmanager
-    def stepping(self) -> Iterator[Step]:
+    def stepping(self) -> Iterator[PhoneStep]:
         """Open a step in which to `send` actions, and record it at the end. For agents that cannot use `act`."""
         self._check_can_act(0)
         try:
             yield self.open_step
         finally:
             with self._serving_agent():
-                step, self.open_step = self.open_step, Step()
+                step, self.open_step = self.open_step, PhoneStep()
                 self._screen = self._screen if step.actions else None  # the next step looks afresh
                 self._recording.add(step)
         if not self.over and self.step > self.max_steps:
@@ -253,14 +262,14 @@ class Episode:
             attempt.status = self.ended.upper()
 
     def _fit_to_phone(self, asked: Action) -> tuple[Action, list[str]]:
-        """Return the action to send, and sentences that tell the agent how it differs from the one that it asked for."""
-        action, instead = aimed(asked, self.known_apps, self.screenshot), ""
+        """Return the action to send, and sentences that tell the agent how it differs from what was asked."""
+        action, instead = resolve_target(asked, self.known_apps, self.screenshot), ""
         if not self.is_extended:
-            action, instead = nearest_plain(action, lambda: self.screenshot().size)
+            action, instead = fit_to_plain_server(action, lambda: self.screenshot().size)
         if instead:
             self.attempt.flags.add("approximated")
-        outside = self._screen and off_screen(action, self._screen.size)
-        return action, [remark for remark in (instead, untypable(action), outside) if remark]
+        outside = self._screen and off_screen_remark(action, self._screen.size)
+        return action, [remark for remark in (instead, non_ascii_remark(action), outside) if remark]
 
     def _check_can_act(self, actions: int) -> None:
         """Raise if the episode is over, or if the open step has no room for this many more actions."""
@@ -355,7 +364,7 @@ class Recording:
         path = self._attempt.details["final_screenshot"] = self._save(screen, "final").path
         self._attempt.trajectory.user("The screen that was scored", path, final=True)
 
-    def add(self, step: Step) -> None:
+    def add(self, step: PhoneStep) -> None:
         """Store a finished step."""
         picture, number, reply = self._picture, len(self.steps) + 1, step.reply
         if not picture and number == 1:

@@ -16,7 +16,7 @@ from pytest_agentbench.core.clock import Reminder, Wait
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.link import Lease, Run, once_per_run
 from pytest_agentbench.core.records import Key
-from pytest_agentbench.devices.client import Busy, Client, DeviceError
+from pytest_agentbench.devices.client import DeviceClient, DeviceError, PhoneHeld
 
 
 class Fleet(ABC):
@@ -47,7 +47,7 @@ class Fleet(ABC):
     @contextlib.contextmanager
     def connect(self, url: str) -> Iterator[Device]:
         seconds, plain = self.settings.request_timeout_seconds, self.settings.screenshot_route == "http"
-        with contextlib.closing(Client(url, seconds, self.run.announce, plain=plain)) as client:
+        with contextlib.closing(DeviceClient(url, seconds, self.run.announce, plain=plain)) as client:
             yield Device(client, self.settings, self.patience)
 
 
@@ -73,7 +73,7 @@ class Servers(Fleet):
                 try:
                     if not self._make_ready(device, lease):
                         continue
-                except Busy:
+                except PhoneHeld:
                     busy = {lease.device} | (
                         busy if len(busy) + 1 < len(self._urls) else set()
                     )  # so that all are tried in turn
@@ -109,7 +109,7 @@ class Servers(Fleet):
             device.load_suite()  # each time, in case the server has restarted
             once_per_run(self.run, f"look at {lease.device}", lambda: device.first_screenshot().size)
         except BaseException as problem:
-            is_unfit = isinstance(problem, DeviceError) and not isinstance(problem, Busy)
+            is_unfit = isinstance(problem, DeviceError) and not isinstance(problem, PhoneHeld)
             self._rest_device(lease, str(problem) if is_unfit else "")
             if is_unfit:
                 return False

@@ -11,7 +11,7 @@ from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import from_folder, read_json
 from pytest_agentbench.core.text import canonical, one_line, suggest
-from pytest_agentbench.devices.apps import bundled_table
+from pytest_agentbench.devices.phone import bundled_table
 
 MAX_BUDGET = 1000
 

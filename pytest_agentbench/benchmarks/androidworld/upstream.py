@@ -13,14 +13,13 @@ from android_env.components import adb_call_parser, errors
 from android_env.proto.a11y import android_accessibility_forest_pb2
 from android_world.env import interface, representation_utils
 
-from pytest_agentbench.benchmarks.androidworld.episode import FAILED, Episode, Step
+from pytest_agentbench.benchmarks.androidworld.episode import FAILED, Episode, PhoneStep
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.core import pictures
 from pytest_agentbench.core.errors import TurnOver
-from pytest_agentbench.devices.actions import Action, Size
-from pytest_agentbench.devices.elements import Element
-from pytest_agentbench.devices.phone import CommandFailed
-from pytest_agentbench.devices.screenshot import Screenshot
+from pytest_agentbench.core.pictures import Size
+from pytest_agentbench.devices.phone import Action, CommandFailed
+from pytest_agentbench.devices.screenshot import Element, Screenshot
 from pytest_agentbench.models.messages import Image, Reply, User
 
 BAD_ACTION = "BAD_ACTION"
@@ -46,7 +45,7 @@ class BadAction(PhoneFailed):
     """The agent's own mistake. If it is not caught the turn is over, as it would be under the agent's own runner."""
 
 
-class Runner:
+class UpstreamRunner:
     """Runs an AndroidWorld agent class on our episodes. It makes the agent once, and resets it for each episode."""
 
     def __init__(self, kind: Callable[..., Any], settings: AndroidWorldSettings, *, takes_llm: bool) -> None:
@@ -61,7 +60,7 @@ class Runner:
             with episode.stepping() as step:
                 self._take_step(episode, step)
 
-    def _take_step(self, episode: Episode, step: Step) -> None:
+    def _take_step(self, episode: Episode, step: PhoneStep) -> None:
         try:
             result = self._agent.step(episode.goal)
         except PhoneFailed as problem:
@@ -126,8 +125,8 @@ class Env(interface.AsyncEnv):  # type: ignore[misc]
             self._send(Action("answer", text=answer))
 
     @cached_property
-    def controller(self) -> "Controller":
-        return Controller(self)
+    def controller(self) -> "UpstreamController":
+        return UpstreamController(self)
 
     def reset(self, go_home: bool = False) -> Any:
         if go_home and not self._is_untouched:
@@ -203,7 +202,7 @@ class Env(interface.AsyncEnv):  # type: ignore[misc]
         """Do nothing: the harness closes the phone."""
 
 
-class Controller:
+class UpstreamController:
     """The parts of `AndroidWorldController` that agents use. android_env's parser turns adb requests into commands."""
 
     def __init__(self, env: Env) -> None:

@@ -99,10 +99,10 @@ def test_an_agent_that_hangs_is_scored_as_it_stands(play, phone, agent):
     assert (attempt.score, phone.actions) == (1, [WAIT.body])
 
 
-def test_the_phones_time_and_the_waiting_are_not_the_agents(play, phone):
-    phone.faults["/execute_action"] = [lambda: time.sleep(2.5) or OK]
-    throttle = Answer({}, 429, {"Retry-After": "2.5"})
-    attempt, _ = play(phone, in_turn(TAP, throttle, TAP, FINISH), time_limit=2)
+def test_the_phones_time_and_the_waiting_are_not_the_agents(play, phone, fake_time):
+    phone.faults["/execute_action"] = [lambda: fake_time.sleep(100) or OK]
+    throttle = Answer({}, 429, {"Retry-After": "30"})
+    attempt, _ = play(phone, in_turn(TAP, throttle, TAP, FINISH), time_limit=20)
     assert attempt.details["ended"] == "complete"
 
 

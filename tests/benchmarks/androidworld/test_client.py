@@ -12,7 +12,7 @@ from PIL import Image
 
 from pytest_agentbench.benchmarks.androidworld import Screenshot
 from pytest_agentbench.devices import client, pixels
-from pytest_agentbench.devices.client import Client, DeviceError, Refused
+from pytest_agentbench.devices.client import DeviceClient, DeviceError, Refused
 from pytest_agentbench.devices.pixels import read_pixels
 from tests.support.project import wait_for
 from tests.support.servers import Answer
@@ -106,16 +106,16 @@ def test_a_broken_png_is_refused(cut):
         Screenshot.from_png(buffer.getvalue()[:cut])
 
 
-@pytest.mark.parametrize(("call", "limit"), [(Client.screenshot, 96), (Client.health, 1)])
+@pytest.mark.parametrize(("call", "limit"), [(DeviceClient.screenshot, 96), (DeviceClient.health, 1)])
 def test_an_answer_past_the_limit_is_refused(scripted, call, limit):
     server = scripted(lambda _: Answer(iter([b" " * 2**20] * (limit + 2))))
-    with contextlib.closing(Client(server.url)) as device, pytest.raises(Refused, match=f"over {limit} MiB"):
+    with contextlib.closing(DeviceClient(server.url)) as device, pytest.raises(Refused, match=f"over {limit} MiB"):
         call(device)
 
 
 @pytest.mark.parametrize(("score", "expected"), [(1, 1.0), (False, 0.0), (True, 1.0), (0.5, 0.5)])
 def test_a_score_may_be_any_number_or_boolean(scripted, score, expected):
-    with contextlib.closing(Client(scripted(lambda _: {"score": score}).url)) as device:
+    with contextlib.closing(DeviceClient(scripted(lambda _: {"score": score}).url)) as device:
         assert device.score("Any", 0) == expected
 
 
@@ -124,22 +124,34 @@ def test_a_score_may_be_any_number_or_boolean(scripted, score, expected):
     [{}, {"score": None}, {"score": "1"}, {"score": float("nan")}, {"score": 1, "status": "error"}, [1], b"ok"],
 )
 def test_a_missing_score_is_never_0(scripted, answer):
-    with contextlib.closing(Client(scripted(lambda _: answer).url)) as device, pytest.raises(Refused):
+    with contextlib.closing(DeviceClient(scripted(lambda _: answer).url)) as device, pytest.raises(Refused):
         device.score("Any", 0)
 
 
-def test_a_slow_call_is_announced_and_then_given_up(scripted, monkeypatch):
-    monkeypatch.setattr(client, "SILENT_SECONDS", 0)
-    said, release = [], threading.Event()
-    server = scripted(lambda _: release.wait(60) and None)
+def test_a_slow_call_is_announced_and_then_given_up(scripted, monkeypatch, fake_time):
+    def answer_late(_):
+        fake_time.sleep(61)
+        wait_for(lambda: said)
+        fake_time.sleep(60)
+        return {}
+
+    monkeypatch.setattr(client, "WATCH_SECONDS", 0.01)
+    said, server = [], scripted(answer_late)
     with (
-        contextlib.closing(Client(server.url, 0.3, said.append)) as device,
-        pytest.raises(DeviceError, match="GET /health within"),
+        contextlib.closing(DeviceClient(server.url, 120, said.append)) as device,
+        pytest.raises(DeviceError, match="POST /reset within 120 s"),
     ):
+        device.reset()
+    assert said[0] == f"Waiting for {server.url} to answer POST /reset: 61 s of at most 120 s"
+    assert len(server.requests) == 1
+
+
+def test_a_server_that_never_answers_is_given_up(scripted):
+    release = threading.Event()
+    server = scripted(lambda _: release.wait(60) and None)
+    with contextlib.closing(DeviceClient(server.url, 0.1)) as device, pytest.raises(DeviceError, match="health within"):
         device.health()
     release.set()
-    assert "Still waiting" in wait_for(lambda: said)[0]
-    assert len(wait_for(lambda: server.requests)) == 1
 
 
 def test_proxy_variables_do_not_capture_device_traffic(scripted, monkeypatch):
@@ -147,6 +159,6 @@ def test_proxy_variables_do_not_capture_device_traffic(scripted, monkeypatch):
     for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
         monkeypatch.setenv(name, proxy.url)
     # This spelling reaches the same server, but is not recognised as this machine.
-    with contextlib.closing(Client(server.url.replace("127.0.0.1", "127.1"))) as device:
+    with contextlib.closing(DeviceClient(server.url.replace("127.0.0.1", "127.1"))) as device:
         device.health()
     assert (len(proxy.requests), len(server.requests)) == (0, 1)

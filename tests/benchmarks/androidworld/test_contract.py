@@ -13,7 +13,7 @@ from pytest_agentbench.benchmarks.androidworld import Action, InvalidAction
 from pytest_agentbench.benchmarks.androidworld.fleet import serving_practice_phone
 from pytest_agentbench.benchmarks.androidworld.practice.tasks import instance
 from pytest_agentbench.benchmarks.androidworld.tasks import embedded_types
-from pytest_agentbench.devices.client import Client, Refused
+from pytest_agentbench.devices.client import DeviceClient, Refused
 from tests.support.servers import Answer
 
 EXCHANGES = {one["id"]: one for one in json.loads(Path(__file__).with_name("wire.json").read_bytes())["exchanges"]}
@@ -45,7 +45,7 @@ def client_call(request):
                 return lambda client: client.execute(action)
         return None
     return {
-        ("/health", ()): Client.health,
+        ("/health", ()): DeviceClient.health,
         ("/suite/reinitialize", ("n_task_combinations", "seed", "task_family")): lambda client: client.reinitialize(
             query["task_family"], query["n_task_combinations"], query["seed"]
         ),
@@ -55,7 +55,7 @@ def client_call(request):
         ("/task/initialize", ("task_type", "task_idx")): lambda client: client.initialize(*task),
         ("/task/score", ("task_type", "task_idx")): lambda client: client.score(*task),
         ("/task/tear_down", ("task_type", "task_idx")): lambda client: client.tear_down(*task),
-        ("/reset", ("go_home",)): Client.reset,
+        ("/reset", ("go_home",)): DeviceClient.reset,
         ("/screenshot", ("wait_to_stabilize",)): lambda client: client.screenshot(query["wait_to_stabilize"] == "true"),
     }.get((request["path"], tuple(query)))
 
@@ -65,7 +65,7 @@ def test_the_client_sends_the_recorded_request_and_reads_the_recorded_reply(name
     request, reply = EXCHANGES[name]["request"], EXCHANGES[name]["reply"]
     body = reply["text"].encode() if "text" in reply else json.dumps(reply["json"], separators=(",", ":")).encode()
     server = scripted(lambda _: Answer(body, reply["status"], {"Content-Type": reply["content_type"]}))
-    with contextlib.closing(Client(server.url)) as client:
+    with contextlib.closing(DeviceClient(server.url)) as client:
         if reply["status"] == 200:
             value = client_call(request)(client)
             value = np.asarray(value.image).tolist() if request["path"] == "/screenshot" else value

@@ -5,8 +5,8 @@ import json
 import pytest
 from PIL import Image
 
-from pytest_agentbench.benchmarks.androidworld import device
-from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
+from pytest_agentbench.benchmarks.androidworld import Action, device
+from pytest_agentbench.core.errors import AgentError, FatalError, InfraError, SetupError
 from pytest_agentbench.devices.client import DeviceError
 from tests.benchmarks.androidworld.support import CRASH, DROP, FINISH, OK, TAP, FakePhone, qwen
 from tests.support.servers import chat, in_turn
@@ -37,11 +37,14 @@ def test_without_resets_only_the_way_home_is_left(play, phone, family, resets):
     assert phone.paths.count("/reset") == resets
 
 
-def test_the_pause_follows_every_action_but_the_last(play, phone, monkeypatch):
-    pauses = []
-    monkeypatch.setattr("time.sleep", pauses.append)
-    play(phone, in_turn(TAP, chat("?"), TAP, FINISH), action_pause=1.25)
-    assert pauses == [1.25, 1.25]
+def test_the_pause_follows_every_action_but_the_last_and_all_time_is_recorded(play, phone, fake_time):
+    replies = in_turn(TAP, chat("?"), TAP, FINISH)
+    phone.faults["/task/initialize"] = [lambda: fake_time.sleep(7) or OK]
+    phone.faults["/execute_action"] = [lambda: fake_time.sleep(2) or OK]
+    attempt, _ = play(phone, lambda request: fake_time.sleep(10) or replies(request), action_pause=1.25)
+    assert [step["seconds"] for step in attempt.details["steps"]] == [13.25, 10, 11.25, 10]
+    parts = {"setup": 7, "screenshots": 0, "actions": 2, "pauses": 2.5, "agent": 40, "scoring": 0}
+    assert attempt.details["seconds"] == parts
 
 
 @pytest.mark.parametrize(
@@ -66,7 +69,7 @@ def test_a_failed_action_is_not_repeated_and_the_model_is_told(play, phone):
     attempt, requests = play(phone, in_turn(TAP, FINISH))
     assert [action["action_type"] for action in phone.actions] == ["click", "wait", "status", "navigate_home"]
     assert "The phone reported an error" in json.dumps(requests[1])
-    assert (attempt.score, phone.paths.count("/screenshot")) == (1, 4)  # one is the control's
+    assert (attempt.score, phone.paths.count("/screenshot")) == (1, 4)  # one is the probe's
 
 
 @pytest.mark.parametrize(("failures", "flags"), [(1, set()), (2, {"refused"})])
@@ -115,11 +118,10 @@ def test_a_server_that_comes_back_without_its_task_has_lost_the_episode(play, ph
     assert caught.value.confirmed
 
 
-def test_a_restart_during_a_long_silence_is_not_blamed_on_the_agent(play, phone, monkeypatch):
-    monkeypatch.setattr(device, "RESTART_SECONDS", 0)
+def test_a_restart_during_a_long_silence_is_not_blamed_on_the_agent(play, phone, fake_time):
     phone.faults["/task/score"] = [CRASH] * 3
     with pytest.raises(DeviceError, match="restarted during the episode"):
-        play(phone, in_turn(FINISH))
+        play(phone, lambda _: fake_time.sleep(device.RESTART_SECONDS + 1) or FINISH)
 
 
 @pytest.mark.parametrize("answers", [[CRASH] * 99, [CRASH, OK, OK, *[CRASH] * 99]], ids=["all", "all but wait"])
@@ -158,11 +160,33 @@ def test_a_screenshot_is_tried_three_times(play, phone):
     ],
     ids=["works untouched", "never works", "phone died"],
 )
-def test_a_control_decides_who_broke_the_scorer(play, phone, failures, kind, status, rerun):
+def test_a_probe_decides_who_broke_the_scorer(play, phone, failures, kind, status, rerun):
     phone.faults["/task/score"] = [CRASH] * failures or [phone.die]
     with pytest.raises(kind) as caught:
         play(phone, in_turn(FINISH))
     assert (caught.value.status, getattr(caught.value, "rerun", None)) == (status, rerun)
+
+
+def test_a_server_that_is_still_booting_is_waited_for(play, phone, fake_time):
+    phone.faults["/health"] = [DROP] * 3
+    assert play(phone, in_turn(FINISH), health_check_retries=4, health_check_interval_seconds=1)[0].score == 1
+
+
+def test_a_server_that_does_not_boot_in_time_stops_the_run(play, phone, fake_time):
+    phone.faults["/health"] = [DROP] * 3
+    with pytest.raises(FatalError, match="not healthy on try 3 of 3"):
+        play(phone, in_turn(FINISH), health_check_retries=3, health_check_interval_seconds=1)
+
+
+def test_the_pause_before_another_try_at_a_screenshot_is_not_the_agents_time(play, phone, fake_time):
+    def looks_twice(episode):
+        episode.look()
+        phone.faults["/screenshot"] = [CRASH]
+        episode.look()
+        episode.act(Action("status", goal_status="complete"))
+
+    attempt, _ = play(phone, None, agent=looks_twice, health_check_interval_seconds=30, time_limit=20)
+    assert attempt.details["ended"] == "complete"
 
 
 def test_a_user_without_a_name_can_lease_a_device(play, phone, monkeypatch):

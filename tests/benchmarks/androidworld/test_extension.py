@@ -10,7 +10,7 @@ import pytest
 from pytest_agentbench.benchmarks.androidworld import Action
 from pytest_agentbench.benchmarks.androidworld.fleet import serving_practice_phone
 from pytest_agentbench.devices import extension
-from pytest_agentbench.devices.client import Busy, Client, Refused
+from pytest_agentbench.devices.client import DeviceClient, PhoneHeld, Refused
 from tests.benchmarks.androidworld.support import run_flags, served
 from tests.support.project import wait_for
 from tests.support.servers import Answer
@@ -29,7 +29,7 @@ def url(tmp_path_factory):
 
 @pytest.fixture
 def client(url):
-    with contextlib.closing(Client(url)) as made:
+    with contextlib.closing(DeviceClient(url)) as made:
         made.take()
         yield made
 
@@ -66,7 +66,7 @@ def test_the_shell_gives_bytes_or_the_cause_and_runs_a_failing_command_once(clie
 @pytest.mark.opt_in
 @pytest.mark.parametrize(("command", "cause"), [("false", "no such thing"), ("hang", "Timeout")])
 def test_androidworlds_own_server_runs_a_failing_command_once(upstream_server, command, cause):
-    with contextlib.closing(Client(upstream_server)) as client:
+    with contextlib.closing(DeviceClient(upstream_server)) as client:
         client.take()
         with pytest.raises(Refused, match=cause):
             client.shell([command])
@@ -74,9 +74,9 @@ def test_androidworlds_own_server_runs_a_failing_command_once(upstream_server, c
 
 
 def test_only_the_holder_changes_the_phone(client, url):
-    with contextlib.closing(Client(url)) as other, contextlib.closing(Client(url, plain=True)) as plain:
+    with contextlib.closing(DeviceClient(url)) as other, contextlib.closing(DeviceClient(url, plain=True)) as plain:
         for request in (other.take, plain.reset, lambda: plain.reinitialize("android_world", 1, 1)):
-            with pytest.raises(Busy):
+            with pytest.raises(PhoneHeld):
                 request()
         other.release()
         assert other.screenshot().size == (8, 4)
@@ -104,14 +104,14 @@ def test_a_lease_that_has_run_out_is_lost_only_once_another_uses_the_phone(monke
 def test_a_lease_is_renewed_while_its_holder_is_silent(scripted, monkeypatch):
     monkeypatch.setattr(extension, "LEASE_SECONDS", 0.05)
     server = scripted(lambda _: Answer({}, headers={extension.HEADER: extension.VERSION}))
-    with contextlib.closing(Client(server.url)) as holder:
+    with contextlib.closing(DeviceClient(server.url)) as holder:
         holder.take()
         renewal = holder.url.removeprefix(server.url) + "/health"
         assert wait_for(lambda: [request.path for request in server.requests].count(renewal) > 1)
 
 
 def test_a_run_waits_for_a_phone_that_a_run_elsewhere_holds(project):
-    with serving_practice_phone() as address, contextlib.closing(Client(address)) as elsewhere:
+    with serving_practice_phone() as address, contextlib.closing(DeviceClient(address)) as elsewhere:
         elsewhere.take()
         run = project.start(*run_flags("--bench-demo", server_urls=address, limit=1, health_check_retries=1))
         wait_for(lambda: "another run holds it" in run.text or run.process.poll() is not None)

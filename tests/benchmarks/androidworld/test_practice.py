@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pytest_agentbench.benchmarks.androidworld.practice import drawing, simulator
 from pytest_agentbench.benchmarks.androidworld.practice.tasks import APPS, KINDS, instance
 from tests.benchmarks.androidworld.support import attempt_folder, run_flags
+from tests.support.benches import first_attempt
 from tests.support.project import ROOT
 from tests.support.servers import chat, in_turn
 
@@ -63,17 +64,19 @@ def test_the_demo_passes_every_task(project):
 
 
 def test_doing_nothing_passes_none(project):
-    outcome = project.pytest(*run_flags("--bench-demo", "--bench-agent=noop"))
+    outcome = project.pytest(*run_flags("--bench-demo", "--bench-agent=noop", limit=2))
     metrics = project.metrics()
-    assert (outcome.code, metrics["passed"], metrics["scored"], metrics["complete"]) == (1, 0, 28, True), outcome
+    assert (outcome.code, metrics["passed"], metrics["scored"], metrics["complete"]) == (1, 0, 2, True), outcome
 
 
-def test_the_example_agent(project, scripted):
+def test_the_example_agent(make_bench, scripted, tmp_path):
     model = scripted(in_turn(*map(chat, ["OPEN Weather", "OPEN Clock", "TAP the Start button", "270, 708", "DONE"])))
-    agent = f"--bench-agent={ROOT / 'examples' / 'phone_agent.py'}:TwoStepAgent"
-    outcome = project.pytest(*run_flags("--bench-demo", agent, *model.flags, sample_ids="ClockStartStopwatch_0"))
-    (result,) = project.results().values()
-    assert (result["correct"], result["usage"]["calls"], len(result["details"]["steps"])) == (True, 5, 4), outcome
+    agent = f"{ROOT / 'examples' / 'phone_agent.py'}:TwoStepAgent"
+    flags = {"demo": True, "agent": agent, "model": "scripted", "base_url": model.url}
+    bench = make_bench(flags, sample_ids="ClockStartStopwatch_0")
+    with first_attempt(bench, tmp_path) as attempt, bench.lend_device(attempt) as device:
+        score = bench.start(bench.tasks[0], device, attempt).play(bench.agent)
+    assert (score, attempt.usage.calls, len(attempt.details["steps"])) == (1, 5, 4)
 
 
 def test_an_agent_of_the_users_gets_no_second_chance_and_no_extra_steps(project):

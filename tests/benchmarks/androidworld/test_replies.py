@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from pytest_agentbench.benchmarks.androidworld import Action, InvalidAction
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.core.sections import ModelOptions
-from pytest_agentbench.devices.adapting import aimed, nearest_plain
-from pytest_agentbench.devices.apps import Apps
+from pytest_agentbench.devices.phone import Apps, fit_to_plain_server, resolve_target
 from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Reply, ToolCall
 from pytest_agentbench.models.wires import WIRES
@@ -36,7 +35,7 @@ def style(name, model="any"):
 def sent(actions, screen=SCREEN):
     """What a plain server gets for these actions."""
     try:
-        return [nearest_plain(aimed(action, Apps(), None), lambda: screen)[0].body for action in actions]
+        return [fit_to_plain_server(resolve_target(action, Apps(), None), lambda: screen)[0].body for action in actions]
     except InvalidAction:
         return []
 

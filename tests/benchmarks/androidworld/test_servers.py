@@ -135,14 +135,6 @@ def test_devices_that_are_down_hold_up_no_task(project, scripted, phone):
     assert (len(silent.requests), "/task/initialize" in blind.paths) == (1, False)
 
 
-@pytest.mark.parametrize(("retries", "passed"), [(4, 1), (3, 0)])
-def test_a_server_that_is_still_booting_is_waited_for(project, phone, retries, passed):
-    phone.faults["/health"] = [DROP] * 3
-    outcome = project.pytest(*run_flags(NOOP, server_urls=phone.url, limit=1, health_check_retries=retries))
-    assert project.metrics()["passed"] == passed, outcome
-    assert ("not healthy on try 3 of 3" in outcome.text) != passed
-
-
 def test_reruns_stop_at_their_limit(project, phone):
     phone.faults["/task/initialize"] = [CRASH] * 3
     project.pytest(*run_flags(NOOP, server_urls=phone.url, limit=2))

@@ -8,7 +8,7 @@ from pytest_agentbench.benchmarks.androidworld.benchmark import AndroidWorld
 from pytest_agentbench.benchmarks.androidworld.episode import Episode
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.devices.actions import Action
+from pytest_agentbench.devices.phone import Action
 from pytest_agentbench.devices.screenshot import Screenshot
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import STYLES
@@ -104,7 +104,7 @@ class UsersPhoneAgent(UsersAgent):
             agent = super().made_from(found)
             self.needs_extension = getattr(agent, "needs_extension", False)
             return agent
-        from pytest_agentbench.benchmarks.androidworld.upstream import Runner
+        from pytest_agentbench.benchmarks.androidworld.upstream import UpstreamRunner
 
         signature = _constructor_of(found)
         self.needs_extension, self._asks_our_model = True, "llm" in signature.parameters
@@ -114,7 +114,7 @@ class UsersPhoneAgent(UsersAgent):
             raise SetupError(
                 f"{self.name} can be given only env and llm: {problem}. Name a subclass that supplies the rest."
             ) from None
-        return Runner(found, self.bench.settings, takes_llm=self._asks_our_model)
+        return UpstreamRunner(found, self.bench.settings, takes_llm=self._asks_our_model)
 
     def solve(self, work: Any) -> object:
         if _is_upstream_agent(type(super().solve(work))):
