@@ -30,10 +30,11 @@ def solve(episode):
 SLOW_BOOTS = """
 from pytest_agentbench.benchmarks.androidworld import emulators
 
-def an_hour_ago(container, cleanup, asked_for, make=emulators.PhoneContainer):
-    return make(container, cleanup, asked_for - 3600)
+class AskedForAnHourAgo(emulators.PhoneContainer):
+    def __init__(self, container, cleanup, asked_for):
+        super().__init__(container, cleanup, asked_for - 3600)
 
-emulators.PhoneContainer = an_hour_ago
+emulators.PhoneContainer = AskedForAnHourAgo
 """
 
 
