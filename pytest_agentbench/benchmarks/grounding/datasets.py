@@ -24,9 +24,9 @@ from pytest_agentbench.core.bundled import FIXTURES
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import DataMissing, SetupError
 from pytest_agentbench.core.files import MIB, read_bytes, read_json
+from pytest_agentbench.core.pictures import Size
 from pytest_agentbench.core.settings import first_problem
 from pytest_agentbench.core.text import canonical
-from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.runtime.download import Downloader, is_absent, staged
 
 MAX_IMAGE_BYTES = 64 * MIB

@@ -10,10 +10,10 @@ from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.grounding.replies import read_points
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.pictures import Size
 from pytest_agentbench.core.records import RUN_ERROR, Flag, Reading, Usage
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.core.trajectory import Mark
-from pytest_agentbench.devices.actions import Size
 from pytest_agentbench.models.client import MODEL_FLAGS, flags_of
 from pytest_agentbench.models.failures import CONTENT_FILTER
 from pytest_agentbench.models.messages import Reply, ToolCall
