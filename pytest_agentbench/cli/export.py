@@ -5,12 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.core.pictures import redraw
 from pytest_agentbench.core.text import canonical, printable
 from pytest_agentbench.report.document import as_csv, passes_awaiting
-from pytest_agentbench.report.export.choosing import IDENTITY, Chosen, choose
-from pytest_agentbench.report.export.episodes import EPISODES, export_episodes
-from pytest_agentbench.report.export.pictures import Pictures
+from pytest_agentbench.report.export import EPISODES, IDENTITY, Chosen, choose, export_episodes
 from pytest_agentbench.report.loading import load_sides
 from pytest_agentbench.report.runs import OUTCOMES, outcome_of
 
@@ -49,4 +46,4 @@ def _write(chosen: list[Chosen], out: Path, *, embed: bool) -> list[str]:
         raise SetupError(f"{out} already has {EPISODES}, which an export would replace. Choose another --out.")
     if not chosen:
         raise SetupError("No attempt is of those chosen. `agentbench export RUN --csv` lists them with their outcomes.")
-    return export_episodes(chosen, out, Pictures(out, redraw, embed=embed))
+    return export_episodes(chosen, out, embed_images=embed)

@@ -24,13 +24,13 @@ class SuiteRun:
         return self.starts.get(key, self.plan.started)
 
     def folder_of(self, key: Key) -> RunFolder | None:
-        """The folder that holds the result which counts. There may be another, if its shard ran twice."""
+        """The run folder, with links resolved, that holds the result in use. A shard that ran twice has two."""
         return self._folders_by_start.get(self.started(key))
 
     @cached_property
     def _folders_by_start(self) -> dict[str, RunFolder]:
         plans = [(folder.read_manifest()[1].get(self.plan.suite), folder) for folder in reversed(self.folders)]
-        return {plan.started: folder for plan, folder in plans if plan}
+        return {plan.started: RunFolder(folder.path.resolve()) for plan, folder in plans if plan}
 
     def by_task(self) -> Iterator[tuple[PlannedTask, list[Result]]]:
         """Each task with a result for every planned attempt. A missing result is given as not run."""

@@ -10,7 +10,7 @@ from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.secrets import remember
 from pytest_agentbench.core.trajectory import ModelCalls, Trajectory, calls_in, is_cut
 from pytest_agentbench.models.messages import Image, Tool, User
-from pytest_agentbench.report.export.conversations import as_sent
+from pytest_agentbench.report.export import as_sent
 from tests.support.pictures import picture
 from tests.support.servers import chat, error, in_turn
 

@@ -1,1 +1,0 @@
-"""A run's episodes as training data, and its attempts as a table."""
