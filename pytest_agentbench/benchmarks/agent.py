@@ -33,7 +33,7 @@ class Agent:
 
     name: ClassVar[str]
     calls_model: ClassVar[bool] = False  # through `bench.model`, so a run needs one
-    is_control: ClassVar[bool] = False  # it costs nothing, and reports name no model for it
+    is_control: ClassVar[bool] = False  # a reference agent, such as the oracle: it is free, and has no model
     keeps_own_time: ClassVar[bool] = False  # it stops at the time limit by itself, and is not interrupted
     is_users: ClassVar[bool] = False  # its own time is reported as the model's, which it may call unseen
     own_settings: ClassVar[frozenset[str]] = frozenset()  # settings that are refused for agents without them

@@ -360,7 +360,7 @@ class Benchmark(Generic[S, T]):
         others = agents_in(self.agent_homes).values()
         unused = {name for kind in others for name in kind.own_settings} - self.choice.agent_kind.own_settings
         given = self.settings.model_dump(include=unused, exclude_defaults=True)
-        if given and not self.choice.agent_kind.is_control:  # controls run under the same config file
+        if given and not self.choice.agent_kind.is_control:  # reference agents share the others' config file
             takers = " or ".join(sorted(kind.name for kind in others if kind.own_settings & given.keys()))
             agent = self.choice.agent_name
             raise SetupError(

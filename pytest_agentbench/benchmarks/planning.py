@@ -104,9 +104,10 @@ def check_shared_keys(benches: Iterable[AnyBenchmark]) -> None:
         variable = options.model.api_key_env or DEFAULT_KEY_VARIABLE
         if bench.variant and os.environ.get(variable, "").strip() and (host := _host_of(bench)):
             hosts[variable].add(host)
-            inheriting[variable] += [bench.variant] * (not options.variants[bench.variant].model.api_key_env)
+            if not options.variants[bench.variant].model.api_key_env:
+                inheriting[variable].append(bench.variant)
     for variable, variants in inheriting.items():
-        if variants and len(hosts[variable]) > 1:
+        if len(hosts[variable]) > 1:
             raise SetupError(
                 f"The key in {variable} would go to each of: {some(sorted(hosts[variable]))}. "
                 f"Give the variant {variants[0]} an api_key_env of its own, or unset {variable}."

@@ -144,7 +144,10 @@ class Client:
         self._add(h11.Response(status_code=status, headers=list(headers.items())))
 
     def write(self, data: bytes, *, is_last: bool = False) -> None:
-        self._add(*[h11.Data(data)] * bool(data), *[h11.EndOfMessage()] * is_last)
+        if data:
+            self._add(h11.Data(data))
+        if is_last:
+            self._add(h11.EndOfMessage())
         self._flush()
 
     def take_over(self) -> bytes:

@@ -51,14 +51,15 @@ class Console:
     def pin(self, lines: str) -> None:
         """Show these lines below all other output, in place of the last ones."""
         with self._lock:
-            erase, self._pinned = ERASE_BELOW * bool(self._pinned and not (lines or self._other_writers)), lines
-            self._write(erase)
+            is_last = self._pinned and not (lines or self._other_writers)
+            self._pinned = lines
+            self._write(ERASE_BELOW if is_last else "")
 
     @contextlib.contextmanager
     def unpinned(self) -> Iterator[None]:
         """Take the pinned lines away while somebody else prints."""
         with self._lock:
-            self._write(ERASE_BELOW * bool(self._pinned), pins=False)
+            self._write(ERASE_BELOW if self._pinned else "", pins=False)
             self._other_writers += 1
         try:
             yield

@@ -62,7 +62,7 @@ def _value_of(request: pytest.FixtureRequest) -> Any:
         return getattr(slot, str(request.fixturename))
     with contextlib.suppress(pytest.FixtureLookupError):
         return request.getfixturevalue(str(request.fixturename))
-    other = " or @pytest.mark.container(IMAGE)" * (request.fixturename == "container")
+    other = " or @pytest.mark.container(IMAGE)" if request.fixturename == "container" else ""
     pytest.fail(f"The {request.fixturename} fixture needs @benchmark(...){other} on the test.", pytrace=False)
 
 

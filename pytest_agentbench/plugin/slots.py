@@ -158,8 +158,8 @@ def find_overrides(bench: AnyBenchmark, item: pytest.Item, asked_for: Collection
         return {}
     names = {name for name in bench.own_fixtures if name in asked_for or name == "agent"}
     if names or "prediction" in asked_for:
-        has_control = bench.config.options.agent and bench.choice.named_agent.is_control
-        names |= {"task"} if has_control else {"task", "model"}
+        has_reference_agent = bench.config.options.agent and bench.choice.named_agent.is_control
+        names |= {"task"} if has_reference_agent else {"task", "model"}
     names |= {"model"}.intersection(asked_for)
     found = {}
     for name in sorted(names):

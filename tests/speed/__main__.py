@@ -18,6 +18,7 @@ from tests.speed import (
 
 PARTS = {
     "grounding": grounding.rows,
+    "4k": grounding.large_screenshot_rows,
     "phone": phone_step.rows,
     "screenshot": phone_screenshot.rows,
     "unused": overhead.unused_rows,

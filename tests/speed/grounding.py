@@ -6,7 +6,7 @@ import os
 import shutil
 
 from tests.speed.installing import python_with_us
-from tests.speed.measuring import measured, medians
+from tests.speed.measuring import PYTEST, measured, medians
 from tests.support.servers import RIG, RigServer, make_grounding_data
 
 CONCURRENCY, IDEAL_SECONDS = 32, 18
@@ -61,6 +61,16 @@ def rows(folder, repeats):
                 cpu,
                 None,
             )
+
+
+def large_screenshot_rows(folder, repeats):
+    """Every screenshot is decoded and resized, and all are asked for at once. Only the memory is judged."""
+    make_grounding_data(folder, "--records=64", "--images=64", "--size=4k")
+    options = f"--bench-data={folder}", "--bench-param=agent_profile=claude", "--bench-concurrency=64"
+    with serving(folder, "--latency=1") as server:
+        command = *PYTEST, "--bench=osworld-g", *server.flags, *options
+        found = medians(repeats, run=lambda: measured(*command, expect=(0, 1), says="/64"))
+    yield "64 resized 4K screenshots, concurrency 64: peak MiB", found["run"]["peak_rss_mib"], None, 700
 
 
 def serving(data, *options):
