@@ -22,6 +22,7 @@ def add_flags(parser: argparse.ArgumentParser, *names: str, repeatable: bool = F
 
 
 def say(text: str) -> None:
+    """Print progress or a warning. It goes to stderr, so that the command's output can be piped."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
@@ -41,7 +42,7 @@ def benchmarks_named(name: str) -> list[type[AnyBenchmark]]:
     from pytest_agentbench.plugin.launching import own_benchmarks
 
     is_file = name.endswith(".py")
-    own, unreadable = own_benchmarks(*[name] * is_file)
+    own, unreadable = own_benchmarks(name) if is_file else own_benchmarks()
     if found := [kind for kind in own if is_file or canonical(kind.name) == canonical(name)]:
         return found
     known = suggest(name, [*BUILT_IN, *(kind.name for kind in own)])

@@ -12,7 +12,7 @@ from pytest_agentbench.report.loading import load_sides
 from pytest_agentbench.report.runs import OUTCOMES, outcome_of
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="[NAME=]RUN", help="run folders, folders of shards or an experiment's folder")
     form = parser.add_mutually_exclusive_group(required=True)
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--embed-images", action="store_true", help="put the images in the lines, as data URLs")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_export(args: argparse.Namespace) -> int:
     attempts = choose(load_sides(args.paths), args.task, args.category)
     chosen = [one for one in attempts if not args.only or outcome_of(one.result) in args.only]
     if args.csv:

@@ -1,4 +1,8 @@
-"""Picks the command. Each is the module of its name, with `add_arguments(parser)` and `run(args) -> int`."""
+"""The `agentbench` command: picks the subcommand, and turns errors into messages and exit codes.
+
+A subcommand NAME is two functions, `add_NAME_arguments(parser)` and `run_NAME(args) -> int`. Only its own module is
+imported, to keep start-up short.
+"""
 
 import argparse
 import io
@@ -10,21 +14,21 @@ from importlib.metadata import version
 from pytest_agentbench.core.errors import AgentbenchError
 from pytest_agentbench.core.text import printable
 
-COMMANDS = {
-    "report": "print the report of a run, or merge the shards of one",
-    "compare": "rank runs, and say which are better than which",
-    "export": "write episodes as chat-format JSON Lines, or attempts as CSV",
-    "review": "list the passes that await review, or accept or reject one",
-    "rescore": "read a grounding run's stored replies again, under another profile",
-    "params": "print a suite's parameters, or the keys of the config file",
-    "profile": "print a built-in model profile, to copy and change",
-    "doctor": "check the key, endpoint, Docker or cluster, devices and data",
-    "task": "make validated coding tasks from the commits of your own repository",
-    "validate": "check that coding tasks fail without their solution and pass with it",
-    "import": "make a run of grounding predictions, or of Android Bench's own result folders",
-    "download": "fetch datasets ahead of time",
-    "images": "build the images of coding tasks, push them to a registry, or remove them",
-    "cleanup": "remove the containers that runs left behind",
+COMMANDS = {  # the module and the help text of each
+    "report": ("reports", "print the report of a run, or merge the shards of one"),
+    "compare": ("reports", "rank runs, and say which are better than which"),
+    "export": ("export", "write episodes as chat-format JSON Lines, or attempts as CSV"),
+    "review": ("reports", "list the passes that await review, or accept or reject one"),
+    "rescore": ("rescore", "read a grounding run's stored replies again, under another profile"),
+    "params": ("preparing", "print a suite's parameters, or the keys of the config file"),
+    "profile": ("preparing", "print a built-in model profile, to copy and change"),
+    "doctor": ("preparing", "check the key, endpoint, Docker or cluster, devices and data"),
+    "task": ("authoring", "make validated coding tasks from the commits of your own repository"),
+    "validate": ("authoring", "check that coding tasks fail without their solution and pass with it"),
+    "import": ("importing", "make a run of grounding predictions, or of Android Bench's own result folders"),
+    "download": ("preparing", "fetch datasets ahead of time"),
+    "images": ("containers", "build the images of coding tasks, push them to a registry, or remove them"),
+    "cleanup": ("containers", "remove the containers that runs left behind"),
 }
 USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
@@ -33,12 +37,12 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="agentbench", description="Benchmarks run with `pytest --bench NAME`.")
     parser.add_argument("--version", action="version", version=version("pytest-agentbench"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:
-            module = import_module(f"{__package__}.{name}{'_' if name == 'import' else ''}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            module = import_module(f"{__package__}.{module_name}")
+            getattr(module, f"add_{name}_arguments")(command)
+            command.set_defaults(run=getattr(module, f"run_{name}"))
             return command.parse_intermixed_args(words[1:])  # so that TASK may follow an option
     return parser.parse_args(words)
 

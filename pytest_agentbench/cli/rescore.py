@@ -23,13 +23,13 @@ from pytest_agentbench.report.summary import summary
 from pytest_agentbench.report.writing import seal_and_report
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_rescore_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run_folder", type=Path, metavar="RUN", help="the folder of a grounding run")
     parser.add_argument("--profile", metavar="NAME", help="the profile to read the replies with (default: the run's)")
     add_flags(parser, "param", "out")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_rescore(args: argparse.Namespace) -> int:
     source = RunFolder(args.run_folder)
     if not source.manifest.exists() and (source.junit.exists() or source.path.is_file()):
         raise SetupError(
@@ -55,11 +55,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _carry_over(totals: Result, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:
+    """Put one attempt in the new run: scored again if it has an answer, and otherwise as it was."""
     key, setup = totals.key, rescorer.plan.setup
     old = source.read_result(key)
     has_answer = old and old.scored and old.status != OUT_OF_TIME
     attempt = Attempt(key, ledger.run, agent_identity(setup["agent"], setup["model"])) if has_answer else None
-    ledger.state.inherit(totals)  # only now, since a start takes all earlier usage for abandoned
+    ledger.state.inherit(totals)  # after the start, which would count this usage as abandoned
     if old and attempt:
         attempt.trajectory.calls = _model_calls(source.attempt_path(key) / "trajectory.json")
         attempt.flags |= {name for name in old.flags if is_serious(name, rescorer.plan.flags)}
@@ -72,6 +73,6 @@ def _carry_over(totals: Result, source: RunFolder, rescorer: Rescorer, ledger: L
 
 
 def _model_calls(trajectory: Path) -> ModelCalls:
-    with contextlib.suppress(SetupError, LookupError, TypeError, AttributeError):  # scoring does not need them
+    with contextlib.suppress(SetupError, LookupError, TypeError, AttributeError):  # scoring works without them
         return ModelCalls(stored_calls(read_json(trajectory)))
     return ModelCalls()

@@ -1,25 +1,107 @@
-"""Recording a decision in every file that holds the pass."""
+"""What `agentbench review` does: list the passes that await review, and store a decision wherever the pass is."""
 
 import contextlib
 import fcntl
 import os
+import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import read_json
 from pytest_agentbench.core.folder import RunFolder
-from pytest_agentbench.core.records import Result, to_json
-from pytest_agentbench.core.review import are_copies, updated, with_review
+from pytest_agentbench.core.records import Decision, Result, attempt_name, to_json
+from pytest_agentbench.core.review import are_copies, decided, evidence_in, is_serious, updated, with_review
+from pytest_agentbench.core.text import canonical, one_line, some, suggest
+from pytest_agentbench.report.document import describe_decision
 from pytest_agentbench.report.junit import replace_result
-from pytest_agentbench.report.loading import read_source
-from pytest_agentbench.report.metrics import metrics_document
+from pytest_agentbench.report.loading import load_runs, read_source, sources_in
+from pytest_agentbench.report.metrics import awaiting, metrics_document
 from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.summary import headline, without_awaiting
 from pytest_agentbench.report.writing import write_report_files
+
+MAX_REASON_CHARACTERS = 2000
+MAX_LINE_CHARACTERS = 10 * MAX_REASON_CHARACTERS  # escaping makes a reason longer
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """An attempt, with the names that the TASK argument accepts for it."""
+
+    run: SuiteRun
+    result: Result
+    name: str
+
+    @property
+    def other_names(self) -> list[str]:
+        suite, task, number = self.result.key
+        return [prefix + name for prefix in ("", f"{suite}/") for name in (task, f"{task}-run{number}")]
+
+
+def decide(path: Path, task: str, decision: Decision) -> list[str]:
+    """Store a decision on one pass of the run at `path`, and return the lines to print."""
+    sources = sources_in(path)
+    with _locked(sources):
+        entry = _only_pass(_named(task, _entries(_runs_at(path))), task, decision)
+        places = list(_record(decided(entry.result, decision, entry.run.started(entry.result.key)), sources))
+        suite = metrics_document(_runs_at(path))["suites"][entry.result.suite]
+    before = f" It was {review.state} before." if (review := entry.result.review) and review.decisions else ""
+    lines = [f"{_flat(entry.name)} is {decision.state}.{before} Recorded in {some(map(str, places))}.", headline(suite)]
+    return [*lines, without_awaiting(suite)] if awaiting(suite) else lines
+
+
+def _runs_at(path: Path) -> list[SuiteRun]:
+    """Load the runs. A single shard is not merged, since the other shards' attempts would then count as missing."""
+    own = read_source(path) if sources_in(path) == [path] else []
+    return own if any(run.plan.shard for run in own) else load_runs([path])
+
+
+def _entries(runs: Sequence[SuiteRun]) -> list[_Entry]:
+    def name(run: SuiteRun, result: Result) -> str:
+        short = attempt_name(result.key, run.plan.runs)
+        return f"{run.plan.suite}/{short}" if len(runs) > 1 else short
+
+    return [
+        _Entry(run, result, name(run, result))
+        for run in runs
+        for _, results in sorted(run.by_task(), key=lambda pair: pair[0].id)
+        for result in results
+    ]
+
+
+def _named(name: str, entries: Sequence[_Entry]) -> list[_Entry]:
+    found = (
+        [entry for entry in entries if name == entry.name]
+        or [entry for entry in entries if name in entry.other_names]
+        or [entry for entry in entries if canonical(name) in (canonical(_flat(other)) for other in entry.other_names)]
+    )
+    if not found:
+        choices = [entry.name for entry in entries if entry.result.review] or [entry.name for entry in entries]
+        raise SetupError(f"The run has no task {one_line(name, 200)!r}. {suggest(name, choices)}")
+    return found
+
+
+def _only_pass(named: Sequence[_Entry], name: str, decision: Decision) -> _Entry:
+    """The single pass that the user means. One decision cannot cover several, because each has its own patch."""
+    passes = [entry for entry in named if entry.result.review] or [entry for entry in named if entry.result.correct]
+    if not passes:
+        statuses = some(dict.fromkeys(entry.result.status for entry in named))
+        raise SetupError(f"{name} did not pass: it is {statuses}. Only a pass can be accepted or rejected.")
+    if decision.state == "accepted" and not passes[0].result.review:
+        raise SetupError(f"{name} has no serious flag, so it counts already. Leave out TASK to list those that have.")
+    if len(passes) > 1:
+        raise SetupError(f"{name} has several passes: {some((one.name for one in passes), 24)}. Name one of them.")
+    return passes[0]
+
+
+# Storing a decision
 
 
 @contextlib.contextmanager
-def held(sources: Iterable[Path]) -> Iterator[None]:
+def _locked(sources: Iterable[Path]) -> Iterator[None]:
     """Wait for any other decision on these run folders and junit files, and refuse a run that is still going."""
     with contextlib.ExitStack() as locks:
         for home in sorted({_home(source).resolve() for source in sources if source.exists()}):
@@ -33,7 +115,7 @@ def held(sources: Iterable[Path]) -> Iterator[None]:
         yield
 
 
-def record(result: Result, sources: Iterable[Path]) -> Iterator[Path]:
+def _record(result: Result, sources: Iterable[Path]) -> Iterator[Path]:
     """Store the result's decisions in each source that has a copy of it, and yield those sources."""
     for source in sources:
         runs = read_source(source)
@@ -44,10 +126,11 @@ def record(result: Result, sources: Iterable[Path]) -> Iterator[Path]:
 
 
 def _update(run: SuiteRun, result: Result) -> bool:
+    """Give the run's copy of the result the new decisions. Returns whether that changed it."""
     old = run.results[result.key]
     new = run.results[result.key] = updated(old, run.plan.started, result)
     for folder in run.folders if new is not old else ():
-        # Before the reports, since this is what a resume reads.
+        # Written before the reports, because a resume reads result.json.
         if new.review and (stored := folder.read_result(new.key)) and are_copies(stored, new):
             folder.write(new.key, "result.json", to_json(with_review(stored, new.review)).encode())
     return new is not old
@@ -71,3 +154,62 @@ def _has_reports(folder: RunFolder) -> bool:
 
 def _home(source: Path) -> Path:
     return source if source.is_dir() else source.parent
+
+
+# Listing
+
+
+def review_listing(path: Path, task: str | None) -> Iterator[str]:
+    """The lines that describe one task's attempts, or else every pass that has or needs a review."""
+    entries = _entries(_runs_at(path))
+    reviewed = [entry for entry in entries if entry.result.review]
+    shown = _named(task, entries) if task is not None else sorted(reviewed, key=lambda one: one.result.awaits_review)
+    for entry in shown:
+        title, *lines = map(_flat, _described(entry, in_full=task is not None or entry.result.awaits_review))
+        yield from (title, *(f"  {line}" for line in lines), "")
+    states = Counter(review.state for entry in reviewed if (review := entry.result.review))
+    counts = f"{states['awaiting']} awaiting, {states['accepted']} accepted, {states['rejected']} rejected."
+    yield f"Review: {counts}" if reviewed else "No pass awaits review."
+    if unscored := sum(not entry.result.scored for entry in entries):
+        yield f"The run is INCOMPLETE, with {unscored} unscored, so more may come."
+    if waiting := next((entry for entry in shown if entry.result.awaits_review), None):
+        looks_like_option = waiting.name.startswith("-")
+        name = _flat(f"{waiting.result.suite}/{waiting.name}" if looks_like_option else waiting.name)
+        yield f"To decide: {shlex.join(['agentbench', 'review', str(path), name])} --accept (or --reject) --reason TEXT"
+
+
+def _described(entry: _Entry, *, in_full: bool) -> Iterator[str]:
+    result, review = entry.result, entry.result.review
+    state = f"{review.verdict.status}, {'awaits review' if result.awaits_review else review.state}" if review else ""
+    yield f"{entry.name}: {state or f'{result.status}, nothing to review'}"
+    if in_full:
+        yield from _evidence(entry)
+    yield from (describe_decision(vars(decision)) for decision in (review.decisions if review else ()))
+
+
+def _evidence(entry: _Entry) -> Iterator[str]:
+    result, flags = entry.result, entry.run.plan.flags
+    folder, details = _stored(entry)
+    serious = result.review.evidence if result.review else {}
+    for name in sorted(result.flags, key=lambda name: name not in serious):
+        weight = "" if name in serious or is_serious(name, flags) else " (minor)"
+        yield f"{name}{weight}: {flags[name].label if name in flags else name}"
+        yield from (f"- {line}" for line in serious.get(name) or evidence_in(details, name))
+    if folder:
+        yield f"Folder: {folder}"
+        yield from (
+            f"Patch: {file}" for file in sorted(folder.glob("artifacts/*")) if file.suffix in (".diff", ".patch")
+        )
+    elif result.scored:
+        yield "Its patch and other files are in the run folder, which is not here."
+
+
+def _stored(entry: _Entry) -> tuple[Path | None, dict[str, object]]:
+    for folder in entry.run.folders:
+        if (stored := folder.read_result(entry.result.key)) and are_copies(stored, entry.result):
+            return folder.attempt_path(stored.key), stored.details
+    return None, {}
+
+
+def _flat(text: str) -> str:
+    return one_line(text, MAX_LINE_CHARACTERS)

@@ -91,5 +91,5 @@ def test_a_reader_that_leaves_early_does_not_pass_the_gate(monkeypatch):
         raise BrokenPipeError
 
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("pytest_agentbench.cli.report.run", leave)
+    monkeypatch.setattr("pytest_agentbench.cli.reports.run_report", leave)
     assert main(["report", "--fail-under=100"]) == 141

@@ -16,9 +16,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_agentbench.core.errors import SetupError
@@ -31,6 +30,9 @@ from pytest_agentbench.report.html.images import FILES, PageImages
 from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.runs import SuiteRun, outcome_of
 from pytest_agentbench.report.summary import SuiteSummary
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 SCRIPTS = (
     *("elements.js", "bundles.js", "values.js", "screens.js", "steps.js", "player.js", "attempt.js"),
@@ -211,7 +213,9 @@ def embedded(json_text: str) -> Markup:
 
 
 @functools.cache
-def _environment() -> Environment:
+def _environment() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined  # slow, and most commands write no page
+
     return Environment(
         loader=FileSystemLoader(ASSETS), autoescape=True, undefined=StrictUndefined, finalize=_shown, optimized=False
     )

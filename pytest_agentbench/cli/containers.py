@@ -1,4 +1,4 @@
-"""`agentbench images`: build the images of coding tasks ahead of a run, share them, or remove them."""
+"""The commands that manage what is on the container engine: `images` and `cleanup`."""
 
 import argparse
 import contextlib
@@ -13,12 +13,22 @@ from pytest_agentbench.core.config import Source, load_variants
 from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import shard_of
-from pytest_agentbench.core.text import printable
+from pytest_agentbench.core.text import one_line, printable
 from pytest_agentbench.runtime.containers import Backend, ownership
 from pytest_agentbench.runtime.containers.shelf import Kept, NotAllowed, OwnImage, Shelf
 
+_REMOVED_BY = {"kept": "--kept", "in use": "--all", "on another host": "--all"}
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+
+def _engine(args: argparse.Namespace) -> contextlib.closing[Backend]:
+    source = Source.read(args.config, cwd := Path.cwd(), cwd)
+    return contextlib.closing(backend_outside_a_run(args.sandbox, source, cwd, sudo=args.sudo))
+
+
+# agentbench images
+
+
+def add_images_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("action", choices=("build", "push", "prune"), type=str.lower, help="push also builds what is missing")
     add("name", nargs="?", metavar="BENCHMARK", help="android-bench or harbor; without it, prune takes all our images")
@@ -28,23 +38,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "param", "config", "sandbox", "data", "demo", "shard")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_images(args: argparse.Namespace) -> int:
     if name := args.name or args.bench:
-        act = _prune_tasks if args.action == "prune" else _make
+        act = _prune_tasks if args.action == "prune" else _build_or_push
         return max(act(bench, tasks, args) for bench, tasks in _selected(name, args))
     if args.action != "prune" or args.param or args.demo or args.data or args.shard:
         raise SetupError(
             f"Say whose images to {args.action}: agentbench images {args.action} android-bench, or harbor."
         )
-    source = Source.read(args.config, cwd := Path.cwd(), cwd)
-    with contextlib.closing(backend_outside_a_run(args.sandbox, source, cwd, sudo=args.sudo)) as engine:
+    with _engine(args) as engine:
         shelf = _shelf_of(engine)
         return _prune(shelf, [image for image in shelf.own_images() if ownership.is_in_scope(image.tag)], args)
 
 
 def _selected(name: str, args: argparse.Namespace) -> Iterator[tuple[AnyCodingBenchmark, list[Task]]]:
-    """For each variant, since they may differ in their base image."""
-    params = [*(args.param or ()), *["use_sudo_docker=true"] * args.sudo]
+    """Each variant's benchmark with its selected tasks. Variants may differ in their base image."""
+    params = [*(args.param or ()), "use_sudo_docker=true"] if args.sudo else args.param
     for config in load_variants(vars(args) | {"param": params}, Path.cwd()):
         bench, *_ = make_benchmarks([name], config, Ledger(say))
         if not isinstance(bench, CodingBenchmark):
@@ -57,21 +66,18 @@ def _selected(name: str, args: argparse.Namespace) -> Iterator[tuple[AnyCodingBe
             yield bench, [task for group in bench.groups() for task in group if task.id in mine]
 
 
-def _make(bench: AnyCodingBenchmark, tasks: Sequence[Task], args: argparse.Namespace) -> int:
+def _build_or_push(bench: AnyCodingBenchmark, tasks: Sequence[Task], args: argparse.Namespace) -> int:
     is_push, done, failures = args.action == "push", [], 0
+    registry = bench.settings.registry
     if is_push:
-        say(
-            f"Whoever can read {bench.settings.registry} can read the tasks' source code and any tests in these images."
-        )
+        say(f"Whoever can read {registry} can read the tasks' source code and any tests in these images.")
     for number, task in enumerate(tasks, 1):
         try:
             for recipe in bench.images_of(task):
-                if args.dry_run:
-                    outcome = (
-                        f"would {args.action} {recipe.place_in(bench.settings.registry) if is_push else recipe.tag}"
-                    )
-                else:
+                if not args.dry_run:
                     outcome = bench.images.push(recipe) if is_push else bench.images.supply(recipe)
+                else:
+                    outcome = f"would {args.action} {recipe.place_in(registry) if is_push else recipe.tag}"
                 print(printable(f"{task.id}  {outcome}"), flush=True)
             done.append(task)
         except (FatalError, NotAllowed):
@@ -119,3 +125,43 @@ def _shelf_of(engine: Backend) -> Shelf:
     if not engine.shelf:
         raise SetupError(f"{engine.title} cannot remove images. Use --sandbox docker.")
     return engine.shelf
+
+
+# agentbench cleanup
+
+
+def add_cleanup_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--kept", action="store_true", help="also those kept for inspection, and images of unscored work")
+    add("--all", action="store_true", help="also kept ones, those of live runs and of other hosts")
+    add("--dry-run", action="store_true", help="only say what would be removed")
+    add("--sudo", action="store_true", help="reach the engine through `sudo -n docker`")
+    add_flags(parser, "sandbox", "config")
+
+
+def run_cleanup(args: argparse.Namespace) -> int:
+    with _engine(args) as engine:
+        scope = ownership.scope()
+        found = [item for item in engine.leftovers() if item.is_ours and scope in ("", item.labels[ownership.SCOPE])]
+        if not found:
+            print("Nothing to remove.")
+        failures = sum(not _clean_up(engine, item, args) for item in found)
+    return int(failures > 0)
+
+
+def _clean_up(engine: Backend, item: ownership.Owned, args: argparse.Namespace) -> bool:
+    """Remove a container or network if the options ask for that. Returns False if the removal failed."""
+    state, purpose = item.state, one_line(item.labels[ownership.PURPOSE], 80)
+    described = f"{item.kind} {item.name} ({', '.join(filter(None, [purpose, state]))})"
+    if not (state == "abandoned" or args.all or (state == "kept" and args.kept)):
+        print(f"Left {described}; {_REMOVED_BY[state]} removes it")
+    elif args.dry_run:
+        print(f"Would remove {described}")
+    else:
+        try:
+            engine.remove(item.kind, item.name)
+        except InfraError as problem:
+            say(str(problem))
+            return False
+        print(f"Removed {described}")
+    return True

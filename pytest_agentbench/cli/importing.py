@@ -32,7 +32,7 @@ SUITE = AndroidBench.name
 AGENT = "mini-swe-agent"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a JSON(L) file, or folders of scores")
     parser.add_argument("--bench", default=SUITE, metavar="SUITE", help=f"whose tasks they are (default: {SUITE})")
     parser.add_argument("--only-model", metavar="NAME", help="the model to import, if the folders hold several")
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "out", "data", "param", "config", "demo", "model")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_import(args: argparse.Namespace) -> int:
     kinds = benchmarks_named(args.bench)
     has_predictions = args.field or any(path.suffix.lower() == ".jsonl" for path in args.paths)
     if kinds == [AndroidBench] and not has_predictions:
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 def _import_predictions(args: argparse.Namespace, kind: type[Grounding[Any]]) -> int:
     config = load_config(args)
     config.check_names({kind.name: kind.settings_class})
-    # The model that is set up for runs here did not make these predictions.
+    # The config file's model did not make these predictions, so only --model names it.
     model = config.options.model.model_copy(update={"name": args.model})
     config = replace(config, options=config.options.model_copy(update={"agent": "noop", "model": model}))
     with contextlib.closing(Ledger(say)) as ledger, contextlib.closing(kind(config, ledger.run)) as bench:
@@ -102,7 +102,7 @@ def _of_one_model(runs: list[UpstreamRun], wanted: str | None) -> list[UpstreamR
 
 
 def _categories(config: Config, ledger: Ledger) -> dict[str, tuple[str, ...]]:
-    """Read each task's categories from the task files, if they are on this machine. Results do not carry them."""
+    """Read each task's categories from the task files, if they are here. Upstream's results do not have them."""
     plain = replace(config, options=config.options.model_copy(update={"agent": None, "demo": False}))
     try:
         return {task.id: task.categories for task in AndroidBench(plain, ledger.run, offline=True).all_tasks}
