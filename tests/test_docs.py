@@ -89,6 +89,7 @@ def run_all(project, page):
     ["README.md", "osworld-g.md", "androidworld.md", "configuration.md", "parameters.md", "runs.md", "extending.md"],
 )
 def test_commands_run(reader, page):
+    reader.starts_cold |= page == "README.md"
     for name, source in files(page) if page == "androidworld.md" else ():
         reader.write(name, source)
     run_all(reader, page)

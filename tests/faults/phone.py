@@ -16,7 +16,7 @@ class Phone:
 
     def __init__(self):
         self.task, self.taps, self.actions = None, 0, 0
-        self.away_until = 0
+        self.now, self.away_until = time.monotonic, 0
         self._pending, self._refuses, self._loses_answer = [], False, False
         self.faults = {
             "phone away": lambda: self._pending.extend([None] * 6),
@@ -29,7 +29,7 @@ class Phone:
         }
 
     def __call__(self, request):
-        if time.monotonic() < self.away_until:
+        if self.now() < self.away_until:
             return None
         if self._pending:
             return self._pending.pop(0)

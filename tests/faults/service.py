@@ -48,7 +48,7 @@ class Service:
         self.world, self.cases = world, cases
         self.answered = Counter()  # by case and step
         self.healed = False
-        self.down_until = 0
+        self.now, self.down_until = time.monotonic, 0
         self.pending = []
 
     def __call__(self, request):
@@ -71,7 +71,7 @@ class Service:
             self.world.faults[fault]()
 
     def _unless_failing(self, answer):
-        if time.monotonic() < self.down_until:
+        if self.now() < self.down_until:
             return None
         return self.pending.pop(0) if self.pending else answer()
 

@@ -39,16 +39,15 @@ def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, requ
     world, chance = kind(request), random.Random(kind.__name__)
     faults = [*PASSING, *LASTING, *world.faults]
     cases = [Case(*pair, solves=chance.random() < 0.7) for pair in itertools.product(faults, range(world.steps))]
-    if not IN_FULL:  # each fault once, and at each step in turn
+    if isinstance(world, worlds.Coding) and not IN_FULL:  # each fault once, and at each step in turn
         cases = [case for case in cases if case.step == faults.index(case.fault) % world.steps]
-        if isinstance(world, worlds.Coding):  # the two formats share a pipeline, and take half of the faults each
-            cases = cases[kind is worlds.Harbor :: 2]
+        cases = cases[kind is worlds.Harbor :: 2]  # the two formats share a pipeline, and take half of the faults each
     chance.shuffle(cases)
     cases.sort(key=lambda case: case.fault in STOPS_THE_RUN)  # or each resume would try the unscored ones again
     cases.insert(0, Case("500", 0, solves=True))  # a 404 before anything has worked stops the run
     ids, args = world.lay(len(cases))
     service = Service(world, cases)
-    project.hurry()
+    project.write("conftest.py", world.conftest)
     args += [*scripted(service).flags, "--bench-out=run", "--bench-param=max_reruns=2"]
     if kind is worlds.AndroidWorld:
         args += ["--bench-param=action_pause=0", "--bench-param=health_check_interval_seconds=0.01"]

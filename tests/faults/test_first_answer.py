@@ -9,7 +9,6 @@ import pytest
 
 from tests.faults.service import TOKEN
 from tests.faults.worlds import AndroidBench, AndroidWorld, Grounding, Harbor
-from tests.support.project import HURRY
 from tests.support.servers import chat, error, is_control
 from tests.support.slow import IN_FULL
 
@@ -65,10 +64,15 @@ class StochasticModel:
         return self._world.reply(index, step, drawn[-1] == "right")
 
 
-@pytest.mark.parametrize("seed", range(5 if IN_FULL else 1))
 @pytest.mark.parametrize(
-    "kind",
-    [Grounding, AndroidWorld, *(pytest.param(kind, marks=pytest.mark.docker) for kind in (AndroidBench, Harbor))],
+    ("kind", "seed"),
+    [
+        *itertools.product([Grounding, AndroidWorld], range(5)),
+        *(
+            pytest.param(kind, seed, marks=pytest.mark.docker)
+            for kind, seed in itertools.product([AndroidBench, Harbor], range(5 if IN_FULL else 1))
+        ),
+    ],
 )
 def test_the_first_answer_decides_or_the_report_counts_a_retry(kind, seed, request, project, scripted):
     world = kind(request)
@@ -77,7 +81,7 @@ def test_the_first_answer_decides_or_the_report_counts_a_retry(kind, seed, reque
     args = [*args, *scripted(model).flags, "--bench-out=run", "--timeout=1000"]
     if kind is AndroidWorld:
         args += ["--bench-param=action_pause=0"]
-    project.write("conftest.py", HURRY + AGENT)
+    project.write("conftest.py", world.conftest + AGENT)
     for resumes in range(10):
         model.running = project.start(*args, *["--bench-resume"][:resumes])
         if (run := model.running.wait(900)).code >= 0 and project.metrics()["complete"]:

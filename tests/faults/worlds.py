@@ -13,11 +13,12 @@ from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, calling
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.faults.phone import TYPES, Phone
+from tests.support.project import HURRY, SKIP_WAITS
 from tests.support.servers import chat, make_grounding_data
 
 
 class Grounding:
-    steps = 1
+    steps, conftest = 1, SKIP_WAITS
 
     def __init__(self, request):
         self.faults, self._folder = {}, request.getfixturevalue("project").path
@@ -38,7 +39,7 @@ class Grounding:
 
 
 class AndroidWorld:
-    steps = 3
+    steps, conftest = 3, SKIP_WAITS
 
     def __init__(self, request):
         self.phone = Phone()
@@ -70,7 +71,7 @@ def restart(relay, docker):
 class Coding:
     """A task takes exactly two more lines in its file."""
 
-    steps = 3
+    steps, conftest = 3, HURRY
     file = quick.VALUE
     check = f'[ "$(grep -c line {file})" = 2 ]'
 

@@ -18,6 +18,11 @@ def note(text):
     with open("notes", "a") as file:
         print(text, file=file)
 
+def hang_until_timeout():
+    if signal.getitimer(signal.ITIMER_REAL)[0]:  # pytest's timer is running, and need not run its full length
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+    time.sleep(60)
+
 @pytest.fixture
 def device(task):
     note(f"up {{task.id}}")

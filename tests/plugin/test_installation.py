@@ -14,6 +14,7 @@ OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_package_runs_in_an_empty_folder(project, tmp_path, source):
+    project.starts_cold = True
     (clone := tmp_path / "clone").mkdir()
     for name in SHIPPED:
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, clone / name)
@@ -42,6 +43,7 @@ def test_installed_package_runs_in_an_empty_folder(project, tmp_path, source):
 
 
 def test_benchmark_runs_in_a_clone_without_the_test_extras(project):
+    project.starts_cold = True
     for name in ("hypothesis", "openai", "anthropic", "playwright"):
         project.write(f"{name}.py", "raise ImportError('not installed')")
     env, out = {"PYTHONPATH": str(project.path)}, f"--bench-out={project.path / 'run'}"

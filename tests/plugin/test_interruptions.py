@@ -214,10 +214,10 @@ def test_interrupt_just_after_a_result_is_written_does_not_hide_it(project, own)
     ("narrowing", "ran", "workers"),
     [
         (["-k", "first"], "ab", "-n0"),
-        pytest.param(["-k", "first"], "ab", "-n2", marks=pytest.mark.slow),
+        (["-k", "first"], "ab", "-n2"),
         (["test_own.py::test_own[c]"], "c", "-n0"),
-        pytest.param(["test_own.py::test_own[c]"], "c", "-n2", marks=pytest.mark.slow),
-        pytest.param(["--lf"], "abc", "-n0", marks=pytest.mark.slow),
+        (["test_own.py::test_own[c]"], "c", "-n2"),
+        (["--lf"], "abc", "-n0"),
         (["--lf"], "abc", "-n2"),
     ],
 )

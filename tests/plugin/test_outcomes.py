@@ -229,17 +229,17 @@ def test_skips_neither_hold_up_nor_turn_off_the_predictions_made_ahead(project, 
 
 
 def test_a_hang_under_timeout_gets_no_second_chance(project, own, notes):
-    args = own("if len(open('notes').readlines()) == 1: time.sleep(60)", "a")
-    project.pytest(*args, "--timeout=2", "--bench-param=max_reruns=2")
+    args = own("if len(open('notes').readlines()) == 1: hang_until_timeout()", "a")
+    project.pytest(*args, "--timeout=600", "--bench-param=max_reruns=2")
     assert (notes(), project.results()["a"]["blame"]) == (["up a", "down a"], "infra")
 
 
 def test_the_timeout_applies_to_a_rerun_too(project, own, notes):
     body = """
         if len(open('notes').readlines()) == 1: raise InfraError("once")
-        time.sleep(60)
+        hang_until_timeout()
     """
-    project.pytest(*own(body, "a"), "--timeout=2", "--bench-param=max_reruns=2")
+    project.pytest(*own(body, "a"), "--timeout=600", "--bench-param=max_reruns=2")
     assert notes() == ["up a", "down a"] * 2
     assert "Timeout" in project.results()["a"]["message"]
 

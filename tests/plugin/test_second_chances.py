@@ -126,10 +126,11 @@ def test_other_errors_are_the_agents(raised):
     assert not is_service_failure(raised)
 
 
-@pytest.mark.parametrize("limit", ["--bench-param=time_limit=3", "--timeout=3"])
+@pytest.mark.parametrize("limit", ["--bench-param=time_limit=300", "--timeout=3"])
 @pytest.mark.parametrize("how", ["--bench-concurrency=2", "--bench-concurrency=1", "-n1"])
 def test_a_grounding_agent_that_hangs_is_out_of_time(project, agent, notes, limit, how):
-    agent("if screen.id in ('mail-0', 'mail-2'): time.sleep(600)")
+    skipped = 300 if "time_limit" in limit else 0  # pytest's timer knows only real time
+    agent(f"if screen.id in ('mail-0', 'mail-2'): screen.attempt.clock.refund(-{skipped}); time.sleep(600)")
     for args in (GROUNDING, RESUME):
         project.pytest(*args, "--bench-param=limit=5", limit, how)
     assert (project.metrics()["statuses"], len(notes())) == ({"PASSED": 3, "OUT_OF_TIME": 2}, 5)
@@ -137,17 +138,19 @@ def test_a_grounding_agent_that_hangs_is_out_of_time(project, agent, notes, limi
 
 def test_pytests_timeout_scores_a_phone_agents_work(project):
     conftest = """
-        import time, pytest
+        import signal, time, pytest
         @pytest.fixture
         def agent(agent, task):
             def solve(episode):
                 if task.id == "CameraSnap_0":
                     agent.solve(episode)
+                episode.attempt.clock.refund(-300)
+                signal.setitimer(signal.ITIMER_REAL, 0.01)  # pytest's timer runs out
                 time.sleep(600)
             return solve
     """
     project.write("conftest.py", conftest)
-    project.pytest("--bench=androidworld", "--bench-demo", "--bench-out=run", "-kCameraSnap", "--timeout=8")
+    project.pytest("--bench=androidworld", "--bench-demo", "--bench-out=run", "-kCameraSnap", "--timeout=300")
     statuses = {name: result["status"] for name, result in project.results().items()}
     assert statuses == {"CameraSnap_0": "PASSED", "CameraSnap_1": "OUT_OF_TIME"}
 

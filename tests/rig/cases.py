@@ -35,6 +35,7 @@ def serve(answer):
 
     class Handler(http.server.BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def do_POST(self):
             status, payload = answer(self.path, self.rfile.read(int(self.headers.get("content-length", 0))))
@@ -51,7 +52,7 @@ def serve(answer):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
@@ -128,13 +129,18 @@ class Model:
         }
 
 
+def run_pytest(folder, args):
+    """Its exit status and its output."""
+    done = subprocess.run([BIN / "pytest", *args], cwd=folder, env=ENV, capture_output=True, text=True, timeout=900)
+    return done.returncode, done.stdout + done.stderr
+
+
 def bench(folder, suite, url, params, *flags):
-    command = [BIN / "pytest", "-q", "-p", "no:cacheprovider", f"--bench={suite}", "--bench-out=run", *flags]
+    command = ["-q", "-p", "no:cacheprovider", f"--bench={suite}", "--bench-out=run", *flags]
     command += ["--bench-model=mock", f"--bench-base-url={url}/v1"] if url else []
     command += [f"--bench-param={k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in params.items()]
-    done = subprocess.run(command, cwd=folder, env=ENV, capture_output=True, text=True, timeout=900)
-    text = done.stdout + done.stderr
-    got = {"exit": done.returncode, "output": text}
+    code, text = run_pytest(folder, command)
+    got = {"exit": code, "output": text}
     if (folder / "run/metrics.json").exists():
         (metrics,) = json.loads((folder / "run/metrics.json").read_bytes())["suites"].values()
         got |= {k: metrics[k] for k in ("complete", "stopped", "pass_at_1", "reruns", "readings", "statuses")}

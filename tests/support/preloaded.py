@@ -1,4 +1,4 @@
-"""What the fork server of `warm.py` imports before any command."""
+"""What the fork server of `warm.py` imports and compiles before any command."""
 
 import contextlib
 import gc
@@ -7,13 +7,16 @@ import pkgutil
 import sys
 
 import PIL.Image
+import pydantic
 
 import pytest_agentbench
+from pytest_agentbench.report.html import pages
 
 SEARCH_PATH = sys.path[1:]  # without the folder of the command
 
 _LIBRARIES = ("pytest", "pytest_timeout", "xdist.plugin", "xdist.dsession", "xdist.looponfail", "pdb", "readline")
 _LIBRARIES += ("_pytest.junitxml", "httpcore", "docker", "genai_prices.data", "numpy.random", "tests.support.warm")
+_LIBRARIES += ("numpy.ma", "execnet.gateway_io", "xdist.remote", "encodings.unicode_escape")
 _OURS = [module.name for module in pkgutil.walk_packages(pytest_agentbench.__path__, "pytest_agentbench.")]
 
 for name in (*_LIBRARIES, *_OURS):
@@ -21,6 +24,18 @@ for name in (*_LIBRARIES, *_OURS):
         with contextlib.suppress(ImportError):  # some need a package that only their users have
             importlib.import_module(name)
 PIL.Image.preinit()
+
+
+def _subclasses(kind):
+    return {found for child in kind.__subclasses__() for found in (child, *_subclasses(child))}
+
+
+# The product leaves all this to its first use.
+for model in _subclasses(pydantic.BaseModel):
+    if model.__module__.startswith("pytest_agentbench."):
+        model.model_rebuild(raise_errors=False)
+for template in pages._environment().list_templates(["html"]):
+    pages._environment().get_template(template)
 
 for name in ("anyio", "platformdirs", "pytest_agentbench", "pytest_timeout", "xdist"):  # or pytest warns of each
     importlib.import_module(name).__doc__ = "PYTEST_DONT_REWRITE"

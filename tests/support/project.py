@@ -20,11 +20,32 @@ _NOT_INHERITED = ("MODEL_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "CODEX_", "PYTES
 _NOT_INHERITED += ("TOX_",)  # under tox, every project would share one pytest cache
 
 
+# For runs with containers, whose waits for an engine must take their real time.
 HURRY = """
 from pytest_agentbench.models import patience
 from pytest_agentbench.core import traffic
 
 patience.FIRST_BACKOFF_SECONDS = traffic.FIRST_PROBE_SECONDS = 0.005
+"""
+# For runs that wait only for a test's own servers.
+SKIP_WAITS = """
+import os, time
+from pytest_agentbench.core import clock
+
+class SkippingTime(clock.SystemTime):
+    skipped = 0.0
+
+    def now(self):
+        return super().now() + self.skipped
+
+    def sleep(self, seconds):
+        end = self.now() + seconds
+        time.sleep(seconds / 200)  # other threads get their turn
+        self.skipped += max(end - self.now(), 0)
+        if file := os.environ.get("SKIPPED_SECONDS_FILE"):
+            os.truncate(file, int(self.skipped))
+
+clock.source = SkippingTime()
 """
 
 
@@ -121,6 +142,13 @@ class Project:
     def hurry(self):
         """Shorten the product's pauses between tries, which decide nothing."""
         self.write("conftest.py", HURRY)
+
+    def skip_waits(self):
+        """Make the next run's clock jump over each wait. Returns a function that reads that clock, to the second."""
+        self.write("conftest.py", SKIP_WAITS)
+        (file := self._logs / "skipped").touch()  # its size is the number, which so is never read half written
+        self.env["SKIPPED_SECONDS_FILE"] = str(file)
+        return lambda: time.monotonic() + file.stat().st_size
 
     def metrics(self, suite=None, out="run"):
         """One suite's part of metrics.json; the only suite's by default."""
