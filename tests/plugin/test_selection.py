@@ -21,7 +21,7 @@ def test_inert_unless_used(project):
         import sys
         def test_plain():
             ours = {name.partition(".")[2] for name in sys.modules if name.startswith("pytest_agentbench.")}
-            assert ours == {"bundled", "config", "config.flags", "plugin"} | {
+            assert ours == {"core", "core.bundled", "core.errors", "core.flags", "plugin"} | {
                 f"plugin.{name}" for name in ("built_in", "entry", "fixtures", "hookspecs", "internals")
             }
             assert not {"numpy", "httpx", "pydantic", "yaml", "docker", "PIL"} & sys.modules.keys()
