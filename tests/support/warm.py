@@ -144,7 +144,7 @@ def _fork_workers(count):
         spare = spares.pop(0)
         pipes = gateway_io.Popen2IO(*map(os.fdopen, spare.ends, ("wb", "rb")), execmodel)
         pipes.wait, pipes.kill = spare.wait, spare.kill
-        pipes.write(f"{json.dumps([os.getcwd(), dict(os.environ)])}\n".encode())
+        pipes.write(f"{json.dumps([str(Path.cwd()), dict(os.environ)])}\n".encode())
         return pipes
 
     gateway_io.Popen2IOMaster = start
