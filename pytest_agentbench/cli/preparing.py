@@ -25,7 +25,7 @@ from pytest_agentbench.core.resuming import Served
 from pytest_agentbench.core.sections import ModelOptions, SandboxOptions
 from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Settings, SuiteSettings
 from pytest_agentbench.core.text import count, one_line, printable, some
-from pytest_agentbench.models.diagnosis import Diagnosis
+from pytest_agentbench.models.checks import Diagnosis
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import FAMILIES, family_named
 

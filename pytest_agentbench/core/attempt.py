@@ -63,6 +63,7 @@ class Attempt:
         self.on_reply: Callable[[], None] = lambda: None  # called before a reply to the agent is counted
         self._run = run
         self._risk = events.AtRisk(key, has_unstored_work=False)
+        self._turn_start: int | None = None  # the trajectory's length then, until the turn is known to have done work
         self._prefix = ""  # of the names of saved files
         self._done: dict[str, float] = {}  # by `once`, in this try, and when
         self._is_interrupted, self._storing = False, threading.Lock()
@@ -119,6 +120,7 @@ class Attempt:
         if not (judge or wasted):
             self.on_reply()
             self.usage += usage
+            self._turn_start = None
             self._set_risk(self._risk._replace(has_unstored_work=True))
         self._emit(events.Spent(self.key, "judge" if judge else "agent", Usage(**json.loads(to_json(usage)))))
 
@@ -167,7 +169,19 @@ class Attempt:
 
     def set_acted(self, acted: bool) -> None:
         """Note whether the agent has begun work. The controller needs this to decide on a rerun if this worker dies."""
+        if not self._risk.has_unstored_work:
+            self._turn_start = len(self.trajectory.steps) if acted else None
         self._set_risk(events.AtRisk(self.key, acted or self._risk.has_unstored_work, acted))
+
+    def expect_reply(self) -> None:
+        """Note that the agent is calling its model through the harness.
+
+        A turn counts as work from its start, since an agent may call a model unseen. But one that has only asked for
+        its first reply has had no try yet, so starting it again is no second chance.
+        """
+        start, self._turn_start = self._turn_start, None
+        if start is not None and not any(step["source"] == "agent" for step in self.trajectory.steps[start:]):
+            self._set_risk(self._risk._replace(has_unstored_work=False))
 
     def note_retry(self, kind: RetryKind, reason: str) -> None:
         """Record that something is tried again, in the server's words if there are any. `Retry` explains the kinds."""

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, NoReturn, Self, get_args
 
+from pytest_agentbench.core.errors import AgentbenchError
 from pytest_agentbench.core.interrupts import on_main_thread, repeat_interrupt
 from pytest_agentbench.core.text import one_line
 
@@ -23,6 +24,7 @@ Say = Callable[[str], None]
 WORKING = "working"
 QUIET_SECONDS = 1.0  # a shorter wait is not worth a line
 REMINDER_SECONDS = 60.0
+SILENCE_SECONDS = 10.0  # a server that is silent for less is never reported
 _PRECEDENCE: tuple[Part, ...] = ("waiting", "model", "boot", "device")  # among blocks that are open together
 _ACTIVITIES: dict[Part, str] = {"model": "waiting for the model's reply", "boot": "setting up"}
 _ALARM = signal.SIGVTALRM  # pytest-timeout has SIGALRM
@@ -347,6 +349,49 @@ class Wait:
     def sleep(self, seconds: float, cause: object = "", *, is_usual: bool = False) -> None:
         self.note(cause, is_usual=is_usual)
         sleep(seconds)
+
+
+class SilenceWatch:
+    """Reports blocking reads that have been silent for unusually long, which their own threads cannot do.
+
+    This is no `Wait`, since a slow server may still answer. `report` is given the seconds of silence and their limit.
+    """
+
+    def __init__(self, report: Callable[[float, float], None]) -> None:
+        self._report, self._lock = report, threading.Lock()
+        self._reads: dict[object, tuple[float, float]] = {}  # when each last had data, and its limit
+        self._longest = 0.0  # of the silences that ended with data
+        self._has_thread = False
+
+    @contextlib.contextmanager
+    def watching(self, limit: float) -> Iterator[Callable[[], None]]:
+        """Watch a block that times out after `limit` seconds of silence. Yields a function to call when data comes."""
+
+        def heard() -> None:
+            self._longest = max(self._longest, now() - self._reads[heard][0])
+            self._reads[heard] = now(), limit
+
+        with self._lock:
+            self._reads[heard] = now(), limit
+            if not self._has_thread:
+                self._has_thread = True
+                threading.Thread(target=self._watch, daemon=True, name="clock").start()
+        try:
+            yield heard
+        finally:
+            del self._reads[heard]
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_TICK_SECONDS)
+            with self._lock:
+                if not (reads := self._reads.copy()):
+                    self._has_thread = False
+                    return
+            since, limit = min(reads.values())
+            if (silence := now() - since) >= min(max(SILENCE_SECONDS, 2 * self._longest), limit / 2):
+                with contextlib.suppress(AgentbenchError, OSError):  # the run has ended
+                    self._report(silence, limit)
 
 
 def _described(what: str, cause: object) -> str:

@@ -196,7 +196,7 @@ class RunState:
         self._reruns: Counter[Key] = Counter()
         self._earlier_time: dict[Key, dict[str, float]] = {}
         self._retries: defaultdict[Key, Counter[tuple[RetryKind, str]]] = defaultdict(Counter)
-        self.at_risk: dict[Key, events.AtRisk] = {}  # of the attempts whose agent has done work that is not stored
+        self.at_risk: dict[Key, events.AtRisk] = {}  # of the attempts whose agent has begun work that is not stored
 
     @classmethod
     def read(cls, folder: RunFolder, plans: Iterable[Plan]) -> "RunState":
@@ -230,7 +230,7 @@ class RunState:
             case events.Discarded(key):
                 self.checkpoints.pop(key, None)
                 self.at_risk.pop(key, None)
-            case events.AtRisk(key, True):
+            case events.AtRisk(key, has_unstored_work, has_acted) if has_unstored_work or has_acted:
                 self.at_risk[key] = event
             case events.AtRisk(key):
                 self.at_risk.pop(key, None)

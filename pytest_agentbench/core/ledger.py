@@ -182,7 +182,7 @@ class Ledger:
         if self.state.is_scored(key):
             raise RunStopped("this attempt already has a score")
         self._unstored.pop(key, None)
-        if key in self.state.at_risk:
+        if (risk := self.state.at_risk.get(key)) and risk.has_unstored_work:
             reason = self.state.result(key).message or "The run was interrupted or killed."
             self.emit(events.Retried(key, "restart", reason))
         if len(self._first_crashes) < CRASHES_TO_STOP:

@@ -3,6 +3,7 @@
 It lives beside the ledger, so all workers wait as one. Nothing here blocks: callers are told how long to sleep.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -71,7 +72,7 @@ class Health(NamedTuple):
     started: int
     last_answered: int
     last_image_answered: int
-    last_down: int  # the latest control that failed
+    last_down: int  # the latest probe that failed
     reached: bool  # something at this address has behaved like a model service
     recoveries: int  # how many recent calls failed at first and came through when tried again
     troubled_seconds: float  # since the last answer, if it is down or throttling
@@ -81,7 +82,7 @@ class Health(NamedTuple):
 
     @property
     def is_down(self) -> bool:
-        """Whether a control has failed, and no later request has been answered."""
+        """Whether a probe has failed, and no later request has been answered."""
         return self.last_down > self.last_answered
 
     def has_answered_after(self, number: int, with_image: bool) -> bool:
@@ -94,6 +95,7 @@ class _Endpoint:
     pace: Pace = field(default_factory=Pace)
     last_answered: int = 0
     last_image_answered: int = 0
+    answered_at: float = -math.inf
     last_down: int = 0
     reached: bool = False
     recovered: deque[bool] = field(default_factory=lambda: deque(maxlen=100))
@@ -104,6 +106,7 @@ class _Endpoint:
     held_until: float = 0.0
     probe_seconds: float = 0.0  # between requests, while it is down
     reminder: clock.Reminder | None = None
+    silence_reminder: clock.Reminder | None = None
     outage_announced: bool = False
     suspected_since: float | None = None  # of being set up wrongly
     set_up_fault: str = ""
@@ -121,7 +124,7 @@ class Traffic:
     ) -> tuple[int, float, Health]:
         """The number of a request that may start now, or 0 and the seconds to wait; and the endpoint's `Health`.
 
-        A control is needless once a later request has been answered, and then gets neither a number nor a wait.
+        A probe is needless once a later request has been answered, and then gets neither a number nor a wait.
         """
         endpoint, now = self._endpoints[name], clock.now()
         if unless_answered_after is not None and self.health(name).has_answered_after(
@@ -141,9 +144,10 @@ class Traffic:
         return Health(*counts, troubled, it.cause, it.cuts_silent_calls, it.set_up_fault)
 
     def answered(self, name: str, number: int, recovered: bool | None, with_image: bool = False) -> None:
-        """Note an answered request. `recovered` says whether it had failed at first, and is None for a control."""
+        """Note an answered request. `recovered` says whether it had failed at first, and is None for a probe."""
         endpoint = self._endpoints[name]
         endpoint.pace.succeeded(number)
+        endpoint.answered_at = clock.now()
         if with_image or not endpoint.last_answered:
             self.drop_suspicion(name)
         if with_image:
@@ -172,11 +176,23 @@ class Traffic:
         endpoint.reached |= reached
         endpoint.cuts_silent_calls |= was_silent
 
-    def down(self, name: str, number: int, cause: str, wait: float | None) -> None:
-        """Note a failed control. From now on one request at a time finds out whether the service is back."""
+    def silent(self, name: str, seconds: float, limit: float) -> None:
+        """Tell the user, once for all workers, that a request has had no answer for this many seconds."""
+        endpoint = self._endpoints[name]
+        if not endpoint.outage_announced:
+            endpoint.silence_reminder = endpoint.silence_reminder or clock.Reminder(self._say)
+            endpoint.silence_reminder.remind(name, "a request has had no answer; it is slow or hung", seconds, limit)
+
+    def down(self, name: str, number: int, cause: str, wait: float | None, hung_seconds: float = 0.0) -> None:
+        """Note a failed probe. From now on one request at a time finds out whether the service is back.
+
+        `hung_seconds` have already been spent on requests that timed out, and count as part of the outage.
+        """
         endpoint = self._endpoints[name]
         if number > endpoint.last_answered:
             endpoint.probe_seconds = min(1.5 * endpoint.probe_seconds or FIRST_PROBE_SECONDS, LONGEST_PROBE_SECONDS)
+            since = max(clock.now() - hung_seconds, endpoint.answered_at)
+            endpoint.troubled_since = since if endpoint.troubled_since is None else min(endpoint.troubled_since, since)
             self._troubled(name, cause, max(wait or 0, endpoint.probe_seconds))
         endpoint.last_down = max(endpoint.last_down, number)
 

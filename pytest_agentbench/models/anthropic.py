@@ -3,10 +3,21 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pytest_agentbench.models.failures import abortion
-from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, ToolCall, User, text_of, token_count
-from pytest_agentbench.models.request import NO_ANSWER, Request, without_nulls
-from pytest_agentbench.models.streams import UNFINISHED, extend, joined
+from pytest_agentbench.models.failures import abort_reason
+from pytest_agentbench.models.messages import (
+    NO_ANSWER,
+    Json,
+    Message,
+    Part,
+    Reply,
+    Tokens,
+    ToolCall,
+    User,
+    text_of,
+    token_count,
+    without_nulls,
+)
+from pytest_agentbench.models.wires import UNFINISHED, Request, extend, joined
 
 PATH = "/messages"
 RESERVED = frozenset({"messages", "model", "stream", "system", "tool_choice", "tools"})
@@ -125,7 +136,7 @@ def _finished(block: Json) -> Json:
 
 
 def error(payload: Json) -> Any:
-    return payload.get("error") or abortion(payload.get("stop_reason"))
+    return payload.get("error") or abort_reason(payload.get("stop_reason"))
 
 
 def reply(payload: Json) -> Reply:

@@ -1,7 +1,7 @@
-"""What kind of failure a model service's answer is.
+"""The ways in which a model call can fail, and working out from an error response which one it is.
 
-Words are read only for what no control can show, since a server may echo the request in them. They never stop a run:
-that takes a `Refusal`, and a control that is refused too.
+A server may echo the request in its error, so the error's wording is used only for what no probe can show. Wording
+alone never stops a run: that takes a `Refusal`, and a probe that is refused too.
 """
 
 import contextlib
@@ -62,11 +62,11 @@ class ModelError(InfraError):
 
 
 class ModelRefused(ModelError, FatalError):
-    """The service will give no answer to any call."""
+    """The service will answer no call, so the run stops."""
 
 
 class RequestRefused(TurnOver):
-    """The service refuses what the conversation has become, though it answers others."""
+    """The service refuses this conversation though it answers others, so the agent's turn ends."""
 
     status = REQUEST_REFUSED
 
@@ -80,15 +80,17 @@ class ContentFiltered(RequestRefused):
 
 
 class Transient(Exception):
-    """Asking again may work. `reached` says that a model service, or the proxy before one, is at the address."""
+    """A failure that another try may not have. `wait` is the delay in seconds that the server asks for."""
 
     def __init__(
-        self, message: str, wait: float | None = None, *, status: int = 0, reached: bool = True, cut: bool = False
+        self, message: str, wait: float | None = None, *, status: int = 0, reached: bool = True, was_cut: bool = False
     ) -> None:
         super().__init__(message)
-        self.wait, self.status, self.reached = wait, status, reached
-        self.cut = cut  # something between us and the model ended the exchange
-        self.was_silent = False  # and did so while the model was at work, which a stream would prevent
+        self.wait, self.status = wait, status
+        self.reached = reached  # a model service, or a proxy in front of one, is at the address
+        self.was_cut = was_cut  # something between us and the model ended the exchange
+        self.needs_stream = False  # and did so while the model worked in silence, which streaming would prevent
+        self.timed_out = False
         self.is_blameless = False  # it cannot be the model's doing, so another try is no second chance
 
 
@@ -124,13 +126,34 @@ class Refusal(Exception):
 
     @property
     def is_overflow(self) -> bool:
-        """Whether the server says the request is too long. One that says so in other words is scored the same."""
+        """Whether the server says that the request is too long. This changes the status, but not the score."""
         return bool(_SIZE.search(self.words) and _EXCESS.search(self.words))
 
     def as_the_agents(self) -> RequestRefused:
         if self.is_overflow:
             return ContextOverflow(f"The conversation outgrew the model ({self}).")
         return RequestRefused(f"The model service refused the conversation ({self}).")
+
+    def explain(self, what_it_did: str, key_variable: str) -> str:
+        """The message for the user, with advice."""
+        match self.cause:
+            case "key":
+                return f"The model service refused the key ({self}). Check {key_variable}."
+            case "quota":
+                return f"The model service's quota is spent ({self}). Add credit or raise the limit, then resume."
+            case "not_found":
+                advice = "Check --bench-model, --bench-base-url and --bench-protocol."
+                return f"The model or its endpoint was not found ({self}). {advice}"
+        return f"The model service {what_it_did} ({self}). {self._remedy(key_variable)}"
+
+    def _remedy(self, key_variable: str) -> str:
+        if self.status == 413:
+            return "Raise the limit on a request's size (in nginx, client_max_body_size), then resume."
+        if self.status == 403:
+            return f"Check that the key in {key_variable} may use this model, and has credit."
+        if self.is_overflow:
+            return "Raise the server's context length, then resume."
+        return "Check the key, its credit, and the model's name and parameters; `agentbench doctor` tries them."
 
 
 def classify(status: int, headers: Mapping[str, str], payload: Any, has_answered: bool) -> Exception:
@@ -157,7 +180,7 @@ def classify(status: int, headers: Mapping[str, str], payload: Any, has_answered
         return Refusal(said, status, words, "quota")
     if status in (402, 413, 429, 529) or _BUSY.search(words if status >= 500 else codes):
         return Throttled(said, wait)
-    if _BUSY.search(words):  # a throttle or an echo, and either way not the agent's to answer for
+    if _BUSY.search(words):  # a throttle, or an echo of the request: neither is the agent's fault
         return Transient(said, wait)
     refusal = Refusal(said, status, words, "permission" if status == 403 else "request")
     if status == 500 and _CONTEXT.search(words) and refusal.is_overflow:  # as llama.cpp has sent it
@@ -166,7 +189,7 @@ def classify(status: int, headers: Mapping[str, str], payload: Any, has_answered
     if should_retry == "false" and status >= 500:
         return ModelError(f"The model service failed, and says not to try again ({said})")
     if should_retry == "true" or status in (408, 409, 424, 425, 498, 499) or status >= 500:
-        return Transient(said, wait, status=status, cut=status in (408, 499, 502, 503, 504, 520, 522, 524))
+        return Transient(said, wait, status=status, was_cut=status in (408, 499, 502, 503, 504, 520, 522, 524))
     return refusal
 
 
@@ -178,7 +201,7 @@ def is_unparsed(words: str, status: int = 500) -> bool:
 def _is_out_of_money(status: int, message: str, codes: str, wait: float | None) -> bool:
     """Tell spent credit from a limit by the minute, which is also called a quota but names its period or a wait.
 
-    A control cannot tell them apart, since both refuse it with a 429.
+    A probe cannot tell them apart, since both refuse it with a 429.
     """
     if re.search(r"spend|usage_limit|budget", codes):
         return True
@@ -187,8 +210,8 @@ def _is_out_of_money(status: int, message: str, codes: str, wait: float | None) 
     return status == 402 or bool(_MONEY.search(f"{message} {codes}" if status == 429 else codes))
 
 
-def abortion(finish_reason: object, providers_own: object = None) -> str | None:
-    """Why the server, not the model, ended a generation, if it did. A reason that we do not know is no answer."""
+def abort_reason(finish_reason: object, providers_own: object = None) -> str | None:
+    """Say why the server aborted a generation, if it did. An unknown finish reason counts as an abort."""
     given = str(finish_reason or "").lower()
     is_unknown = given and not (_FINISHED.search(given) or FILTERED.search(given))
     if is_unknown or _ABORTED.search(f"{given} {providers_own or ''}".lower()):

@@ -1,25 +1,26 @@
-"""A conversation, in terms that all three protocols share."""
+"""A conversation in terms that all protocols share, and helpers for reading replies."""
 
 import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 from uuid import uuid4
 
 import pybase64
 
-from pytest_agentbench.core.pictures import read_header
+from pytest_agentbench.core import pictures
 from pytest_agentbench.core.records import Usage
-from pytest_agentbench.models.thinking import split_thinking
 
 Json = dict[str, Any]
 
 FILTERED = re.compile(r"content.?filter|refusal|safety|sensitive|prohibited|blocklist|guardrail|recitation", re.I)
 UNPARSED = "unparsed_by_server"  # the stop reason of a reply that the server could not parse, and its flag
+NO_ANSWER = "(no answer)"  # is sent in place of a blank reply, which servers refuse
+TINY_QUESTION = "Reply with the word ok."
 # Servers leave these around a tool's name, from the syntax in which gpt-oss and others write a call.
 _AROUND_A_NAME = re.compile(r"^functions\.|<\|.*", re.DOTALL)
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
@@ -43,7 +44,7 @@ class Image:
     @cached_property
     def size(self) -> tuple[int, int] | None:
         with contextlib.suppress(Exception):  # a record must not lose a paid reply, whatever Pillow makes of the bytes
-            return read_header(self.data).size
+            return pictures.read_header(self.data).size
         return None
 
 
@@ -89,7 +90,7 @@ class ToolCall:
 
     @property
     def sendable_name(self) -> str:
-        """The name in a form that can be sent back. Servers refuse one that they could not have made."""
+        """The name in a form that can be sent back, since servers refuse a long name or unusual characters."""
         return re.sub(r"[^A-Za-z0-9_-]", "_", self.name)[:64] or "unnamed"
 
     @property
@@ -141,6 +142,28 @@ class Tokens:
     charged_usd: float | None = None
 
 
+def has_image(messages: Sequence[Message]) -> bool:
+    return any(isinstance(part, Image) for one in messages if not isinstance(one, Reply) for part in one.parts)
+
+
+def tiny_question(with_image: bool) -> User:
+    """The whole conversation of a probe."""
+    return User(TINY_QUESTION, small_picture()) if with_image else User(TINY_QUESTION)
+
+
+@cache
+def small_picture(colour: str = "gray", side: int = 64) -> Image:
+    return Image(pictures.encode(pictures.filled((side, side), colour), "PNG"))
+
+
+def without(fields: Mapping[str, Any], names: Container[str]) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def without_nulls(fields: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def token_count(payload: object, *path: str) -> int | None:
     for name in path:
         payload = payload.get(name) if isinstance(payload, dict) else None
@@ -155,7 +178,48 @@ def text_of(content: object) -> str:
 
 
 def whole_characters(text: str) -> str:
-    """Replace each JSON escape for half a character. Models write those, and servers cannot encode them."""
+    """Replace each lone surrogate in JSON text. Models write them, and servers cannot encode them."""
     if "\\ud" not in text and "\\uD" not in text:
         return text
     return _ESCAPE.sub(lambda found: r"\ufffd" if found[1] else found[0], text)
+
+
+# The marks around thinking, where a model's thinking and its answer come as one text.
+_NAME = r"(?:\w{1,20}[_:])?(?:think\w{0,50}|thoughts?|reasoning|scratchpad|analysis|reflection)"
+_OPENING = (
+    rf"[<◁]\|?{_NAME}\|?[>▷]|\[THINK\]|<\|(?:begin_of_thought|start_thinking|inner_prefix)\|>|<\|channel>thought"
+    r"|<\|channel\|>analysis|<details type=\"reasoning\"[^<>]{0,200}>|^```think(?:ing)?[ \t\r]*+$"
+)
+_CLOSING = (
+    rf"[<◁]\|?/{_NAME}\|?[>▷]|\[/THINK\]|<\|(?:end_of_thought|end_thinking|inner_suffix)\|>|<channel\|>"
+    r"|<\|channel\|>final<\|message\|>|\[BEGIN FINAL RESPONSE\]"
+)
+# In a whole command or call, a mark is text to type or search for. Each pattern gives up at the next opener.
+_QUOTED = (
+    r"^```(?:bash|sh)[ \t\r]*+\n(?:(?!```)[^\n]*+\n)*+```[ \t\r]*+$"
+    r"|<tool_call>\s*+\{(?:(?!</?tool_call>)[\s\S])*+</tool_call>"
+)
+_OUTSIDE = re.compile(rf"(?P<opening>{_OPENING})|(?P<closing>{_CLOSING})|{_QUOTED}", re.IGNORECASE | re.MULTILINE)
+_INSIDE = re.compile(_CLOSING, re.IGNORECASE)
+_OWN_CLOSING = {"<de": re.compile("</details>"), "```": re.compile(r"^```[ \t\r]*+$", re.MULTILINE)}
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """Split a text into its answer and its thinking. A span that is never closed runs to the end.
+
+    Some chat templates open the span in the prompt, so all that comes before a lone closing mark is thinking too.
+    """
+    answer: list[str] = []
+    thinking: list[str] = []
+    start = position = 0
+    while mark := _OUTSIDE.search(text, position):
+        position = mark.end()
+        if mark["opening"]:
+            closing = _OWN_CLOSING.get(mark[0][:3], _INSIDE).search(text, position)
+            answer.append(text[start : mark.start()])
+            thinking.append(text[position : closing.start() if closing else None])
+            start = position = closing.end() if closing else len(text)
+        elif mark["closing"]:
+            thinking += [*answer, text[start : mark.start()]]
+            answer, start = [], position
+    return "\n".join(filter(None, [*answer, text[start:]])), "\n".join(thinking)

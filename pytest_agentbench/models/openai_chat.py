@@ -5,11 +5,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pytest_agentbench.models.failures import abortion, is_unparsed
-from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, ToolCall, User, text_of, token_count
-from pytest_agentbench.models.request import NO_ANSWER, DataUrl, Request
-from pytest_agentbench.models.streams import DONE, UNFINISHED, extend, is_json_object, joined
-from pytest_agentbench.models.thinking import split_thinking
+from pytest_agentbench.models.failures import abort_reason, is_unparsed
+from pytest_agentbench.models.messages import (
+    NO_ANSWER,
+    Json,
+    Message,
+    Part,
+    Reply,
+    Tokens,
+    ToolCall,
+    User,
+    split_thinking,
+    text_of,
+    token_count,
+)
+from pytest_agentbench.models.wires import DONE, UNFINISHED, DataUrl, Request, extend, is_json_object, joined
 
 PATH = "/chat/completions"
 RESERVED = frozenset({"messages", "model", "stream", "stream_options", "tool_choice", "tools"})
@@ -36,7 +46,7 @@ def _messages(messages: Sequence[Message]) -> Iterator[Json]:
         if isinstance(message, User):
             yield _user(message.parts)
         elif isinstance(message, Reply):
-            yield _assistant(message)
+            yield assistant_message(message)
         else:
             text = "\n".join(part for part in message.parts if isinstance(part, str))
             yield {"role": "tool", "tool_call_id": message.call_id, "content": text}
@@ -45,7 +55,7 @@ def _messages(messages: Sequence[Message]) -> Iterator[Json]:
         yield _user(images)
 
 
-def _assistant(reply: Reply) -> Json:
+def assistant_message(reply: Reply) -> Json:
     """Give a reply back as the server sent it, signatures included, but repair what it would refuse."""
     kept = {name: value for name, value in (reply.raw or {}).items() if value not in (None, [])}
     if reply.text.strip():
@@ -142,7 +152,7 @@ def error(payload: Json) -> Any:
     """Find the error in a 200 answer, where OpenRouter reports those that come during generation."""
     choice = (payload.get("choices") or [{}])[0]
     providers = (choice.get("provider_specific_fields") or {}) | choice  # LiteLLM's place, and OpenRouter's
-    ending = abortion(choice.get("finish_reason"), providers.get("native_finish_reason"))
+    ending = abort_reason(choice.get("finish_reason"), providers.get("native_finish_reason"))
     if ending and is_unparsed(ending):
         return ending
     return (

@@ -3,10 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pytest_agentbench.models.failures import abortion
-from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, ToolCall, User, text_of, token_count
-from pytest_agentbench.models.request import NO_ANSWER, DataUrl, Request
-from pytest_agentbench.models.streams import UNFINISHED
+from pytest_agentbench.models.failures import abort_reason
+from pytest_agentbench.models.messages import (
+    NO_ANSWER,
+    Json,
+    Message,
+    Part,
+    Reply,
+    Tokens,
+    ToolCall,
+    User,
+    text_of,
+    token_count,
+)
+from pytest_agentbench.models.wires import UNFINISHED, DataUrl, Request
 
 PATH = "/responses"
 RESERVED = frozenset(
@@ -78,7 +88,7 @@ def error(payload: Json) -> Any:
         return found
     if status not in (None, "completed") and not (status == "incomplete" and reason):
         return f"the response is {status}"
-    return abortion(reason) or (not payload.get("id") and "the response has no id")
+    return abort_reason(reason) or (not payload.get("id") and "the response has no id")
 
 
 def reply(payload: Json) -> Reply:

@@ -1,42 +1,105 @@
-"""Putting what a model was sent, and its reply, in the attempt's trajectory. Every protocol is recorded in one form."""
+"""What is recorded of a model call: its cost, and its messages in the attempt's trajectory."""
 
 import contextlib
 import mimetypes
+import threading
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pytest_agentbench.core import pictures
 from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.records import Usage
+from pytest_agentbench.core.sections import Prices
 from pytest_agentbench.models import openai_chat
-from pytest_agentbench.models.messages import Image, Json, Message, Reply
-from pytest_agentbench.models.request import Request
+from pytest_agentbench.models.messages import Image, Json, Reply, Tokens
+from pytest_agentbench.models.wires import Request
 
 
-def record(attempt: Attempt, request: Request, reply: Reply) -> None:
-    plain = replace(request, messages=[_plain(message) for message in request.messages], params={}, stream=False)
-    body = openai_chat.body(plain)
-    tools = [{"tools": body["tools"]}] if request.tools else []
-    messages = [*tools, *(_with_pictures(message, attempt) for message in body["messages"]), _as_given(reply)]
+class Pricing:
+    """Prices one model's calls: by the user's prices, else the service's own charge, else the genai-prices list."""
+
+    def __init__(self, model: str, base_url: str, prices: Prices | None) -> None:
+        self.source: str | None = None  # where the last price came from
+        self._model = model
+        self._prices = prices
+        self._lock = threading.Lock()
+        # The list is searched by endpoint, then by the model's name alone. A lookup that fails is not repeated.
+        self._lookups: list[dict[str, Any]] = [{"provider_api_url": base_url}, {}]
+
+    def usage(self, tokens: Tokens) -> Usage:
+        cost = self._cost(tokens)
+        return Usage(1, tokens.input, tokens.output, tokens.cache_read, cost, unpriced_calls=int(cost is None))
+
+    def _cost(self, tokens: Tokens) -> float | None:
+        if tokens.charged_usd is not None and not self._prices:
+            self.source = "the service's own charge"
+            return tokens.charged_usd
+        if tokens.input is None or tokens.output is None:
+            return None
+        read = min(tokens.cache_read or 0, tokens.input)
+        written = min(tokens.cache_write or 0, tokens.input - read)
+        if not (prices := self._prices):
+            return self._listed(tokens.input, tokens.output, read, written)
+        self.source = "model.prices"
+        return (
+            (tokens.input - read - written) * prices.input
+            + read * (prices.input if prices.cache_read is None else prices.cache_read)
+            + written * (prices.input if prices.cache_write is None else prices.cache_write)
+            + tokens.output * prices.output
+        ) / 1e6
+
+    def _listed(self, given: int, output: int, read: int, written: int) -> float | None:
+        with self._lock:
+            while self._lookups:
+                import genai_prices  # slow, so only once a price is needed
+
+                usage = genai_prices.Usage(
+                    input_tokens=given, output_tokens=output, cache_read_tokens=read, cache_write_tokens=written
+                )
+                try:
+                    price = genai_prices.calc_price(usage, self._model, **self._lookups[0])
+                except LookupError:
+                    del self._lookups[0]
+                    continue
+                self.source = f"genai-prices {genai_prices.__version__}: {price.provider.id}/{price.model.id}"
+                return float(price.total_price)
+        return None
+
+
+def record(attempt: Attempt, request: Request, chat_body: Json | None, reply: Reply) -> None:
+    """Add a call to the trajectory, which stores every protocol in the form of Chat Completions.
+
+    `chat_body` is the body that was sent, if it already had that form.
+    """
+    replies = (_unsigned(message) for message in request.messages if isinstance(message, Reply))
+    if chat_body is None:
+        messages = [next(replies) if isinstance(one, Reply) else one for one in request.messages]
+        chat_body = openai_chat.body(replace(request, messages=messages, params={}))
+        sent = chat_body["messages"]
+    else:
+        unsigned = map(openai_chat.assistant_message, replies)
+        sent = [next(unsigned) if one["role"] == "assistant" else one for one in chat_body["messages"]]
+    tools = [{"tools": chat_body["tools"]}] if request.tools else []
+    stored = [*tools, *(_with_pictures(message, attempt) for message in sent), _as_given(reply)]
     continues = request.params.get("previous_response_id")
     facts = {"model": request.model, "served_model": reply.model, "id": reply.id, "continues": continues}
-    attempt.trajectory.calls.add(messages, **{name: value for name, value in facts.items() if value})
+    attempt.trajectory.calls.add(stored, **{name: value for name, value in facts.items() if value})
 
 
-def _plain(message: Message) -> Message:
-    """A reply loses what only its own provider can read, such as signatures."""
-    if not isinstance(message, Reply):
-        return message
-    return replace(message, raw={"reasoning_content": message.reasoning or None, "refusal": message.refusal or None})
+def _unsigned(reply: Reply) -> Reply:
+    """The reply without what only its own provider can read, such as signatures."""
+    return replace(reply, raw={"reasoning_content": reply.reasoning or None, "refusal": reply.refusal or None})
 
 
 def _as_given(reply: Reply) -> Json:
     """The reply as it will be if it is sent back, but without the repairs that servers need."""
-    (message,) = openai_chat.body(Request("", [_plain(reply)], "", (), {}, stream=False))["messages"]
+    message = openai_chat.assistant_message(_unsigned(reply))
     if not (reply.text.strip() or reply.tool_calls):
         message["content"] = reply.text
     for stored, call in zip(message.get("tool_calls", ()), reply.tool_calls, strict=True):
         stored["function"] = {"name": call.name, "arguments": call.source or call.sendable_source}
-    return dict(message)
+    return message
 
 
 def _with_pictures(message: Json, attempt: Attempt) -> Json:

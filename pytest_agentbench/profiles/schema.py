@@ -17,8 +17,8 @@ from pytest_agentbench.core.sections import Params, ProtocolName
 from pytest_agentbench.core.settings import Names, Settings, as_switch
 from pytest_agentbench.core.text import canonical, suggest
 from pytest_agentbench.devices.phone import Apps
+from pytest_agentbench.models.client import WIRES
 from pytest_agentbench.models.messages import Image, Part, Tool
-from pytest_agentbench.models.wires import WIRES
 from pytest_agentbench.profiles.reply_forms import FORMS
 
 Point = tuple[float, float]

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from tests.faults.service import ABORTED, TOKEN
-from tests.support.servers import Answer, chat, error, is_control
+from tests.support.servers import Answer, chat, error, is_probe
 from tests.support.streams import pieces, streamed
 
 KEY = "sk-campaign-0123456789abcdef"
@@ -45,7 +45,7 @@ class Service:
 
     def _answer(self, request):
         body, reply = request.json, chat("ok")
-        if not is_control(request):
+        if not is_probe(request):
             variant, index = body["model"].removeprefix("model"), int(TOKEN.search(request.body)[1])
             attempt = variant, self._suite.ids[index]
             self.asked[attempt] += 1

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.support.servers import Answer, chat, error, is_control
+from tests.support.servers import Answer, chat, error, is_probe
 from tests.support.streams import frames, streamed
 
 ABORTED = chat("") | {"choices": [{"message": {"content": "Let me"}, "finish_reason": "abort"}]}
@@ -52,7 +52,7 @@ class Service:
         self.pending = []
 
     def __call__(self, request):
-        if is_control(request):
+        if is_probe(request):
             return self._unless_failing(lambda: chat("ok"))
         index, step = int(TOKEN.search(request.body)[1]), self.world.step_of(request)
         case = self.cases[index]

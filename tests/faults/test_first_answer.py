@@ -9,7 +9,7 @@ import pytest
 
 from tests.faults.service import TOKEN
 from tests.faults.worlds import AndroidBench, AndroidWorld, Grounding, Harbor
-from tests.support.servers import chat, error, is_control
+from tests.support.servers import chat, error, is_probe
 from tests.support.slow import IN_FULL
 
 # What may become of an answer. After the last two, the harness cannot know what the answer was worth.
@@ -46,7 +46,7 @@ class StochasticModel:
         self.running = None
 
     def __call__(self, request):
-        if is_control(request):
+        if is_probe(request):
             return chat("ok")
         index, step = int(TOKEN.search(request.body)[1]), self._world.step_of(request)
         drawn = self.drawn[index]

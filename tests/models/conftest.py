@@ -4,16 +4,22 @@ from dataclasses import astuple
 import pytest
 
 from pytest_agentbench import Model
-from pytest_agentbench.core import traffic
+from pytest_agentbench.core import clock, traffic
 from pytest_agentbench.core.sections import ModelOptions
-from pytest_agentbench.models import patience
+from pytest_agentbench.models import service
 from tests.support.benches import lone_attempt
 
 
 @pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(patience, "FIRST_BACKOFF_SECONDS", 0.001)
-    monkeypatch.setattr(patience, "REFUSED_CONTROL_SECONDS", 1)
+def time_source(request):
+    """Waits take no time, unless the test asks for `real_time`."""
+    return request.getfixturevalue("real_time" if "real_time" in request.fixturenames else "fake_time")
+
+
+@pytest.fixture
+def real_time(monkeypatch):
+    """For tests in which one thread waits for another's request, while fake time would race ahead."""
+    monkeypatch.setattr(service, "FIRST_BACKOFF_SECONDS", 0.001)
     monkeypatch.setattr(traffic, "FIRST_PROBE_SECONDS", 0.001)
 
 
@@ -36,6 +42,16 @@ def attempt(run):
 def retries(run):
     attempt, ledger = run
     return [astuple(retry) for retry in ledger.state.result(attempt.key).retries]
+
+
+def taking(seconds, script):
+    """The script, on a server that takes this long for each answer."""
+
+    def slow(request):
+        clock.sleep(seconds)
+        return script(request)
+
+    return slow
 
 
 @pytest.fixture

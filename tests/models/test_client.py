@@ -1,11 +1,11 @@
 import itertools
-import time
 
 import pytest
 
 from pytest_agentbench import Model, User
+from pytest_agentbench.core.clock import sleep
 from pytest_agentbench.core.sections import ModelOptions
-from pytest_agentbench.models import patience
+from pytest_agentbench.models import service
 from pytest_agentbench.models.failures import (
     ContentFiltered,
     ContextOverflow,
@@ -13,7 +13,7 @@ from pytest_agentbench.models.failures import (
     ModelRefused,
     RequestRefused,
 )
-from tests.support.servers import Answer, chat, error, in_turn, is_control
+from tests.support.servers import Answer, chat, error, in_turn, is_probe
 
 
 def finishing(reason):
@@ -71,7 +71,7 @@ def test_passing_fault_is_retried(connect, fault):
     ],
 )
 def test_a_refusal_of_every_request_stops_the_run(connect, attempt, monkeypatch, fault, message, answered):
-    monkeypatch.setattr(patience, "REFUSED_CONTROL_SECONDS", 60 * (not answered))
+    monkeypatch.setattr(service, "REFUSED_PROBE_SECONDS", 60 * (not answered))
     model = connect(in_turn(*[chat("first")] * answered, fault))
     assert [model.ask(attempt, "hello") for _ in range(answered)] == ["first"] * answered
     with pytest.raises(ModelRefused, match=message):
@@ -93,9 +93,9 @@ def test_one_refusal_never_stops_the_run_on_its_words(connect, attempt, status, 
 
 
 @pytest.mark.parametrize("fault", [error(400, "Prompt is too long"), Answer(b"<html>Entity Too Large", 413)])
-def test_many_refusals_in_a_row_stop_the_run_though_controls_work(connect, attempt, monkeypatch, fault):
-    monkeypatch.setattr(patience, "MAX_FAILURES_IN_A_ROW", 2)
-    model = connect(lambda request: chat("ok") if is_control(request) else fault)
+def test_many_refusals_in_a_row_stop_the_run_though_probes_work(connect, attempt, monkeypatch, fault):
+    monkeypatch.setattr(service, "MAX_FAILURES_IN_A_ROW", 2)
+    model = connect(lambda request: chat("ok") if is_probe(request) else fault)
     for kind in (ModelError, ModelRefused):
         with pytest.raises(kind, match=r"context length|client_max_body_size") as raised:
             model.ask(attempt, "hello")
@@ -103,7 +103,7 @@ def test_many_refusals_in_a_row_stop_the_run_though_controls_work(connect, attem
 
 
 @pytest.mark.parametrize(
-    ("fault", "control_works", "kind"),
+    ("fault", "probe_works", "kind"),
     [
         (error(400, "Prompt is too long"), True, ContextOverflow),
         (error(400, "Range of input length should be [1, 30720]"), True, ContextOverflow),
@@ -119,15 +119,15 @@ def test_many_refusals_in_a_row_stop_the_run_though_controls_work(connect, attem
         (error(500, headers={"x-should-retry": "false"}), True, ModelError),
     ],
 )
-def test_a_control_decides_whose_a_later_refusal_is(connect, attempt, fault, control_works, kind):
+def test_a_probe_decides_whose_a_later_refusal_is(connect, attempt, fault, probe_works, kind):
     calls = in_turn(chat("first"), fault)
-    model = connect(lambda request: chat("ok") if is_control(request) and control_works else calls(request))
+    model = connect(lambda request: chat("ok") if is_probe(request) and probe_works else calls(request))
     model.ask(attempt, "hello")
     with pytest.raises(kind, match=fault.body["error"]["message"][:12]) as raised:
         model.ask(attempt, "again")
     assert type(raised.value) is kind
     assert not getattr(raised.value, "rerun", False)
-    assert attempt.usage.calls == 1  # a control is none of the agent's steps
+    assert attempt.usage.calls == 1  # a probe is none of the agent's steps
 
 
 @pytest.mark.parametrize(
@@ -171,13 +171,13 @@ def test_a_finish_of_the_models_own_is_an_answer_with_a_flag(connect, attempt, r
     assert attempt.flags == {flag}
 
 
-def test_deadline_covers_an_answer_that_drips(connect):
+def test_deadline_covers_an_answer_that_drips(connect, real_time):
     def drip():
         for _ in range(600):
-            time.sleep(0.05)
+            sleep(0.05)
             yield b" "
 
-    model = connect(lambda request: chat("ok") if is_control(request) else Answer(drip()), timeout=0.3)
+    model = connect(lambda request: chat("ok") if is_probe(request) else Answer(drip()), timeout=0.3)
     with pytest.raises(ModelError, match=r"no answer within model\.timeout"):
         model.ask(None, "hello")
 

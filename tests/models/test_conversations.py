@@ -7,7 +7,7 @@ import pytest
 
 from pytest_agentbench import Image, Tool, ToolResult, User
 from pytest_agentbench.models.failures import ModelRefused
-from pytest_agentbench.models.thinking import split_thinking
+from pytest_agentbench.models.messages import split_thinking
 from tests.support.servers import chat, error, in_turn
 from tests.support.wire import check_body
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -16,16 +15,14 @@ from pytest_agentbench.core.records import Usage
 from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models.endpoint import OPENAI
 from pytest_agentbench.models.failures import ContentFiltered, ContextOverflow, ModelError, ModelRefused, RequestRefused
-from pytest_agentbench.models.gateway.gateway import Gateway
-from pytest_agentbench.models.gateway.screening import Forbidden, screen
-from pytest_agentbench.models.gateway.upstream import Upstream
-from pytest_agentbench.models.messages import UNPARSED
-from pytest_agentbench.models.request import NO_ANSWER
-from tests.models.conftest import retries
+from pytest_agentbench.models.gateway import Gateway, Upstream
+from pytest_agentbench.models.gateway.requests import Forbidden, screen
+from pytest_agentbench.models.messages import NO_ANSWER, UNPARSED
+from tests.models.conftest import retries, taking
 from tests.support import vendors
 from tests.support.peers import serving
 from tests.support.project import wait_for
-from tests.support.servers import Answer, chat, error, in_turn, is_control
+from tests.support.servers import Answer, chat, error, in_turn, is_probe
 from tests.support.streams import frames
 from tests.support.vendors import KEY, events_for, stream
 
@@ -46,14 +43,14 @@ def answers(request):
     return stream(events_for(request))
 
 
-def but_for_controls(script):
-    return lambda request: answers(request) if is_control(request) else script(request)
+def but_for_probes(script):
+    return lambda request: answers(request) if is_probe(request) else script(request)
 
 
 def by_turns(*scripts):
-    """Each script answers one request that is no control, and the last one all the rest."""
+    """Each script answers one request that is no probe, and the last one all the rest."""
     turns = in_turn(*scripts)
-    return but_for_controls(lambda request: one(request) if callable(one := turns(request)) else one)
+    return but_for_probes(lambda request: one(request) if callable(one := turns(request)) else one)
 
 
 @pytest.fixture
@@ -132,12 +129,25 @@ def test_the_program_never_sees_an_outage(gate, attempt, path, failure):
     assert (attempt.usage, gateway.pending, gateway.stop) == (ONE_CALL + ONE_CALL, None, None)
 
 
-def test_a_wait_is_not_the_agents_time(gate, attempt):
-    gateway = gate(by_turns(error(429, headers={"retry-after": "2"}), answers))
-    started = time.monotonic()
+@pytest.mark.parametrize("failure", [error(429, headers={"retry-after": "100"}), error(503)])
+def test_only_the_try_that_is_answered_is_the_agents_time(gate, attempt, failure):
+    gateway = gate(taking(7, by_turns(failure, failure, answers)))
     attempt.clock.start(1000)
     gateway.post()
-    assert attempt.clock.used + 2 <= time.monotonic() - started
+    gateway.close()
+    assert (attempt.clock.used, gateway.seconds_left) == pytest.approx((7, 993))
+
+
+def test_a_program_is_not_out_of_time_while_its_call_may_still_fail(gate, attempt):
+    def answering(request):
+        left.append((attempt.clock.left, gateway.seconds_left))
+        return answers(request)
+
+    left, gateway = [], gate(taking(50, answering))
+    attempt.clock.start(20)
+    gateway.post()
+    gateway.close()
+    assert (left, gateway.seconds_left) == ([(-30, 20)], -30)
 
 
 @each_protocol
@@ -167,6 +177,7 @@ def test_an_aborted_generation_is_asked_again(gate, attempt, run):
     aborted = chat("Hal")
     aborted["choices"][0]["finish_reason"] = "abort"
     assert gate(in_turn(aborted, chat("Whole."))).post(stream=False).json() == chat("Whole.")
+    wait_for(lambda: retries(run))  # it is recorded once the program has its reply
     assert (attempt.usage.calls, retries(run)) == (1, [("call", "the server ended the generation with 'abort'", 1)])
 
 
@@ -206,7 +217,7 @@ def read_with_the_sdk(url, path, streams):
 def test_output_that_the_server_could_not_parse_is_a_reply_to_the_program(gate, attempt, run, path, form):
     def failing_halfway(request):
         yield from frames(protocol)[:1]
-        wait_for(lambda: any(outlet.has_begun for outlet in gateway.waits._since))
+        wait_for(lambda: any(call.outlet.has_begun for call in gateway._under_way))
         yield vendors.server_sent({"type": "error", "error": {"code": 500, "message": said}})
 
     said = "Failed to parse input at pos 9: <tool_call>"
@@ -224,14 +235,12 @@ def test_so_it_is_in_googles_protocol(gate):
     assert (candidate["content"]["parts"], candidate["finishReason"]) == ([{"text": NO_ANSWER}], "STOP")
 
 
-@pytest.mark.parametrize("control_works", [True, False])
-def test_a_control_decides_whether_the_credit_is_spent(gate, control_works):
+@pytest.mark.parametrize("probe_works", [True, False])
+def test_a_probe_decides_whether_the_credit_is_spent(gate, probe_works):
     turns = in_turn(chat("first"), error(400, "Your credit balance is too low"))
-    gateway = gate(
-        lambda request: chat("ok") if control_works and is_control(request) else turns(request), patience=0.1
-    )
+    gateway = gate(lambda request: chat("ok") if probe_works and is_probe(request) else turns(request), patience=0.1)
     assert [gateway.post(stream=False).status_code for _ in range(2)] == [200, 400]
-    assert isinstance(gateway.stop, ModelRefused) is not control_works
+    assert isinstance(gateway.stop, ModelRefused) is not probe_works
 
 
 @pytest.mark.parametrize(
@@ -245,8 +254,8 @@ def test_a_control_decides_whether_the_credit_is_spent(gate, control_works):
         (error(413), ModelError),
     ],
 )
-def test_a_later_refusal_goes_to_the_program_and_a_control_gives_the_blame(gate, refusal, blame):
-    gateway = gate(but_for_controls(lambda request: refusal if b"helper" in request.body else answers(request)))
+def test_a_later_refusal_goes_to_the_program_and_a_probe_gives_the_blame(gate, refusal, blame):
+    gateway = gate(but_for_probes(lambda request: refusal if b"helper" in request.body else answers(request)))
     gateway.post()
     answer = gateway.post(model="helper")
     assert (answer.status_code, answer.json()) == (refusal.status, refusal.body)
@@ -328,7 +337,7 @@ def test_nothing_else_is_forwarded(gate, method, target, body):
 
 
 def test_a_request_past_the_limit_on_size_is_refused(gate, monkeypatch):
-    monkeypatch.setattr("pytest_agentbench.models.gateway.gateway.MAX_REQUEST_BYTES", 100)
+    monkeypatch.setattr("pytest_agentbench.models.gateway.MAX_REQUEST_BYTES", 100)
     assert gate().post(user="x" * 100).status_code == 413
 
 
@@ -395,8 +404,7 @@ def test_a_url_that_is_only_text_is_no_reason_to_refuse():
 
 
 @pytest.mark.parametrize("fails", [b"", b"image_url"], ids=["every request", "images"])
-def test_a_server_that_is_set_up_wrongly_stops_the_run(gate, monkeypatch, fails):
-    monkeypatch.setattr("pytest_agentbench.models.patience.SET_UP_FAULT_SECONDS", 0.02)
+def test_a_server_that_is_set_up_wrongly_stops_the_run(gate, fails):
     gateway = gate(lambda request: error(500, "no mmproj") if fails in request.body else answers(request))
     gateway.post(messages=[{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}])
     assert isinstance(gateway.stop, ModelRefused)

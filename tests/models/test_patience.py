@@ -11,13 +11,15 @@ from pytest_agentbench import Model
 from pytest_agentbench.core.http import wait_asked_for
 from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.core.traffic import Pace
-from pytest_agentbench.models import patience
+from pytest_agentbench.models import service
 from pytest_agentbench.models.failures import ModelError, ModelRefused
-from tests.support.servers import Answer, chat, error, in_turn, is_control
+from tests.models.conftest import taking
+from tests.support.project import wait_for
+from tests.support.servers import Answer, chat, error, in_turn, is_probe
 
 
 def real(model):
-    return [request for request in model.requests if not is_control(request)]
+    return [request for request in model.requests if not is_probe(request)]
 
 
 @pytest.mark.parametrize("failure", [error(500), error(503), None, Answer(b"<html>Bad gateway", 502)])
@@ -34,14 +36,38 @@ def test_the_run_says_what_it_waits_for(connect, said):
     assert "answers again" in said[-1]
 
 
-def test_waiting_is_not_the_agents_time(connect, attempt):
+@pytest.mark.parametrize("failure", [error(429, headers={"Retry-After": "100"}), error(503)])
+def test_only_the_try_that_is_answered_is_the_agents_time(connect, attempt, fake_time, failure):
     attempt.clock.start(1000)
-    started = time.monotonic()
-    connect(in_turn(error(429, headers={"Retry-After": "1"}), chat("hi"))).ask(attempt, "hello")
-    assert attempt.clock.used + 0.95 < time.monotonic() - started
+    connect(taking(7, in_turn(*[failure] * 5, chat("hi")))).ask(attempt, "hello")
+    assert (attempt.clock.used, fake_time.now() >= 42) == (pytest.approx(7), True)
 
 
-def test_callers_wait_as_one(connect):
+def test_a_server_that_hangs_is_announced_before_any_timeout(connect, said, fake_time):
+    def hanging(_):
+        fake_time.sleep(12)
+        wait_for(lambda: said)
+        return chat("hi")
+
+    model = connect(hanging)
+    assert model.ask(None, "hello") == "hi"
+    cause = "a request has had no answer; it is slow or hung"
+    assert said == [f"Waiting for m at {model.endpoint.base_url} ({cause}): 12 s of at most 900 s"]
+
+
+def test_time_spent_on_a_hung_server_counts_against_patience(connect, fake_time):
+    def hanging(_):
+        fake_time.sleep(15)
+        return Answer(iter([b" "]))  # the deadline is checked when this comes
+
+    model = connect(hanging, timeout=14, patience=18)
+    with pytest.raises(ModelRefused, match=r"no answer for 18 s \(no answer within model\.timeout"):
+        model.ask(None, "hello")
+    assert [is_probe(request) for request in model.requests] == [False, True]
+    assert fake_time.now() < 32
+
+
+def test_callers_wait_as_one(connect, real_time):
     answers = in_turn(chat("first"), *[error(503)] * 40, chat("hi"))
     model = connect(answers)
     model.ask(None, "hello")
@@ -51,13 +77,13 @@ def test_callers_wait_as_one(connect):
 
 @pytest.mark.parametrize("failure", [error(503), error(429)])
 def test_patience_runs_out_and_stops_the_run(connect, failure):
-    with pytest.raises(ModelRefused, match=r"no answer for 0\.3 s.*raise model\.patience"):
-        connect(in_turn(failure), patience=0.3).ask(None, "hello")
+    with pytest.raises(ModelRefused, match=r"no answer for 60 s.*raise model\.patience"):
+        connect(in_turn(failure), patience=60).ask(None, "hello")
 
 
 @pytest.mark.parametrize("tries", [1, 3, 5])
 def test_a_call_that_fails_alone_gets_max_retries_tries(connect, tries):
-    model = connect(lambda request: chat("ok") if is_control(request) else error(500), max_retries=tries)
+    model = connect(lambda request: chat("ok") if is_probe(request) else error(500), max_retries=tries)
     with pytest.raises(ModelError, match=f"try {tries} of {tries}") as raised:
         model.ask(None, "hello")
     assert (type(raised.value), len(real(model))) == (ModelError, tries)
@@ -69,12 +95,12 @@ def test_a_throttle_uses_up_no_try(connect):
 
 
 def test_many_calls_that_fail_in_a_row_stop_the_run(connect):
-    model, kinds = connect(lambda request: chat("ok") if is_control(request) else error(500), max_retries=1), []
-    for _ in range(patience.MAX_FAILURES_IN_A_ROW):
+    model, kinds = connect(lambda request: chat("ok") if is_probe(request) else error(500), max_retries=1), []
+    for _ in range(service.MAX_FAILURES_IN_A_ROW):
         with pytest.raises(ModelError) as raised:
             model.ask(None, "hello")
         kinds.append(type(raised.value))
-    assert kinds == [ModelError] * (patience.MAX_FAILURES_IN_A_ROW - 1) + [ModelRefused]
+    assert kinds == [ModelError] * (service.MAX_FAILURES_IN_A_ROW - 1) + [ModelRefused]
 
 
 def test_a_server_that_was_never_there_is_not_waited_for():

@@ -11,7 +11,7 @@ from tests.support.benches import param_flags
 from tests.support.model_servers import ModelServers
 from tests.support.project import ROOT
 
-pytestmark = pytest.mark.model_server
+pytestmark = [pytest.mark.model_server, pytest.mark.usefixtures("real_time")]
 
 TEXT = ["test_arithmetic.py", "--bench-param=limit=1", "--bench-out=run"]
 GROUNDING = ["--bench=osworld-g", "--bench-demo", "--bench-param=limit=2", "--bench-out=run"]

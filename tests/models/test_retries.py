@@ -6,11 +6,12 @@ import socket
 import pytest
 
 from pytest_agentbench import Model, User
-from pytest_agentbench.models import patience
+from pytest_agentbench.benchmarks.agent import take_turn
+from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.models.failures import ModelError, ModelRefused
 from pytest_agentbench.models.messages import UNPARSED, Reply
 from tests.models.conftest import retries
-from tests.support.servers import Answer, chat, error, in_turn, is_control
+from tests.support.servers import Answer, chat, error, in_turn, is_probe
 from tests.support.streams import frames, streamed
 from tests.support.vendors import server_sent
 
@@ -63,8 +64,7 @@ def test_so_it_is_within_a_stream_and_the_conversation_goes_on(connect, attempt,
     assert b"(no answer)" in model.requests[1].body
 
 
-def test_a_model_that_only_ever_writes_broken_calls_is_no_fault_of_the_set_up(connect, attempt, monkeypatch):
-    monkeypatch.setattr(patience, "SET_UP_FAULT_SECONDS", 0)
+def test_a_model_that_only_ever_writes_broken_calls_is_no_fault_of_the_set_up(connect, attempt):
     model = connect(in_turn(error(500, OLLAMA)))
     assert ([model.ask(attempt, "hello") for _ in range(25)], len(model.requests)) == ([""] * 25, 25)
 
@@ -78,8 +78,7 @@ def test_a_model_that_only_ever_writes_broken_calls_is_no_fault_of_the_set_up(co
         error(400, "invalid tool call arguments"),
     ],
 )
-def test_a_server_that_cannot_parse_the_request_has_given_no_reply(connect, attempt, monkeypatch, answer):
-    monkeypatch.setattr(patience, "SET_UP_FAULT_SECONDS", 0)
+def test_a_server_that_cannot_parse_the_request_has_given_no_reply(connect, attempt, answer):
     with pytest.raises(ModelRefused, match=answer.body["error"]["message"]):
         connect(in_turn(answer)).complete(attempt, [User("hello"), Reply("Hm."), User("Again.")])
 
@@ -100,7 +99,7 @@ def test_a_call_that_is_sent_again_is_recorded_in_the_servers_words(connect, run
     model.ask(run[0], "hello")
     assert model.complete(run[0], [User("hello")], defaults={"effort": "low"}).text == "second"
     said = f"HTTP {failures[0].status}: {failures[0].body['error']['message']}"
-    assert retries(run) == [(kind, said, sum(not is_control(request) for request in model.requests) - 2)]
+    assert retries(run) == [(kind, said, sum(not is_probe(request) for request in model.requests) - 2)]
 
 
 @pytest.mark.parametrize(
@@ -115,11 +114,11 @@ def test_a_call_that_is_sent_again_is_recorded_in_the_servers_words(connect, run
     ],
 )
 def test_so_is_one_that_fails_for_good_since_a_resume_repeats_it(connect, run, failure, kind, times):
-    model = connect(lambda request: chat("ok") if is_control(request) else failure)
+    model = connect(lambda request: chat("ok") if is_probe(request) else failure)
     with pytest.raises(ModelError):
         model.ask(run[0], "hello")
     assert [(found[0], found[2]) for found in retries(run)] == [(kind, times)]
-    assert sum(not is_control(request) for request in model.requests) == times
+    assert sum(not is_probe(request) for request in model.requests) == times
 
 
 def test_a_connection_that_was_never_made_is_no_second_chance(run):
@@ -127,6 +126,24 @@ def test_a_connection_that_was_never_made_is_no_second_chance(run):
         closed.bind(("127.0.0.1", 0))
         Model({"name": "m", "base_url": f"http://127.0.0.1:{closed.getsockname()[1]}"}).ask(run[0], "hello")
     assert {kind for kind, _, _ in retries(run)} == {"wait"}
+
+
+@pytest.mark.parametrize("failure", [error(401), error(503)])
+@pytest.mark.parametrize("work", ["none", "a reply", "a step without the harness's model"])
+def test_an_attempt_has_started_again_only_if_its_agent_had_done_some_work(connect, run, failure, work):
+    def agent(_):
+        if work == "a reply":
+            connect(in_turn(chat("first")), name="sound").complete(attempt, [User("hello")])
+        elif work != "none":
+            attempt.trajectory.agent_step("click(1, 2)")
+        connect(in_turn(failure)).ask(attempt, "hello")
+
+    attempt, ledger = run
+    with pytest.raises(ModelRefused) as raised:
+        take_turn(attempt, agent, None)
+    attempt.finish("infra", str(raised.value))
+    Attempt(attempt.key, ledger.run, {"name": "model"})
+    assert {kind for kind, _, _ in retries(run)} == ({"wait"} if work == "none" else {"wait", "restart"})
 
 
 def test_a_judges_call_leaves_no_record(scripted, run):

@@ -4,24 +4,18 @@ import shutil
 
 import pytest
 
-from pytest_agentbench.models import patience
-from pytest_agentbench.models.call import small_picture
 from pytest_agentbench.models.failures import ModelRefused
-from pytest_agentbench.models.messages import User
+from pytest_agentbench.models.messages import User, small_picture
 from tests.support.project import ROOT
 from tests.support.servers import chat, error, in_turn
 
 PICTURE = small_picture()
 
 
-@pytest.fixture(autouse=True)
-def short_suspicion(monkeypatch):
-    monkeypatch.setattr(patience, "SET_UP_FAULT_SECONDS", 0.02)
-
-
-def test_a_server_that_has_only_ever_failed_is_quoted(connect):
+def test_a_server_that_has_only_ever_failed_is_quoted_within_a_minute(connect, fake_time):
     with pytest.raises(ModelRefused, match=r"failed every request \(HTTP 500: cannot load"):
         connect(in_turn(error(500, "cannot load"))).ask(None, "hello")
+    assert 30 <= fake_time.now() < 60
 
 
 def test_a_server_that_fails_on_images_alone_is_quoted(connect):

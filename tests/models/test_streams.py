@@ -1,12 +1,10 @@
 import threading
-import time
 
 import anthropic
 import openai
 import pytest
 
 from pytest_agentbench import Tool, ToolResult, User
-from pytest_agentbench.models import client
 from tests.support.servers import chat, error, in_turn
 from tests.support.streams import CALLS, TEXT, THINKING, frames, streamed
 from tests.support.vendors import server_sent
@@ -95,11 +93,11 @@ def test_a_stream_that_goes_silent_is_given_up(connect):
     released.set()
 
 
-def test_auto_streams_once_a_proxy_has_cut_a_silent_call(connect):
+def test_auto_streams_once_a_proxy_has_cut_a_silent_call(connect, fake_time):
     def behind_a_proxy(request):
         if request.json.get("stream"):
             return streamed(frames("openai-chat"))
-        time.sleep(client.SLOW_CALL_SECONDS + 0.1)
+        fake_time.sleep(60)
         return None
 
     model = connect(behind_a_proxy, max_retries=1)

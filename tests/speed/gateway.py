@@ -10,8 +10,7 @@ import tracemalloc
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.models.endpoint import OPENAI
-from pytest_agentbench.models.gateway.gateway import Gateway
-from pytest_agentbench.models.gateway.upstream import Upstream
+from pytest_agentbench.models.gateway import Gateway, Upstream
 from pytest_agentbench.runtime.containers import Engine, Spec
 from pytest_agentbench.runtime.containers.relay import Relay
 from tests.support import vendors

@@ -22,10 +22,10 @@ _NOT_INHERITED += ("TOX_",)  # under tox, every project would share one pytest c
 
 # For runs with containers, whose waits for an engine must take their real time.
 HURRY = """
-from pytest_agentbench.models import patience
+from pytest_agentbench.models import service
 from pytest_agentbench.core import traffic
 
-patience.FIRST_BACKOFF_SECONDS = traffic.FIRST_PROBE_SECONDS = 0.005
+service.FIRST_BACKOFF_SECONDS = traffic.FIRST_PROBE_SECONDS = 0.005
 """
 # For runs that wait only for a test's own servers.
 SKIP_WAITS = """

@@ -131,5 +131,5 @@ def in_turn(*answers):
     return lambda request: left.pop(0) if len(left) > 1 else left[0]
 
 
-def is_control(request):
+def is_probe(request):
     return b"Reply with the word ok." in request.body

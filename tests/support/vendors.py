@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.servers import Answer, is_control
+from tests.support.servers import Answer, is_probe
 
 INPUT, CACHED, OUTPUT = 1000, 400, 50  # of every reply; the input includes the cached tokens
 KEY = "sk-scripted-0123456789"
@@ -96,7 +96,7 @@ def follow(script=()):
         marks = b'"tool_result"', b'"custom_tool_call_output"', b'"functionResponse"'
         turn, own = sum(map(request.body.count, marks)), re.search(rb"SCRIPT-([0-9a-f]+)", request.body)
         entries = json.loads(bytes.fromhex(own[1].decode())) if own else script
-        entry = None if is_control(request) else [*entries[turn:], None][0]
+        entry = None if is_probe(request) else [*entries[turn:], None][0]
         if not request.path.partition("?")[0].endswith(tuple(PROTOCOLS)):
             entry = 404
         is_revoked = is_revoked or entry == 401

@@ -10,8 +10,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_agentbench.models.messages import Reply
-from pytest_agentbench.models.thinking import split_thinking
+from pytest_agentbench.models.messages import Reply, split_thinking
 from pytest_agentbench.profiles.reply_forms import END_TOKEN, xml_calls
 from pytest_agentbench.profiles.schema import REFUSAL, Point, Profile, is_refusal
 

@@ -13,9 +13,8 @@ from pytest_agentbench.benchmarks.androidworld import Action, InvalidAction
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.devices.phone import Apps, fit_to_plain_server, resolve_target
-from pytest_agentbench.models.client import Model
+from pytest_agentbench.models.client import WIRES, Model
 from pytest_agentbench.models.messages import Reply, ToolCall
-from pytest_agentbench.models.wires import WIRES
 from pytest_agentbench.profiles.registry import STYLES
 from pytest_agentbench.profiles.schema import Resize, smart_resize
 from pytest_agentbench.profiles.styles import claude_size, new_style

@@ -40,8 +40,8 @@ from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE
 from pytest_agentbench.core.settings import pick
 from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.core.user_code import users_module
-from pytest_agentbench.models.call import small_picture
 from pytest_agentbench.models.client import Model
+from pytest_agentbench.models.messages import small_picture
 from pytest_agentbench.runtime.containers import Spec
 
 T = TypeVar("T")

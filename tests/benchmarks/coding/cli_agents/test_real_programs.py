@@ -15,7 +15,7 @@ import pytest
 from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.coding.cli_agents.support import everything_stored, flags, trajectory
 from tests.benchmarks.coding.harbor.support import write_task
-from tests.support.servers import error, is_control
+from tests.support.servers import error, is_probe
 from tests.support.vendors import KEY, follow
 
 FOLDER = os.environ.get("AGENTBENCH_TEST_AGENTS")
@@ -75,7 +75,7 @@ def test_it_solves_a_practice_task_through_an_outage(project, docker, scripted, 
     def script(request):
         if answered and time.monotonic() < began() + OUTAGE_SECONDS:
             return error(503)
-        answered.append(is_control(request))
+        answered.append(is_probe(request))
         return steps(request)
 
     server = scripted(script)

@@ -13,8 +13,7 @@ from pytest_agentbench.core.secrets import SHORTEST_SCRUBBED, remember_named
 from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE, EXTRA_HEADERS, ModelOptions
 from pytest_agentbench.core.text import some
 from pytest_agentbench.models.endpoint import ANTHROPIC, GOOGLE, OPENAI, Provider
-from pytest_agentbench.models.gateway.gateway import Gateway
-from pytest_agentbench.models.gateway.upstream import Upstream
+from pytest_agentbench.models.gateway import Gateway, Upstream
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.containers.relay import Relay
 

@@ -70,7 +70,7 @@ class ProgramRun:
         return self._is_out_of_time() and self._workspace.container.alive and self._is_out_of_time()
 
     def _is_out_of_time(self) -> bool:
-        return (self._line.gateway.waits if self._line else self._workspace).seconds_left <= 0
+        return (self._line.gateway if self._line else self._workspace).seconds_left <= 0
 
     def _execute(self, command: str, follower: "_Follower | None") -> Output:
         def take(line: str) -> None:
