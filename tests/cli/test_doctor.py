@@ -92,3 +92,45 @@ def test_the_commands_see_a_users_own_benchmark(project, scripted, name):
     assert (run.code, "8 tasks selected" in run.text) == (0, True), run
     assert "arithmetic: 8 tasks ready" in project.agentbench("download", name).text
     project.agentbench("doctor", "arithmetik").refused("Did you mean 'arithmetic'?")
+
+
+def test_a_users_own_benchmark_needs_no_vision(project, scripted):
+    shutil.copy(ROOT / "examples/test_arithmetic.py", project.path)
+    server = scripted(lambda request: Answer(b"text only", 400) if b"image_url" in request.body else chat("None."))
+    run = project.agentbench("doctor", "arithmetic", *server.flags)
+    assert "note  image input: this matters only if your benchmark sends images." in run.text, run
+    assert (run.code, "All checks passed." in run.text) == (0, True), run
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "code"),
+    [
+        ("return {}", "ok    tasks: none has to be left out", 0),
+        ("return {'17-plus-25': 'its file is gone'}", "ok    tasks: a run leaves out 17-plus-25", 0),
+        ("raise SetupError('No task can be run.')", "FAIL  tasks: No task can be run.", 1),
+    ],
+    ids=["none", "one", "refused"],
+)
+def test_it_names_the_tasks_that_a_run_leaves_out(project, scripted, body, line, code):
+    project.write(
+        "test_sums.py",
+        f"""
+        from pytest_agentbench import Benchmark, SetupError, Task, benchmark
+
+        class Sums(Benchmark):
+            name = "sums"
+
+            def load(self):
+                return [Task(id="17-plus-25"), Task(id="48-plus-76")]
+
+            @property
+            def left_out(self):
+                {body}
+
+        @benchmark(Sums)
+        def test_sums(task):
+            pass
+        """,
+    )
+    run = project.agentbench("doctor", "sums", *scripted(lambda _: chat("Red.")).flags)
+    assert (run.code, line in run.text) == (code, True), run
