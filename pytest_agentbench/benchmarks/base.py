@@ -262,7 +262,7 @@ class Benchmark(Generic[S, T]):
 
     @cached_property
     def engine(self) -> "Backend":
-        from pytest_agentbench.benchmarks.backends import open_backend  # slow, and not every suite has containers
+        from pytest_agentbench.runtime.containers.backends import open_backend  # slow to import
 
         sudo, patience = getattr(self.settings, "use_sudo_docker", False), self.config.options.model.patience
         registry = getattr(self.settings, "registry", None)

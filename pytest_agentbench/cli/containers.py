@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_agentbench.benchmarks.backends import backend_outside_a_run
 from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark, CodingBenchmark
 from pytest_agentbench.cli.common import add_flags, make_benchmarks, say
@@ -15,7 +14,8 @@ from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import shard_of
 from pytest_agentbench.core.text import one_line, printable
 from pytest_agentbench.runtime.containers import Backend, ownership
-from pytest_agentbench.runtime.containers.shelf import Kept, NotAllowed, OwnImage, Shelf
+from pytest_agentbench.runtime.containers.backends import backend_outside_a_run
+from pytest_agentbench.runtime.containers.images import ImageKept, ImageStore, OwnImage, RegistryDenied
 
 _REMOVED_BY = {"kept": "--kept", "in use": "--all", "on another host": "--all"}
 
@@ -47,8 +47,8 @@ def run_images(args: argparse.Namespace) -> int:
             f"Say whose images to {args.action}: agentbench images {args.action} android-bench, or harbor."
         )
     with _engine(args) as engine:
-        shelf = _shelf_of(engine)
-        return _prune(shelf, [image for image in shelf.own_images() if ownership.is_in_scope(image.tag)], args)
+        store = _store_of(engine)
+        return _prune(store, [image for image in store.own_images() if ownership.is_in_scope(image.tag)], args)
 
 
 def _selected(name: str, args: argparse.Namespace) -> Iterator[tuple[AnyCodingBenchmark, list[Task]]]:
@@ -80,7 +80,7 @@ def _build_or_push(bench: AnyCodingBenchmark, tasks: Sequence[Task], args: argpa
                     outcome = f"would {args.action} {recipe.place_in(registry) if is_push else recipe.tag}"
                 print(printable(f"{task.id}  {outcome}"), flush=True)
             done.append(task)
-        except (FatalError, NotAllowed):
+        except (FatalError, RegistryDenied):
             raise
         except (InfraError, SetupError) as problem:
             failures += 1
@@ -92,26 +92,26 @@ def _build_or_push(bench: AnyCodingBenchmark, tasks: Sequence[Task], args: argpa
 
 
 def _prune_tasks(bench: AnyCodingBenchmark, tasks: Sequence[Task], args: argparse.Namespace) -> int:
-    shelf, tags, failures = _shelf_of(bench.engine), set[str](), 0
+    store, tags, failures = _store_of(bench.engine), set[str](), 0
     for task in tasks:
         try:
             tags |= {one.tag for recipe in bench.images_of(task) for one in recipe.lineage() if not one.is_base}
         except SetupError as problem:
             failures += 1
             say(f"{task.id}: {problem}")
-    return max(_prune(shelf, [image for image in shelf.own_images() if image.tag in tags], args), failures > 0)
+    return max(_prune(store, [image for image in store.own_images() if image.tag in tags], args), failures > 0)
 
 
-def _prune(shelf: Shelf, images: Sequence[OwnImage], args: argparse.Namespace) -> int:
+def _prune(store: ImageStore, images: Sequence[OwnImage], args: argparse.Namespace) -> int:
     failures = 0
     for tag, size in images:
         described = f"{tag} ({size / 1e9:.1f} GB with shared layers)"
         try:
-            if reason := shelf.obstacle(tag) if args.dry_run else None:
-                raise Kept(reason)
-            if args.dry_run or shelf.discard(tag):
+            if reason := store.obstacle(tag) if args.dry_run else None:
+                raise ImageKept(reason)
+            if args.dry_run or store.discard(tag):
                 print(f"{'Would remove' if args.dry_run else 'Removed'} {described}", flush=True)
-        except Kept as reason:
+        except ImageKept as reason:
             print(f"Left {described}: {reason}")
         except InfraError as problem:
             failures += 1
@@ -121,10 +121,10 @@ def _prune(shelf: Shelf, images: Sequence[OwnImage], args: argparse.Namespace) -
     return int(failures > 0)
 
 
-def _shelf_of(engine: Backend) -> Shelf:
-    if not engine.shelf:
+def _store_of(engine: Backend) -> ImageStore:
+    if not engine.image_store:
         raise SetupError(f"{engine.title} cannot remove images. Use --sandbox docker.")
-    return engine.shelf
+    return engine.image_store
 
 
 # agentbench cleanup

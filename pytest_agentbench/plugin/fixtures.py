@@ -122,10 +122,10 @@ def container(request: pytest.FixtureRequest) -> Iterator[Any]:
     if not (mark := request.node.get_closest_marker("container")):
         yield _value_of(request)
         return
-    from pytest_agentbench.benchmarks.backends import backend_outside_a_run
     from pytest_agentbench.core.config import Source
     from pytest_agentbench.core.errors import AgentbenchError, SetupError
     from pytest_agentbench.runtime.containers import Spec
+    from pytest_agentbench.runtime.containers.backends import backend_outside_a_run
 
     def spec() -> Spec:
         try:

@@ -4,20 +4,21 @@ import contextlib
 import hashlib
 import os
 import threading
-import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from math import ceil
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
-from filelock import FileLock, Timeout
 
+from pytest_agentbench.core.clock import Say, Wait, now, sleep
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.core.http import http_client, is_loopback, wait_asked_for
 from pytest_agentbench.core.secrets import public_url, remember
+from pytest_agentbench.runtime.timers import file_lock
 
 MAX_DOWNLOAD_BYTES = 8192 * MIB
 MAX_UNPACKED_BYTES = 16384 * MIB
@@ -26,8 +27,6 @@ TRIES = 3
 PATIENCE_SECONDS = 1800.0  # for a site that throttles
 HUGGING_FACE = "https://huggingface.co"
 PROGRESS_SECONDS = 3.0
-
-Say = Callable[[str], None]
 
 
 class Unobtainable(SetupError):
@@ -45,24 +44,17 @@ def staged(target: Path, say: Say) -> Iterator[Path | None]:
     The folder survives a failure, so the next try need not fetch the same files again.
     """
     stage = target.with_name(f".{target.name}.partial")
-    lock = FileLock(target.with_name(f".{target.name}.lock"))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            say(f"Waiting for another process that is downloading {target}")
-            lock.acquire()
-        if not is_absent(target):
-            yield None
-            return
-        stage.mkdir(exist_ok=True)
-        yield stage
-        stage.replace(target)
+        with file_lock(target.with_name(f".{target.name}.lock"), f"download {target}", say):
+            if is_absent(target):
+                stage.mkdir(exist_ok=True)
+                yield stage
+                stage.replace(target)
+            else:
+                yield None
     except OSError as problem:
         raise SetupError(f"Cannot write to {target}: {problem.strerror}. Choose another --bench-data.") from None
-    finally:
-        lock.release()
 
 
 class Downloader:
@@ -74,10 +66,10 @@ class Downloader:
         self._say = say
         hooks = {"request": [_require_tls, _add_token]}
         self._client = http_client(site, follow_redirects=True, timeout=60, event_hooks=hooks)
-        self._held_until = 0.0  # for all threads
-        self._closed = threading.Event()
+        self._limited_until = 0.0  # when the site's rate limit ends, for all threads
+        self._waiting, self._is_abandoned = threading.Lock(), False
         self._done = self._bytes = 0
-        self._next_progress = time.monotonic() + PROGRESS_SECONDS
+        self._next_progress = now() + PROGRESS_SECONDS
 
     def __enter__(self) -> "Downloader":
         return self
@@ -87,47 +79,54 @@ class Downloader:
         self._client.close()
 
     def abandon(self) -> None:
-        """End the waiting of other threads."""
-        self._closed.set()
+        """Make other threads give up, even if they are waiting for a rate limit."""
+        self._is_abandoned = True
 
     def fetch(self, url: str, path: Path, *, sha256: str | None = None, optional: bool = False) -> None:
         """Download `url` to `path`, unless that exists. An `optional` file may be missing from the site."""
         for tries in range(1, TRIES + 1):
             try:
                 if not path.exists():
-                    self._within_rate_limit(url, lambda: self._stream(url, path, sha256))
+                    self._stream_within_rate_limit(url, path, sha256)
                 break
             except httpx.HTTPError as problem:
                 status = problem.response.status_code if isinstance(problem, httpx.HTTPStatusError) else None
                 if optional and status == 404:
                     break
-                for_good = status is not None and status < 500 and status != 408
-                if for_good or tries == TRIES:
+                is_permanent = status is not None and status < 500 and status != 408
+                if is_permanent or tries == TRIES:
                     cause = f"HTTP {status}" if status else str(problem) or type(problem).__name__
-                    raise (Unobtainable if for_good else SetupError)(
+                    raise (Unobtainable if is_permanent else SetupError)(
                         f"Cannot download {public_url(url)}: {cause}. "
                         "Check the address and the network, or point --bench-data at a copy."
                     ) from None
-                time.sleep(0.5 * tries)
+                sleep(0.5 * tries)
         self._done += 1
 
-    def _within_rate_limit(self, url: str, download: Callable[[], None]) -> None:
-        deadline, backoff = time.monotonic() + PATIENCE_SECONDS, 0.5
-        while not self._closed.wait(max(self._held_until - time.monotonic(), 0)):
+    def _stream_within_rate_limit(self, url: str, path: Path, sha256: str | None) -> None:
+        deadline, backoff = now() + PATIENCE_SECONDS, 0.5
+        host, advice = str(urlsplit(url).hostname), ""
+        if _is_hub(httpx.URL(url)) and not os.getenv("HF_TOKEN"):
+            advice = " Setting HF_TOKEN raises the limit."
+        while True:
+            self._wait_for_rate_limit(host, f"HTTP 429: it limits downloads.{advice}".rstrip("."))
             try:
-                return download()
+                return self._stream(url, path, sha256)
             except httpx.HTTPStatusError as problem:
                 if problem.response.status_code != 429:
                     raise
-                wait, backoff = max(wait_asked_for(problem.response.headers) or 0, backoff), min(2 * backoff, 60)
-            host, now = urlsplit(url).hostname, time.monotonic()
-            advice = " Setting HF_TOKEN raises the limit." * (_is_hub(httpx.URL(url)) and not os.getenv("HF_TOKEN"))
-            if now + wait > deadline:
+                pause, backoff = max(wait_asked_for(problem.response.headers) or 0, backoff), min(2 * backoff, 60)
+            if now() + pause > deadline:
                 raise SetupError(f"{host} still limits downloads (HTTP 429). Run this again later to go on.{advice}")
-            if now >= self._held_until:
-                self._say(f"Waiting {wait:.0f} s for {host}, which limits downloads (HTTP 429).{advice}")
-            self._held_until = max(self._held_until, now + wait)
-        raise SetupError("The download was abandoned.")
+            self._limited_until = max(self._limited_until, now() + pause)
+
+    def _wait_for_rate_limit(self, host: str, cause: str) -> None:
+        # The lock lets only one of the threads announce the wait.
+        with Wait(host, self._say, limit=ceil(self._limited_until - now()), quiet=0) as wait, self._waiting:
+            while now() < self._limited_until and not self._is_abandoned:
+                wait.sleep(0.1, cause)
+        if self._is_abandoned:
+            raise SetupError("The download was abandoned.")
 
     def _stream(self, url: str, path: Path, sha256: str | None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -151,8 +150,8 @@ class Downloader:
 
     def _advance(self, size: int) -> None:
         self._bytes += size
-        if time.monotonic() >= self._next_progress:
-            self._next_progress = time.monotonic() + PROGRESS_SECONDS
+        if now() >= self._next_progress:
+            self._next_progress = now() + PROGRESS_SECONDS
             self._say(f"Downloaded {self._done} of {self.files} files, {self._bytes / MIB:.0f} MiB")
 
 

@@ -8,7 +8,7 @@ import hashlib
 import os
 
 from pytest_agentbench.runtime.containers import ownership
-from pytest_agentbench.runtime.containers.backends.docker import leftovers
+from pytest_agentbench.runtime.containers.backends.docker import reaper
 from tests.support.cluster import Namespace, inside_the_cluster
 from tests.support.docker import Docker
 from tests.support.relay import Relay
@@ -71,7 +71,7 @@ class OnDocker(Place):
 
     def _destroy(self, kind, container):
         if kind == "container removed":  # not just killed, which an agent can do to its own
-            leftovers.remove(self._docker.engine.api, "container", container)
+            reaper.remove(self._docker.engine.api, "container", container)
             return
         self.relay.cut(600)
         for name in self._docker.containers():

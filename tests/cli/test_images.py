@@ -12,7 +12,7 @@ from pytest_agentbench.benchmarks.coding.trials.image_recipes import context_che
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.plugin.collection import interleaved
 from pytest_agentbench.runtime.containers import Engine, Spec, ownership
-from pytest_agentbench.runtime.containers.shelf import OwnImage
+from pytest_agentbench.runtime.containers.images import OwnImage
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.harbor.support import write_files, write_task
 from tests.support.benches import make_bench
@@ -32,7 +32,7 @@ def ours(docker):
     """`ours()` gives the images of this test's scope, by their names without the checksum."""
 
     def find():
-        tags = [image.tag for image in docker.engine.shelf.own_images() if ownership.is_in_scope(image.tag)]
+        tags = [image.tag for image in docker.engine.image_store.own_images() if ownership.is_in_scope(image.tag)]
         return {tag.removeprefix("agentbench-").partition(":")[0]: tag for tag in tags}
 
     yield find
@@ -157,7 +157,7 @@ def test_prune_removes_only_what_is_ours_and_idle(project, docker, ours, monkeyp
     tags, elsewhere = ours(), {ownership.SCOPE_VARIABLE: f"{docker.scope}-2"}
     borrowed = project.agentbench("images", "build", "harbor", "--param=sample_ids=other", env=elsewhere)
     assert (borrowed.code, built(borrowed)) == (0, []), borrowed
-    docker.engine.shelf.name(tags["harbor-named"], alias := docker.tag("alias:1"))
+    docker.engine.image_store.name(tags["harbor-named"], alias := docker.tag("alias:1"))
     docker.engine.build(derived := docker.tag("derived"), f"FROM {tags['harbor-named']}\nENV MINE=1")
     docker.start(tags["harbor-running"])
     with docker.engine.start(Spec(tags["harbor-worked"])) as container:
@@ -175,11 +175,11 @@ def test_prune_removes_only_what_is_ours_and_idle(project, docker, ours, monkeyp
     assert sorted(cached) == ["named", "other", "running", "worked"]
     assert project.agentbench("images", "prune", env=elsewhere).text.count("Removed agentbench-harbor-other:") == 1
 
-    here = docker.engine.shelf.free_bytes()
+    here = docker.engine.image_store.free_bytes()
     with monkeypatch.context() as remote:
         remote.setattr(Engine, "is_local", False)
-        remote.setattr(docker.engine.shelf, "own_images", lambda: [OwnImage(tags["harbor-running"], 0)])
-        assert docker.engine.shelf.free_bytes() == pytest.approx(here, rel=0.5)
+        remote.setattr(docker.engine.image_store, "own_images", lambda: [OwnImage(tags["harbor-running"], 0)])
+        assert docker.engine.image_store.free_bytes() == pytest.approx(here, rel=0.5)
 
 
 def test_tasks_that_share_layers_run_together_and_variants_stay_level(tmp_path):

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from pytest_agentbench.benchmarks.backends import backend_outside_a_run
 from pytest_agentbench.core.config import Source
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime.containers import backends
+from pytest_agentbench.runtime.containers.backends import backend_outside_a_run
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.project import ROOT
@@ -47,6 +47,14 @@ def test_a_wrong_choice_is_one_message(tmp_path, monkeypatch, name, message):
     (tmp_path / "unfinished.py").write_text(source)
     with pytest.raises(SetupError, match=message):
         chosen(tmp_path, name)
+
+
+def test_a_back_end_may_supply_its_image_store_under_the_earlier_name(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE.parent)
+    source = "from docker_command import DockerCommand\nclass Mine(DockerCommand): shelf = 'its store'"
+    (tmp_path / "earlier.py").write_text(source)
+    backend = backend_outside_a_run("earlier.py:Mine", Source("agentbench.yaml", b"", {}), tmp_path)
+    assert backend.image_store == "its store"
 
 
 @pytest.mark.docker

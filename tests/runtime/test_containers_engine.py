@@ -14,7 +14,8 @@ import httpx
 import pytest
 
 from pytest_agentbench.core.errors import InfraError, SetupError
-from pytest_agentbench.runtime.containers import BuildFailed, Engine, Spec, archives, images
+from pytest_agentbench.runtime import timers
+from pytest_agentbench.runtime.containers import BuildFailed, Engine, Spec, archives
 from tests.support.project import wait_for
 
 LONG = 120
@@ -182,7 +183,7 @@ def test_a_failed_build_says_why_and_keeps_its_log(docker, monkeypatch):
     with pytest.raises(BuildFailed, match="FORM"):
         docker.engine.build(docker.tag(), "FORM debian")
 
-    monkeypatch.setattr(images, "PROGRESS_SECONDS", 0.1)
+    monkeypatch.setattr(timers, "PROGRESS_SECONDS", 0.1)
     with pytest.raises(BuildFailed, match=r"more than 2 s"):
         docker.engine.build(docker.tag(), f"FROM {docker.image}\nRUN sleep 900", timeout=2)
     assert any(" s: " in line for line in docker.said)
@@ -228,7 +229,7 @@ def registry(content, may_send_layer):
 
 @pytest.mark.docker
 def test_an_image_is_pulled_from_a_registry_once(docker, monkeypatch):
-    monkeypatch.setattr(images, "PROGRESS_SECONDS", 0.05)
+    monkeypatch.setattr(timers, "PROGRESS_SECONDS", 0.05)
     with registry(docker.scope, lambda: any(" MB" in line for line in docker.said)) as (host, digest):
         image = f"{host}/tiny:1"
         assert docker.engine.pull(image) == f"{host}/tiny@{digest}"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pytest_agentbench.core.secrets import Secret
 from pytest_agentbench.runtime.containers import TooLarge, archives
-from pytest_agentbench.runtime.containers.output import HeadAndTail, Lines
+from pytest_agentbench.runtime.containers.process import HeadAndTail, LineSplitter
 
 CHUNKS = st.lists(st.binary(max_size=20) | st.sampled_from([b"\n", b"\r\n", "é".encode(), b"ab" * 3000]))
 
@@ -33,7 +33,7 @@ def test_a_cut_never_leaves_half_a_key(padding):
 @given(CHUNKS)
 def test_lines_do_not_depend_on_how_they_arrive(chunks):
     seen = []
-    lines = Lines(seen.append, 10**7)
+    lines = LineSplitter(seen.append, 10**7)
     for chunk in chunks:
         lines.add(chunk)
     lines.finish()

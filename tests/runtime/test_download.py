@@ -11,11 +11,12 @@ def fetch(server, path, said=None):
     return path.read_bytes()
 
 
-def test_a_rate_limit_is_waited_out_and_uses_up_no_try(scripted, tmp_path):
+def test_a_rate_limit_is_waited_out_and_uses_up_no_try(scripted, tmp_path, fake_time):
     limited, failed, said = Answer(status=429, headers={"RateLimit": '"resolvers";r=0;t=1'}), Answer(status=500), []
     server = scripted(in_turn(limited, failed, limited, failed, Answer(b"data")))
     assert fetch(server, tmp_path / "file", said) == b"data"
-    assert said[0] == "Waiting 1 s for 127.0.0.1, which limits downloads (HTTP 429)."
+    assert said[0] == "Waiting for 127.0.0.1 (HTTP 429: it limits downloads): 0 s of at most 1 s"
+    assert fake_time.seconds >= 3.5  # two rate limits and two backoffs
 
 
 def test_a_wait_past_patience_is_refused_at_once(scripted, tmp_path):

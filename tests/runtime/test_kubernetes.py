@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from pytest_agentbench.core.clock import Clock
 from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.runtime.containers import ContainerGone, Spec, process
-from pytest_agentbench.runtime.containers.backends.kubernetes import isolation, lease, scripts
-from pytest_agentbench.runtime.containers.backends.kubernetes.call import UpToStatus
-from pytest_agentbench.runtime.containers.backends.kubernetes.cluster import RIGHTS
-from pytest_agentbench.runtime.containers.primitives import STDOUT
+from pytest_agentbench.runtime.containers.backends import kubernetes
+from pytest_agentbench.runtime.containers.backends.kubernetes import RIGHTS, isolation, scripts
+from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import StatusSplitter
+from pytest_agentbench.runtime.containers.process import STDOUT
 from tests.support.cluster import API_PORT, NODE, thing
 from tests.support.project import ROOT, wait_for
 
@@ -44,14 +44,14 @@ def test_the_shipped_role_is_what_is_checked_for():
 @given(st.lists(st.sampled_from([b"x", b"\x01", b"\x01ab", b"\x01abcde"])), st.sets(st.integers(1, 60)), st.booleans())
 def test_output_and_status_are_parted_wherever_they_are_split(pieces, cuts, is_two_way):
     output, mark = b"".join(pieces), b"\x01abcdef"
-    whole, channel, taken = output + mark + b"042", UpToStatus(mark, is_two_way), b""
+    whole, channel, taken = output + mark + b"042", StatusSplitter(mark, is_two_way), b""
     edges = sorted({0, len(whole), *(cut for cut in cuts if cut < len(whole))})
     for start, end in itertools.pairwise(edges):
         taken += channel.take(whole[start:end])
     early = max((cut - len(output) for cut in edges if is_two_way and 0 < cut - len(output) < 4), default=0)
     assert (taken, channel.status) == (output + mark[:early], 42)
 
-    cut_short = UpToStatus(mark, is_two_way)
+    cut_short = StatusSplitter(mark, is_two_way)
     assert (cut_short.take(output) + cut_short.take(b""), cut_short.status) == (output, None)
 
 
@@ -63,7 +63,7 @@ def test_a_command_that_has_ended_is_not_held_past_its_time_by_an_open_stream(mo
 
         return SimpleNamespace(frames=frames, exit_code=lambda: 3, hang_up=hung_up.set)
 
-    monkeypatch.setattr(process, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(process, "_GRACE_SECONDS", 0.01)
     hung_up, pod = threading.Event(), SimpleNamespace(exec=execute, workdir="/", cuts=0)
     done = process.Process(pod, "true", 100, merged=False).follow(0.01)
     assert (done.code, done.text, done.timed_out) == (3, "done", False)
@@ -106,7 +106,7 @@ def test_a_pod_is_unprivileged_isolated_and_moved_by_tools_that_it_cannot_change
             pod.run("mkdir /.agentbench-notes/ended; kill -KILL 1 -1", timeout=LONG)
         pod.revive()
         wait_for(lambda: pod.run("cat /file; grep -l '^State:.Z' /proc/[0-9]*/status", timeout=LONG).text == "x")
-        pod.chore(f": >{scripts.ENDED}")  # as when its writer is killed
+        pod.run_script(f": >{scripts.ENDED}")  # as when its writer is killed
         assert (pod.alive, pod.run("true", timeout=LONG).ok) == (True, True)
 
         # A command outlives a cut, and is not run twice.
@@ -125,9 +125,9 @@ def test_a_pod_is_unprivileged_isolated_and_moved_by_tools_that_it_cannot_change
         unreaped = pod.spawn("sh -c 'sleep 0.2 & echo $!; exec sleep 100'")
         wait_for(lambda: unreaped.text)
         note = f"{scripts.NOTES}/killed"
-        wait_for(lambda: pod.chore(f"echo {unreaped.text.strip()} >{note}; {scripts.status(note)}") == b"137\n")
-        assert pod.chore(f": >{note}.code; {scripts.status(note)}") == b"137\n"
-        assert pod.chore(f"echo 1 >>{note}; {scripts.status(note)}") == b""
+        wait_for(lambda: pod.run_script(f"echo {unreaped.text.strip()} >{note}; {scripts.status(note)}") == b"137\n")
+        assert pod.run_script(f": >{note}.code; {scripts.status(note)}") == b"137\n"
+        assert pod.run_script(f"echo 1 >>{note}; {scripts.status(note)}") == b""
         unreaped.kill()
 
         # What a command leaves in the background is not held up by its output.
@@ -217,7 +217,7 @@ def test_a_pod_waits_for_the_only_device_and_for_a_quota_at_no_cost_to_the_agent
 
 @pytest.mark.cluster
 def test_the_cluster_ends_the_pods_of_a_machine_that_has_gone_silent(cluster, docker, monkeypatch):
-    monkeypatch.setattr(lease, "RENEWAL_SECONDS", 2)
+    monkeypatch.setattr(kubernetes, "RENEWAL_SECONDS", 2)
     (backend := cluster.backend()).check()
     backend.patience = 8  # for its lease alone, since other tests' pods may keep this one waiting
     with backend.start(small(docker)):

@@ -11,9 +11,7 @@ import httpx
 import pytest
 
 from pytest_agentbench.benchmarks.coding.packages import _DISTRIBUTIONS, repositories_in
-from pytest_agentbench.runtime.proxy.address import Address
-from pytest_agentbench.runtime.proxy.downloads import Downloads
-from pytest_agentbench.runtime.proxy.server import Proxy
+from pytest_agentbench.runtime.proxy import Address, Downloads, Proxy
 from tests.support.peers import serving
 from tests.support.servers import Answer
 
@@ -22,7 +20,7 @@ from tests.support.servers import Answer
 def every_name_is_local(monkeypatch):
     real = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *args, **more: real("127.0.0.1", *args, **more))
-    monkeypatch.setattr("pytest_agentbench.runtime.proxy.dialling.getproxies", dict)
+    monkeypatch.setattr("pytest_agentbench.runtime.proxy.getproxies", dict)
 
 
 @pytest.fixture
@@ -100,7 +98,7 @@ def test_a_closed_host_gives_only_the_files_that_are_named(proxy, context, tls_p
     def client(url, **options):
         return httpx.Client(verify=False, trust_env=False, **options)
 
-    monkeypatch.setattr("pytest_agentbench.runtime.proxy.downloads.http_client", client)
+    monkeypatch.setattr("pytest_agentbench.runtime.proxy.http_client", client)
     files = Downloads(Address("repo.test", tls_port), _DISTRIBUTIONS, context)
     made, site = proxy(downloads=files), f"https://{files.address}"
     good = "/gradle/gradle-distributions/releases/download/v8.7.0/gradle-8.7-bin.zip"
@@ -125,7 +123,7 @@ def test_a_closed_host_gives_only_the_files_that_are_named(proxy, context, tls_p
 def test_it_goes_through_this_machines_own_proxy(proxy, scripted, monkeypatch):
     outer = scripted(lambda _: Answer(b"from the outer one"))
     proxies = {"http": outer.url.replace("//", "//me:pw@"), "https": outer.url}
-    monkeypatch.setattr("pytest_agentbench.runtime.proxy.dialling.getproxies", lambda: proxies)
+    monkeypatch.setattr("pytest_agentbench.runtime.proxy.getproxies", lambda: proxies)
     made = proxy(["repo.test"])
     assert ask(made, "http://repo.test/a").text == "from the outer one"
     assert (outer.requests[0].path, outer.requests[0].headers["proxy-authorization"]) == (

@@ -14,7 +14,7 @@ import pytest
 from examples.docker_command import DockerCommand
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.runtime.containers import BuildFailed, ContainerGone, Engine, OutOfMemory, Spec
-from pytest_agentbench.runtime.containers.backends.docker.address import EngineAddress
+from pytest_agentbench.runtime.containers.backends.docker.client import EngineAddress
 from pytest_agentbench.runtime.containers.ownership import SCOPE
 from pytest_agentbench.runtime.containers.relay import Relay
 from tests.support.project import wait_for

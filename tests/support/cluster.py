@@ -66,9 +66,9 @@ class Namespace:
         self.admin("apply", "--validate=false", f"--filename={ROOT}/examples/kubernetes-role.yaml")
 
     def backend(self, patience=600, **options):
-        made = self._backends.enter_context(contextlib.closing(Cluster(say=self.said.append, patience=patience)))
-        made.options = SandboxOptions.parse(self.options | options, "test")
-        return made
+        chosen = SandboxOptions.parse(self.options | options, "test")
+        made = Cluster(say=self.said.append, patience=patience, options=chosen)
+        return self._backends.enter_context(contextlib.closing(made))
 
     def admin(self, *words, given=None):
         done = subprocess.run([*self._admin, *words], input=given, capture_output=True, text=True, timeout=120)

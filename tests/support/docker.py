@@ -8,7 +8,7 @@ import pytest
 
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.runtime.containers import Engine, Spec, ownership
-from pytest_agentbench.runtime.containers.backends.docker import leftovers
+from pytest_agentbench.runtime.containers.backends.docker import reaper
 from tests.support.project import wait_for
 
 
@@ -56,7 +56,7 @@ class Docker:
         return [item.name for item in self._owned() if item.kind == "volume"]
 
     def work_images(self):
-        return [item for item in leftovers.find_work(self.engine.api) if item.labels[ownership.SCOPE] == self.scope]
+        return [item for item in reaper.find_work(self.engine.api) if item.labels[ownership.SCOPE] == self.scope]
 
     def leave(self, *, keep=False, host=None, alive=False):
         """The name of a container that no reaper knows. Unless `alive`, its owner's ID is now another process's."""
@@ -77,11 +77,11 @@ class Docker:
         self._stack.close()
         for item in [*self._owned(), *self.work_images()]:
             with contextlib.suppress(InfraError):
-                leftovers.remove(self.engine.api, item.kind, item.name)
+                reaper.remove(self.engine.api, item.kind, item.name)
         self.engine.close()
 
     def _owned(self):
-        return leftovers.find(self.engine.api, f"{ownership.SCOPE}={self.scope}")
+        return reaper.find(self.engine.api, f"{ownership.SCOPE}={self.scope}")
 
     def _image(self, variable):
         name = os.environ.get(variable)

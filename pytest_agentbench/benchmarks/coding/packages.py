@@ -12,9 +12,7 @@ from pytest_agentbench.benchmarks.coding.agents.workspace import Workspace
 from pytest_agentbench.benchmarks.coding.trials.gradle import DISTRIBUTIONS_HOST
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.containers.relay import Relay
-from pytest_agentbench.runtime.proxy.address import OWN_MACHINE, Address
-from pytest_agentbench.runtime.proxy.downloads import Downloads
-from pytest_agentbench.runtime.proxy.server import Proxy
+from pytest_agentbench.runtime.proxy import OWN_MACHINE, Address, Downloads, Proxy
 
 # Not repo.gradle.org, which has a mirror of downloads from GitHub.
 PACKAGE_HOSTS = (

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, Words
-from pytest_agentbench.runtime.proxy.address import OWN_MACHINE, PORTS, Address
+from pytest_agentbench.runtime.proxy import OWN_MACHINE, PORTS, Address
 
 DAY = 86400
 Seconds = Annotated[float, Field(gt=0, le=7 * DAY)]

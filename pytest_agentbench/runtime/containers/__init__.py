@@ -5,10 +5,10 @@ with engine.start(Spec("debian:12")) as container:
     print(container.run("uname -a", timeout=10).text)
 """
 
-from pytest_agentbench.runtime.containers.backend import Backend
+from pytest_agentbench.runtime.containers.backend import IDLE, Backend, Spec
+from pytest_agentbench.runtime.containers.backends.docker import Engine
 from pytest_agentbench.runtime.containers.backends.docker.container import Container
-from pytest_agentbench.runtime.containers.backends.docker.engine import Engine
-from pytest_agentbench.runtime.containers.failures import (
+from pytest_agentbench.runtime.containers.faults import (
     BuildFailed,
     ContainerGone,
     EngineCut,
@@ -17,9 +17,8 @@ from pytest_agentbench.runtime.containers.failures import (
     TooLarge,
 )
 from pytest_agentbench.runtime.containers.images import Build, ImageInfo
-from pytest_agentbench.runtime.containers.output import Output
+from pytest_agentbench.runtime.containers.process import Output
 from pytest_agentbench.runtime.containers.sandbox import Sandbox
-from pytest_agentbench.runtime.containers.spec import IDLE, Spec
 
 __all__ = [
     "IDLE",

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pytest_agentbench.core.files import MIB
-from pytest_agentbench.runtime.containers.failures import TooLarge
+from pytest_agentbench.runtime.containers.faults import TooLarge
 
 MAX_ENTRIES = 200_000
 _BLOCK = MIB

@@ -22,12 +22,12 @@ State = Literal["abandoned", "kept", "in use", "on another host"]
 
 
 def scope() -> str:
-    """The name of this job's scope. Runs never sweep outside theirs, so that jobs can share an engine."""
+    """The name of this job's scope. A run cleans up only within its scope, so that jobs can share an engine."""
     return os.environ.get(SCOPE_VARIABLE, "").strip()
 
 
 def scoped(tag: str) -> str:
-    """Each scope has its own name for an image, so that no job removes one from under another."""
+    """The image's tag in this scope. Scopes have separate tags, so that no job removes another's image."""
     return f"{tag}_{hashlib.sha256(os.fsencode(scope())).hexdigest()[:12]}" if scope() else tag
 
 
@@ -36,7 +36,7 @@ def is_in_scope(tag: str) -> bool:
 
 
 def is_own_image(tag: str, labels: Mapping[str, str]) -> bool:
-    """The labels must name it, since an image that a user builds on one of ours inherits them."""
+    """Whether the harness made this image. Labels alone do not show it: a user's image built on ours inherits them."""
     return INPUTS in labels and re.sub(r"_[0-9a-f]{12}$", "", tag) == labels.get(IMAGE)
 
 
@@ -51,13 +51,15 @@ def labels(owner: str, name: str, *, keep: bool, purpose: str) -> dict[str, str]
 
 @dataclass(frozen=True)
 class Owned:
+    """A container, network or other object that a run created, with the labels that name its owner."""
+
     kind: Kind
     name: str
     labels: Mapping[str, str]
 
     @property
     def is_ours(self) -> bool:
-        """An image that was committed from one of ours hands its labels on to the user's own containers."""
+        """Whether the labels name this very object. A user's container inherits labels from a committed image."""
         return self.kind == "image" or self.labels.get(NAME) == self.name
 
     @property

@@ -15,8 +15,9 @@ from typing import Self
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.http import Peer
 from pytest_agentbench.core.text import one_line
-from pytest_agentbench.runtime.containers.primitives import STDOUT, Primitives, Stream
-from pytest_agentbench.runtime.containers.process import on_timeout
+from pytest_agentbench.runtime.containers.process import STDOUT, Stream
+from pytest_agentbench.runtime.containers.sandbox import Sandbox
+from pytest_agentbench.runtime.timers import on_timeout
 
 MAX_CONNECTIONS = 128  # more wait their turn
 _BLOCK = 1 << 18
@@ -27,9 +28,9 @@ _Kind = IntEnum("_Kind", "READY OPEN DATA TAKEN ENDED CLOSE QUIT", start=0)
 
 
 class Relay:
-    """Calls `serve` in a thread for each connection. If its program is ended or cut off, it starts another."""
+    """Calls `serve` in a thread for each connection. If relay.pl is killed or cut off, it is started again."""
 
-    def __init__(self, sandbox: Primitives, serve: Callable[[Peer], None], port: int = 0) -> None:
+    def __init__(self, sandbox: Sandbox, serve: Callable[[Peer], None], port: int = 0) -> None:
         self.port = port
         self.breaks = 0  # how often every connection was lost
         self._sandbox, self._serve = sandbox, serve
@@ -38,7 +39,7 @@ class Relay:
 
     def __enter__(self) -> Self:
         self._link = self._start()
-        threading.Thread(target=self._keep_going, daemon=True, name="relay").start()
+        threading.Thread(target=self._serve_and_restart, daemon=True, name="relay").start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,7 +61,7 @@ class Relay:
         self.port = first[1]
         return link
 
-    def _keep_going(self) -> None:
+    def _serve_and_restart(self) -> None:
         while True:
             self._link.carry(self._accept)
             self.breaks += 1
@@ -86,7 +87,7 @@ class Relay:
 
 
 class _Link:
-    """One run of relay.pl. An agent can tamper with that, so whatever breaks the protocol only ends the link."""
+    """One run of relay.pl. An agent can tamper with it, so a frame that breaks the protocol only ends the link."""
 
     def __init__(self, stream: Stream) -> None:
         self.errors = b""
@@ -137,7 +138,7 @@ class _Link:
 
 
 class _Channel:
-    """A `Peer` in the container."""
+    """One relayed connection, as a `Peer`."""
 
     def __init__(self, link: _Link, number: int) -> None:
         self.has_left = False

@@ -1,21 +1,37 @@
-"""`Sandbox`: a place to run commands and move files. A back end subclasses it, and supplies its `Primitives`."""
+"""`Sandbox`: a place to run commands and move files. Each back end subclasses it."""
 
 import contextlib
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, TypeVar, Unpack
 
 from pytest_agentbench.core.clock import timed
-from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import MIB
-from pytest_agentbench.runtime.containers import archives, scripts
-from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineCut
-from pytest_agentbench.runtime.containers.output import Lines, Output, Whole
-from pytest_agentbench.runtime.containers.primitives import Primitives
-from pytest_agentbench.runtime.containers.process import TEXT_LIMIT, Background, Command, Options, Process
+from pytest_agentbench.core.text import one_line
+from pytest_agentbench.runtime.containers import archives
+from pytest_agentbench.runtime.containers.faults import ContainerGone, EngineCut
+from pytest_agentbench.runtime.containers.process import (
+    KILL_OTHERS,
+    LIST_PROCESSES,
+    MEMORY_KILLS,
+    TEXT_LIMIT,
+    Background,
+    Command,
+    CommandOptions,
+    LimitedBuffer,
+    LineSplitter,
+    Output,
+    Process,
+    Stream,
+    scrub_tail,
+)
+from pytest_agentbench.runtime.timers import poll
 
 T = TypeVar("T")
 
@@ -24,13 +40,91 @@ LINE_LIMIT = 16 * MIB
 _SCRIPT_SECONDS = 60
 
 
-class Sandbox(Primitives):
+class Sandbox(ABC):
     """A place to run commands and move files. It needs `sh` and `grep`, and relative paths start at `workdir`."""
 
-    revivals = 0
+    name: str
+    workdir: str
+    outages = 0  # how often the back end has been down
+    revivals = 0  # how often `revive` has restarted it
+    cuts = 0  # commands whose output a broken connection has cut short
+    path_variable = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # as it was started with
+
+    # What a back end must supply
+
+    @abstractmethod
+    def exec(
+        self, words: Sequence[str], *, user: str = "", env: Mapping[str, str] | None = None, stdin: bool = False
+    ) -> Stream:
+        """Start a command. Raises `ContainerGone` if the sandbox has stopped."""
+
+    @abstractmethod
+    def put_tar(self, packed: bytes | Iterable[bytes], folder: str) -> None:
+        """Unpack a tar stream, as root, into a folder that exists."""
+
+    @abstractmethod
+    def get_tar(self, path: str) -> AbstractContextManager[IO[bytes] | None]:
+        """A file or folder as a tar stream whose top entry is named as the path's last part; None if it is absent."""
+
+    @abstractmethod
+    def kill_all(self) -> None:
+        """End every process, however hidden, and be ready for commands again. Files stay."""
+
+    @abstractmethod
+    def why_gone(self) -> ContainerGone | None:
+        """An error that says how the sandbox ended; None while it runs."""
+
+    # What a back end may supply
+
+    def stop(self) -> None:
+        """Stop the sandbox for good, or at least end what runs in it now."""
+        self.kill_all()
+
+    def logs(self) -> str:
+        """The output of the sandbox's main command. It is used to explain other failures, so it never raises."""
+        return "This back end keeps no logs."
+
+    def port(self, inner: int) -> int:
+        """Where on this machine's 127.0.0.1 one of `Spec.ports` is published."""
+        raise SetupError(f"{type(self).__name__} has no port() to publish port {inner}. Give another --bench-sandbox.")
+
+    def commit(self) -> str | None:
+        """Save all its files as an image, and return the image's name; None if the back end cannot."""
+        return None
+
+    def changed_paths(self) -> dict[str, str] | None:
+        """How each path differs from the image's: "changed", "added" or "removed"; None if that is unknown.
+
+        A folder changes with its files. No program in the sandbox may be able to influence the answer.
+        """
+        return None
+
+    def patiently(self, work: Callable[[], T]) -> T:
+        """Do `work`, and repeat it if an outage of the back end made it fail."""
+        return work()
+
+    # Built on the methods above
+
+    @property
+    def alive(self) -> bool:
+        return self.why_gone() is None
+
+    def require_alive(self, within: float = 0) -> None:
+        """Raise `ContainerGone` if it has stopped, or does so `within` that many seconds."""
+        if gone := poll(self.why_gone, within, 0.05):
+            raise gone
+
+    def ended(self, cause: str, code: int, kind: type[ContainerGone] = ContainerGone) -> ContainerGone:
+        """An error for `why_gone` that gives the cause, and the end of the log."""
+        log = one_line(scrub_tail(self.logs(), 300))
+        return kind(f"Container {self.name} {cause}." + (f" Its log ends: {log}" if log else ""), code=code)
+
+    def gone(self, symptom: str) -> ContainerGone:
+        """An error that says how the sandbox ended or, if it still runs, gives `symptom`."""
+        return self.why_gone() or ContainerGone(f"Container {self.name} {one_line(symptom)}.")
 
     def run(
-        self, command: Command, *, timeout: float | None, limit: int = TEXT_LIMIT, **options: Unpack[Options]
+        self, command: Command, *, timeout: float | None, limit: int = TEXT_LIMIT, **options: Unpack[CommandOptions]
     ) -> Output:
         """Run a command to its end. At `timeout`, it is killed with all that it started.
 
@@ -40,17 +134,17 @@ class Sandbox(Primitives):
         return Process(self, command, limit, merged=True, **options).follow(timeout)
 
     def capture(
-        self, command: Command, *, timeout: float | None, limit: int = DATA_LIMIT, **options: Unpack[Options]
+        self, command: Command, *, timeout: float | None, limit: int = DATA_LIMIT, **options: Unpack[CommandOptions]
     ) -> Output:
         """Like `run`, with the whole of stdout as `data`. Raises `TooLarge` past `limit` bytes, or `EngineCut`."""
-        stdout = Whole("The command's output", limit)
+        stdout = LimitedBuffer("The command's output", limit)
         output = Process(self, command, TEXT_LIMIT, merged=False, **options).follow(timeout, stdout.add)
         if output.cut:
             raise EngineCut("The connection to the engine broke, and part of a command's output was lost.")
         return replace(output, data=bytes(stdout.data))
 
     def query(
-        self, command: Command, *, timeout: float | None, limit: int = DATA_LIMIT, **options: Unpack[Options]
+        self, command: Command, *, timeout: float | None, limit: int = DATA_LIMIT, **options: Unpack[CommandOptions]
     ) -> Output:
         """Like `capture`, for a command that is safe to run again if its output is lost."""
         return self.patiently(lambda: self.capture(command, timeout=timeout, limit=limit, **options))
@@ -62,21 +156,22 @@ class Sandbox(Primitives):
         *,
         timeout: float | None,
         watch: Callable[[], object] = lambda: None,
-        **options: Unpack[Options],
+        **options: Unpack[CommandOptions],
     ) -> Output:
         """Like `run`, with each line of stdout handed on as it comes.
 
         Another thread calls `watch` twice a second. If that returns True, the command is killed as at a timeout.
         If it or `on_line` raises, the command is killed and the exception is raised.
         """
-        lines, process = Lines(on_line, LINE_LIMIT), Process(self, command, TEXT_LIMIT, merged=False, **options)
+        lines = LineSplitter(on_line, LINE_LIMIT)
+        process = Process(self, command, TEXT_LIMIT, merged=False, **options)
         with process.watched(watch):
             output = process.follow(timeout, lines.add)
         if not output.cut:  # or else the last line may be only part of one
             lines.finish()
         return output
 
-    def spawn(self, command: Command, *, limit: int = TEXT_LIMIT, **options: Unpack[Options]) -> Background:
+    def spawn(self, command: Command, *, limit: int = TEXT_LIMIT, **options: Unpack[CommandOptions]) -> Background:
         return Background(Process(self, command, limit, merged=True, **options))
 
     def revive(self) -> None:
@@ -86,13 +181,13 @@ class Sandbox(Primitives):
 
     def processes(self) -> str:
         """List the processes that run now, in the form that `kill_others` takes."""
-        listed = self.query(scripts.LIST, timeout=_SCRIPT_SECONDS, user="0", workdir="/")
+        listed = self.query(LIST_PROCESSES, timeout=_SCRIPT_SECONDS, user="0", workdir="/")
         return listed.check("list processes").data.decode()
 
     def kill_others(self, processes: str) -> None:
         """End every process that has started since `processes()`. If that fails, `kill_all`."""
         with contextlib.suppress(ContainerGone):
-            command = ["sh", "-c", scripts.KILL_OTHERS, processes]
+            command = ["sh", "-c", KILL_OTHERS, processes]
             if self.run(command, timeout=_SCRIPT_SECONDS, user="0", workdir="/").ok:
                 return
         self.require_alive()
@@ -100,7 +195,7 @@ class Sandbox(Primitives):
 
     def memory_kills(self) -> int:
         """How many of its processes the kernel has killed for lack of memory. A restart may reset the count."""
-        found = self.query(scripts.MEMORY_KILLS, timeout=_SCRIPT_SECONDS, user="0", workdir="/")
+        found = self.query(MEMORY_KILLS, timeout=_SCRIPT_SECONDS, user="0", workdir="/")
         return sum(map(int, re.findall(rb"^oom_kill (\d{1,9})$", found.data, re.MULTILINE)))
 
     def write(self, path: str, data: bytes | str, *, mode: int = 0o644) -> None:
@@ -137,7 +232,7 @@ class Sandbox(Primitives):
             self.patiently(lambda: self.put_tar(packed, self._absolute(folder)))
 
     def read_archive(self, path: str, read: Callable[[IO[bytes]], T]) -> T | None:
-        """What `read` makes of a file or folder as a tar stream; None if it is absent. It may be called again."""
+        """Call `read` with a tar stream of the path, again after an outage. Returns None if the path is absent."""
 
         def once() -> T | None:
             with timed("device"), self.get_tar(self._absolute(path)) as stream:

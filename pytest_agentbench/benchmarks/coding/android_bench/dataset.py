@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, read_task
+from pytest_agentbench.core.clock import Say
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import read_yaml
 from pytest_agentbench.core.secrets import public_url
 from pytest_agentbench.core.settings import pick
 from pytest_agentbench.core.text import canonical
-from pytest_agentbench.runtime.download import Downloader, Say, staged, unzip
+from pytest_agentbench.runtime.download import Downloader, staged, unzip
 
 OFFICIAL_LIST = "v1_tasks.yaml"
 _SIGNS_OF_A_TASK = ("task.yaml", "task.yml", "golden.patch")

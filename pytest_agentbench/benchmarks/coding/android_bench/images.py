@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,7 +23,8 @@ from pytest_agentbench.core.bundled import FIXTURES
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import from_folder
-from pytest_agentbench.runtime.containers.images import reminding, slug
+from pytest_agentbench.runtime.containers.images import slug
+from pytest_agentbench.runtime.timers import showing_progress
 
 if TYPE_CHECKING:
     from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
@@ -90,7 +90,7 @@ class ImageBuilder:
         with contextlib.suppress(InfraError):  # the task's attempts will meet it too, and report it
             return any(
                 self._engine.has_image(recipe.tag)
-                or (registry and self._cache.shelf.published(recipe.place_in(registry)))
+                or (registry and self._cache.store.published(recipe.place_in(registry)))
                 for recipe in self.recipe_of(task).lineage()
                 if not recipe.is_base
             )
@@ -124,9 +124,9 @@ class ImageBuilder:
 
     @contextlib.contextmanager
     def _mirror(self, task: AndroidTask) -> Iterator[Mirror]:
-        name, home, started = task.spec.repository.full_name, _cache_folder(task), time.monotonic()
+        name, home = task.spec.repository.full_name, _cache_folder(task)
         with (
-            reminding(self._say, lambda: f"Preparing the repository {name}, {time.monotonic() - started:.0f} s"),
+            showing_progress(self._say, lambda seconds: f"Preparing the repository {name}, {seconds:.0f} s"),
             FileLock(home / "lock"),
         ):
             yield Mirror(home / "mirror.git", source(task), self._settings.image_timeout)

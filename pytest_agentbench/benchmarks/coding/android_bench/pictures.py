@@ -6,10 +6,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from pytest_agentbench.core import pictures
+from pytest_agentbench.core.clock import Say
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.models.messages import Image
-from pytest_agentbench.runtime.download import Downloader, Say, Unobtainable
+from pytest_agentbench.runtime.download import Downloader, Unobtainable
 
 MAX_PICTURE_BYTES = 32 * MIB
 # The strictest provider takes 5 MB of base64 and 8,000 pixels a side.

@@ -6,10 +6,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
+from pytest_agentbench.core.clock import Say
 from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.runtime.containers import Backend, BuildFailed, ownership
-from pytest_agentbench.runtime.containers.images import Say, exclusive
-from pytest_agentbench.runtime.containers.shelf import Kept, NotAllowed, Shelf, refuse_to_publish_secrets, secret_labels
+from pytest_agentbench.runtime.containers.images import (
+    ImageKept,
+    ImageStore,
+    RegistryDenied,
+    image_lock,
+    refuse_to_publish_secrets,
+    secret_labels,
+)
 
 T = TypeVar("T")
 
@@ -33,24 +40,24 @@ class ImageCache:
         return cast(T, self._made[name])
 
     @property
-    def shelf(self) -> Shelf:
-        if not self._engine.shelf:
+    def store(self) -> ImageStore:
+        if not self._engine.image_store:
             raise SetupError(
                 f"{self._engine.title} can neither share nor remove images. "
                 "Leave out registry and remove_images, or use --bench-sandbox docker."
             )
-        return self._engine.shelf
+        return self._engine.image_store
 
     @property
     def platform(self) -> str:
-        return self._engine.shelf.platform if self._engine.shelf else ""
+        return self._engine.image_store.platform if self._engine.image_store else ""
 
     def content(self, image: str) -> str:
         """What stands for an image from elsewhere in a recipe's `sources`. It is pulled if need be."""
 
         def look() -> str:
             digest = self._engine.pull(image)
-            return self._engine.shelf.content(image) if self._engine.shelf else digest
+            return self._engine.image_store.content(image) if self._engine.image_store else digest
 
         return self.once(f"content of {image}", look)
 
@@ -58,7 +65,7 @@ class ImageCache:
         """See to it that the engine has `recipe.tag`, and return the image's digest."""
         if failure := self._made.get(f"failure of {recipe.tag}"):  # it would take as long to fail again
             raise failure
-        with exclusive(f"{recipe.tag} from any source", self._say):
+        with image_lock(f"{recipe.tag} from any source", self._say):
             if published := self._pull(recipe):
                 return published
             if not (self._engine.has_image(recipe.tag) or self._adopt(recipe)):
@@ -83,15 +90,15 @@ class ImageCache:
                 self.push(parent)
         if reason := self._mismatch(recipe, recipe.tag):
             raise InfraError(f"{recipe.tag} {reason}. Remove it, and push again.")
-        return self.shelf.publish(recipe.tag, recipe.place_in(str(self._registry)))
+        return self.store.publish(recipe.tag, recipe.place_in(str(self._registry)))
 
     def remove(self, recipe: ImageRecipe) -> None:
         """If it is still in use, a later call tries again. One that is left over costs only room."""
         if recipe.tag in self._removed:
             return
         try:
-            with contextlib.suppress(Kept), exclusive(f"{recipe.tag} from any source", self._say):
-                if self.shelf.discard(recipe.tag):
+            with contextlib.suppress(ImageKept), image_lock(f"{recipe.tag} from any source", self._say):
+                if self.store.discard(recipe.tag):
                     self._say(f"Removed {recipe.tag}")
                 self._removed.add(recipe.tag)
         except InfraError as problem:
@@ -99,18 +106,18 @@ class ImageCache:
             self._say(f"{problem} `agentbench images prune` tries again.")
 
     def check(self) -> str:
-        shelf = self.shelf
+        store = self.store
         if not self._registry:
             return "removed after each task"
         try:
-            shelf.published(f"{self._registry}:agentbench")
+            store.published(f"{self._registry}:agentbench")
         except InfraError as problem:
             raise SetupError(f"{problem} To run without it, set registry=null.") from None
         return f"pulled from {self._registry}, which answers"
 
     def _look_up(self, recipe: ImageRecipe) -> str | None:
-        with contextlib.suppress(*[NotAllowed] * self._is_publishing):
-            return self.shelf.published(recipe.place_in(self._registry)) if self._registry else None
+        with contextlib.suppress(*[RegistryDenied] * self._is_publishing):
+            return self.store.published(recipe.place_in(self._registry)) if self._registry else None
         return None
 
     def _pull(self, recipe: ImageRecipe) -> str | None:
@@ -133,9 +140,9 @@ class ImageCache:
             self._say(f"Not using {recipe.place_in(str(self._registry))}, which {reason}. Delete that tag.")
             return None
         if self._engine.has_image(recipe.tag) and self._identity(recipe.tag) != self._identity(published):
-            with contextlib.suppress(Kept):  # without its name, nothing would ever remove it
-                self.shelf.discard(recipe.tag)
-        self.shelf.name(published, recipe.tag)
+            with contextlib.suppress(ImageKept):  # without its name, nothing would ever remove it
+                self.store.discard(recipe.tag)
+        self.store.name(published, recipe.tag)
         return published
 
     def _mismatch(self, recipe: ImageRecipe, image: str) -> str | None:
@@ -144,17 +151,17 @@ class ImageCache:
         return None if is_right else "was not built from this task's files"
 
     def _identity(self, image: str) -> object:
-        return self.shelf.content(image), self._labels(image)
+        return self.store.content(image), self._labels(image)
 
     def _labels(self, image: str) -> dict[str, str]:
         return dict(self._engine.image(image).config.get("Labels") or {})
 
     def _adopt(self, recipe: ImageRecipe) -> bool:
         """Name the same image in this scope, if another scope has it."""
-        for other in self.shelf.own_images(recipe.inputs) if self._engine.shelf else ():
+        for other in self.store.own_images(recipe.inputs) if self._engine.image_store else ():
             if other.tag.startswith(recipe.title):
                 with contextlib.suppress(InfraError):  # it has just been removed
-                    self.shelf.name(other.tag, recipe.tag)
+                    self.store.name(other.tag, recipe.tag)
                     return True
         return False
 
@@ -178,7 +185,7 @@ class ImageCache:
 
     def _check_disk(self, recipe: ImageRecipe) -> None:
         """A full disk would fail other attempts too, in ways that could pass for the agent's fault."""
-        free = self.shelf.free_bytes() if self._engine.shelf and self._needed_gb else None
+        free = self.store.free_bytes() if self._engine.image_store and self._needed_gb else None
         if free is not None and free < self._needed_gb * GB:
             raise FatalError(
                 f"The engine's disk has {free / GB:.1f} GB free, and {recipe.title} may need {self._needed_gb:g}. "

@@ -35,7 +35,7 @@ from pytest_agentbench.core.settings import OPERATIONAL
 from pytest_agentbench.models.failures import CONTEXT_OVERFLOW, RequestRefused
 from pytest_agentbench.models.messages import Image
 from pytest_agentbench.runtime.containers import Sandbox
-from pytest_agentbench.runtime.proxy.address import Address
+from pytest_agentbench.runtime.proxy import Address
 
 if TYPE_CHECKING:
     from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark

@@ -30,14 +30,14 @@ NAME_THE_HOSTS = f"echo 127.0.0.1 {' '.join(hosts.NAMES)} >>/etc/hosts\n"
 # In the harness, the stand-in's names lead to its port and count as public. No other name resolves.
 CONFTEST = """
 import socket
-from pytest_agentbench.runtime.proxy import dialling
+from pytest_agentbench.runtime import proxy
 
 def resolve(host, port, *args, real=socket.getaddrinfo, **more):
     if host not in (*%r, "127.0.0.1"):
         raise socket.gaierror(socket.EAI_NONAME, "unknown")
     return real("127.0.0.1", %d if port == 443 else port, *args, **more)
 
-socket.getaddrinfo, dialling.is_public = resolve, lambda number: True
+socket.getaddrinfo, proxy.is_public = resolve, lambda number: True
 """
 # Gradle 9 has no jcenter(), so there its address is given in a way that no reader of the script can find.
 RESOLVE = """

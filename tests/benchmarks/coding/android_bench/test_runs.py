@@ -52,7 +52,7 @@ def test_a_lost_verifier_is_run_again_without_the_agent(project, docker, scripte
     def waiting(but=None):
         for name in set(docker.containers()) - {but}:
             try:
-                container = Container(docker.engine.contact, name, name)
+                container = Container(docker.engine.client, name, name)
                 if container.read("/tmp/waiting") is not None:
                     return container
             except InfraError:  # the agent's, on its way out

@@ -71,7 +71,7 @@ def own_cache(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def without_images_afterwards(docker):
     yield
-    for image in docker.engine.shelf.own_images():
+    for image in docker.engine.image_store.own_images():
         if ownership.is_in_scope(image.tag):
             docker.own(image.tag)
 

@@ -10,12 +10,12 @@ pytestmark = pytest.mark.docker
 # Every host is taken for a public one, and leads to this test's server.
 CONFTEST = """
 import socket
-from pytest_agentbench.runtime.proxy import dialling
+from pytest_agentbench.runtime import proxy
 
 real = socket.getaddrinfo
 socket.getaddrinfo = lambda host, *args, **more: real("127.0.0.1" if host.endswith(".test") else host, *args, **more)
-dialling.is_public, dialling.outer_proxy = lambda number: True, lambda address, scheme: None
-dialling.first_to_answer = lambda numbers, port: socket.create_connection(("127.0.0.1", %s))
+proxy.is_public, proxy.outer_proxy = lambda number: True, lambda address, scheme: None
+proxy.first_to_answer = lambda numbers, port: socket.create_connection(("127.0.0.1", %s))
 """
 FETCH = """
 import sys, urllib.error, urllib.request

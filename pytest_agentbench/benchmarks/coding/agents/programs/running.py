@@ -16,8 +16,7 @@ from pytest_agentbench.core.files import MIB
 from pytest_agentbench.core.records import Usage
 from pytest_agentbench.core.secrets import scrub
 from pytest_agentbench.runtime.containers import ContainerGone, EngineCut, Output
-from pytest_agentbench.runtime.containers.output import HeadAndTail
-from pytest_agentbench.runtime.containers.process import Options
+from pytest_agentbench.runtime.containers.process import CommandOptions, HeadAndTail
 
 PROMPT_FILE = f"{HOME}/prompt.md"
 # The program's output is also kept in the container, so that a broken connection to the engine loses none of it.
@@ -32,7 +31,7 @@ class ProgramRun:
         self._workspace, self._line, self._log = workspace, line, HeadAndTail(MAX_LOG)
         self._lines = 0
         env = {**workspace.env, **env, "AGENTBENCH_PROMPT_FILE": PROMPT_FILE}
-        self._options = Options(user=workspace.user, workdir=workspace.workdir, env=env)
+        self._options = CommandOptions(user=workspace.user, workdir=workspace.workdir, env=env)
 
     def query(self, command: str, timeout: float) -> Output:
         """Run it as the agent would be run, outside its time and its logs."""

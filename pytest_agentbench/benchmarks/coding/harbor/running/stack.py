@@ -17,9 +17,8 @@ from pytest_agentbench.benchmarks.coding.packages import proxied
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.runtime.containers import IDLE, Backend, ContainerGone, Sandbox, Spec
-from pytest_agentbench.runtime.containers.spec import Mount
-from pytest_agentbench.runtime.proxy.address import Address
-from pytest_agentbench.runtime.proxy.server import Proxy
+from pytest_agentbench.runtime.containers.backend import Mount
+from pytest_agentbench.runtime.proxy import Address, Proxy
 
 ENVIRONMENT_ERROR = "ENVIRONMENT_ERROR"
 _ONE_SHOT_SECONDS = 3600

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import Build
 from pytest_agentbench.core.files import read_text
-from pytest_agentbench.runtime.containers.backends.docker.images import context_files
+from pytest_agentbench.runtime.containers.backends.docker.building import context_files
 
 _STAGE = re.compile(r"^[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*(\S+)(?:[ \t]+AS[ \t]+(\S+))?", re.I | re.M)
 _COPY = re.compile(r"^[ \t]*(?:COPY|ADD)[ \t]+((?:--\S+[ \t]+)*)(.*)", re.I | re.M)

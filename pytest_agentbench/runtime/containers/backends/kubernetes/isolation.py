@@ -1,20 +1,21 @@
-"""Networks as NetworkPolicies, and the proof that the cluster enforces them.
+"""Networks as NetworkPolicies, and the check that the cluster enforces them.
 
-A cluster may accept a policy and ignore it. So each pod is first allowed to reach a witness, and must; it is then
-forbidden to, and must fail. Nothing of a task's runs before that.
+A cluster may accept a policy and ignore it. So before any of a task's code runs, each pod is allowed to reach a helper
+pod, the witness, and must succeed. It is then forbidden to, and must fail.
 """
 
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from shlex import quote
 
 from pytest_agentbench.core.errors import FatalError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.backends.kubernetes import manifests
-from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object, owned_by
-from pytest_agentbench.runtime.containers.backends.kubernetes.pod import Pod, ending
-from pytest_agentbench.runtime.containers.failures import ContainerGone
+from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl
+from pytest_agentbench.runtime.containers.backends.kubernetes.manifests import Object, owned_by
+from pytest_agentbench.runtime.containers.backends.kubernetes.pod import Pod, why_ended
+from pytest_agentbench.runtime.containers.faults import ContainerGone
+from pytest_agentbench.runtime.timers import poll
 
 PROOF_SECONDS = 20.0  # for a policy to take effect
 _HOSTS_MARK = "# agentbench"
@@ -27,13 +28,13 @@ _ANYWHERE: list[Object] = [
 
 
 class Networks:
-    """Which of this process's pods are on which network. `find_witness` gives a running one."""
+    """Tracks which of this process's pods are on which network. `find_witness` returns a running witness pod."""
 
     def __init__(self, kubectl: Kubectl, find_witness: Callable[[], Object]) -> None:
         self._kubectl, self._find_witness = kubectl, find_witness
-        self.leading_out = {"bridge"}
+        self.with_internet = {"bridge"}
         self._places: dict[Pod, dict[str, Sequence[str]]] = {}  # each pod's networks, with its host names there
-        self._settled: set[Pod] = set()
+        self._applied: set[Pod] = set()
         self._lock = threading.Lock()
 
     def change(self, pod: Pod, leave: str | None, enter: str | None, aliases: Sequence[str] = ()) -> None:
@@ -42,13 +43,13 @@ class Networks:
             places = self._places.setdefault(pod, {})
             places.pop(leave or "", None)
             places |= {enter: aliases} if enter and enter != "none" else {}
-        if pod in self._settled:
-            self.settle(pod, before)
+        if pod in self._applied:
+            self.apply(pod, before)
 
-    def settle(self, pod: Pod, former_peers: Sequence[Pod] = ()) -> None:
-        """Make the pod's networks real."""
-        for peer in {*self._peers(pod), *former_peers} & self._settled:
-            self._allow(peer, _ANYWHERE * self._is_open(peer))
+    def apply(self, pod: Pod, former_peers: Sequence[Pod] = ()) -> None:
+        """Write the policies and host names of the pod and its peers, and check that the pod is isolated."""
+        for peer in {*self._peers(pod), *former_peers} & self._applied:
+            self._allow(peer, _ANYWHERE if self._is_open(peer) else [])
             self._name_hosts(peer)
         self._refuse_other_policies(pod)
         witness = self._prove(pod)
@@ -57,7 +58,7 @@ class Networks:
             self._await(pod, witness, reachable=True)
         if former_peers or self._places[pod].keys() - {"bridge"}:
             self._name_hosts(pod)
-        self._settled.add(pod)
+        self._applied.add(pod)
 
     def has_members(self, network: str) -> bool:
         with self._lock:
@@ -66,7 +67,7 @@ class Networks:
     def forget(self, pod: Pod) -> None:
         with self._lock:
             self._places.pop(pod, None)
-            self._settled.discard(pod)
+            self._applied.discard(pod)
 
     def _prove(self, pod: Pod) -> Object:
         witness = self._find_witness()
@@ -76,7 +77,7 @@ class Networks:
         is_cut_off = could_reach and self._await(pod, witness, reachable=False)
         name, where = witness["metadata"]["name"], self._kubectl.where
         again = self._kubectl.get("pod", name)
-        if ending(name, again) or again["metadata"]["uid"] != witness["metadata"]["uid"]:
+        if why_ended(name, again) or again["metadata"]["uid"] != witness["metadata"]["uid"]:
             raise ContainerGone("The pod that witnesses isolation ended during a proof.", confirmed=True)
         if not could_reach:
             raise FatalError(
@@ -93,12 +94,8 @@ class Networks:
     def _await(self, pod: Pod, witness: Object, *, reachable: bool) -> bool:
         # Two seconds allow for one lost packet.
         probe = f"nc -w 2 {witness['status']['podIP']} {manifests.WITNESS_PORT} </dev/null >/dev/null; echo $?"
-        deadline = time.monotonic() + PROOF_SECONDS
-        while pod.chore(probe) != (b"0\n" if reachable else b"1\n"):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.1)
-        return True
+        expected = b"0\n" if reachable else b"1\n"
+        return poll(lambda: pod.run_script(probe) == expected, PROOF_SECONDS, 0.1)
 
     def _allow(self, pod: Pod, more: Sequence[Object]) -> None:
         names = [peer.name for peer in self._peers(pod)]
@@ -108,7 +105,7 @@ class Networks:
         self._kubectl.apply(manifests.policy(about, ingress, egress))
 
     def _refuse_other_policies(self, pod: Pod) -> None:
-        """Policies add up, and one that opens the internet alone would pass the proof."""
+        """Refuse a foreign policy for this pod. Policies add up, and the witness would not reveal a way out."""
         labels = pod.as_found["metadata"]["labels"]
         for other in self._kubectl.list("networkpolicies", f"--selector=!{manifests.GROUP}"):
             if other["spec"].get("egress") and _selects(other["spec"].get("podSelector") or {}, labels):
@@ -118,7 +115,7 @@ class Networks:
                 )
 
     def _name_hosts(self, pod: Pod) -> None:
-        """In /etc/hosts, since the cluster's DNS would be a way out."""
+        """Write the peers' host names into /etc/hosts, since access to the cluster's DNS would be a way out."""
         with self._lock:
             own = self._places[pod]
             lines = [
@@ -128,7 +125,7 @@ class Networks:
                 if network in own and network != "bridge"
             ]
         kept = f"kept=$(grep -v '{_HOSTS_MARK}$' /etc/hosts)"
-        pod.chore(f"""{kept}; printf '%s\\n%s' "$kept" {quote("".join(lines))} >/etc/hosts""")
+        pod.run_script(f"""{kept}; printf '%s\\n%s' "$kept" {quote("".join(lines))} >/etc/hosts""")
 
     def _peers(self, pod: Pod) -> list[Pod]:
         with self._lock:
@@ -136,7 +133,7 @@ class Networks:
             return [other for other, places in self._places.items() if other is not pod and own & places.keys()]
 
     def _is_open(self, pod: Pod) -> bool:
-        return not self.leading_out.isdisjoint(self._places[pod])
+        return not self.with_internet.isdisjoint(self._places[pod])
 
 
 def witness_policy(about: Object) -> Object:

@@ -3,14 +3,16 @@
 import platform
 from collections.abc import Mapping, Sequence
 from math import ceil
+from typing import Any
 
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.sections import SandboxOptions
 from pytest_agentbench.runtime.containers import ownership
+from pytest_agentbench.runtime.containers.backend import Mount, Spec
 from pytest_agentbench.runtime.containers.backends.kubernetes import scripts
-from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Object
-from pytest_agentbench.runtime.containers.spec import Mount, Spec
+
+Object = dict[str, Any]  # of the Kubernetes API, as JSON data
 
 MAIN, LISTER = "main", "lister"
 GROUP = "agentbench.group"
@@ -25,7 +27,7 @@ _UNPRIVILEGED = {"runAsUser": 0, "runAsGroup": 0, "privileged": False, "capabili
 
 
 def group() -> str:
-    """The same for all processes of this machine and scope."""
+    """The value of the GROUP label, which all processes of this machine and scope share."""
     return digest([ownership.host(), ownership.scope()])[:12]
 
 
@@ -35,8 +37,14 @@ def architecture(options: SandboxOptions) -> str:
 
 
 def metadata(name: str, owner: Object, about: Mapping[str, str] | None = None) -> Object:
-    """`about` is what `ownership.labels` gives. A label could not hold such text."""
+    """An object's metadata. `about`, from `ownership.labels`, goes in annotations: labels cannot hold such text."""
     return {"name": name, "labels": {ownership.NAME: name, GROUP: group()}, "annotations": {**(about or {})}, **owner}
+
+
+def owned_by(owner: Mapping[str, Any]) -> Object:
+    """Metadata that makes the cluster delete an object when it deletes `owner`."""
+    named = {key: owner["metadata"][key] for key in ("name", "uid")}
+    return {"ownerReferences": [{"apiVersion": owner["apiVersion"], "kind": owner["kind"], **named}]}
 
 
 def lease(name: str, about: Mapping[str, str], seconds: float) -> Object:
@@ -47,7 +55,7 @@ def lease(name: str, about: Mapping[str, str], seconds: float) -> Object:
 
 
 def pod(about: Object, spec: Spec, image: str, tools: str, options: SandboxOptions) -> Object:
-    """Its own command only keeps it alive: a container that ended would lose its files."""
+    """A sandbox's pod. Its container runs an idle process, not the task's command, so that it keeps its files."""
     volumes: list[Object] = [{"name": "tools", "emptyDir": {}}, {"name": "notes", "emptyDir": {}}]
     writing: list[Object] = [{"name": "tools", "mountPath": scripts.TOOLS}]
     mounts = [{**writing[0], "readOnly": True}, {"name": "notes", "mountPath": scripts.NOTES}]
@@ -68,7 +76,7 @@ def claim(about: Object) -> Object:
 
 
 def add_claims(made: Object, mounts: Sequence[Mount], company: str) -> None:
-    """Mount claims in a pod, which then runs on the same node as the others of its `company`."""
+    """Mount volume claims in a pod, and place it on the same node as other pods with the same `company`."""
     spec, label = made["spec"], {"agentbench.company": company}
     main = spec["containers"][0]
     for number, mount in enumerate(mounts):
@@ -105,7 +113,7 @@ def witness(about: Object, tools: str, options: SandboxOptions) -> Object:
 
 
 def policy(about: Object, ingress: Sequence[Object], egress: Sequence[Object]) -> Object:
-    """All that the pod of the same name may do."""
+    """A NetworkPolicy that lists all the traffic allowed to the pod of the same name."""
     chosen = {"matchLabels": {ownership.NAME: about["name"]}}
     spec = {"podSelector": chosen, "policyTypes": ["Ingress", "Egress"], "ingress": ingress, "egress": egress}
     return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": about, "spec": spec}

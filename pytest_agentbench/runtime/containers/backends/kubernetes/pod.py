@@ -1,10 +1,12 @@
-"""A pod as a `Sandbox`."""
+"""A pod as a `Sandbox`, and the forwarding of its ports to this machine."""
 
 import contextlib
 import posixpath
 import re
 import shlex
+import socket
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,24 +16,30 @@ from uuid import uuid4
 
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.text import one_line
-from pytest_agentbench.runtime.containers import scripts as shared
 from pytest_agentbench.runtime.containers.archives import blocks
-from pytest_agentbench.runtime.containers.backends.kubernetes import files, scripts
-from pytest_agentbench.runtime.containers.backends.kubernetes.call import Call
-from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, Object
-from pytest_agentbench.runtime.containers.backends.kubernetes.manifests import MAIN
-from pytest_agentbench.runtime.containers.backends.kubernetes.ports import Forwarder
-from pytest_agentbench.runtime.containers.failures import ContainerGone, EngineCut, EngineError, OutOfMemory
+from pytest_agentbench.runtime.containers.backend import Spec
+from pytest_agentbench.runtime.containers.backends.kubernetes import scripts
+from pytest_agentbench.runtime.containers.backends.kubernetes.kubectl import Kubectl, ScriptStream
+from pytest_agentbench.runtime.containers.backends.kubernetes.manifests import MAIN, Object
+from pytest_agentbench.runtime.containers.faults import ContainerGone, EngineCut, EngineError, OutOfMemory
 from pytest_agentbench.runtime.containers.images import variables_of
-from pytest_agentbench.runtime.containers.output import HeadAndTail, Whole
-from pytest_agentbench.runtime.containers.primitives import STDOUT, Stream
-from pytest_agentbench.runtime.containers.process import KILLED, TEXT_LIMIT, on_timeout
+from pytest_agentbench.runtime.containers.process import (
+    KILL_OTHERS,
+    KILLED,
+    LIST_PROCESSES,
+    STDOUT,
+    TEXT_LIMIT,
+    HeadAndTail,
+    LimitedBuffer,
+    Stream,
+)
 from pytest_agentbench.runtime.containers.sandbox import DATA_LIMIT, Sandbox
-from pytest_agentbench.runtime.containers.spec import Spec
+from pytest_agentbench.runtime.timers import on_timeout
 
 T = TypeVar("T")
 
-_CHORE_SECONDS = 900
+_SCRIPT_SECONDS = 900
+_BLOCK = 1 << 18
 _OUT_OF_MEMORY = (
     "ran out of memory, and its node ended all its processes, not just the largest. "
     "Give it more, or set singleProcessOOMKill in the kubelet"
@@ -39,7 +47,7 @@ _OUT_OF_MEMORY = (
 
 
 class Pod(Sandbox):
-    """The sandbox's own command is one more process in it, so that it can stop and start again with its files."""
+    """The sandbox's main command is an ordinary process in the pod, so that it can restart with the files intact."""
 
     def __init__(self, kubectl: Kubectl, found: Object, spec: Spec, image: Mapping[str, Any]) -> None:
         self.name, self.address, self.as_found = found["metadata"]["name"], found["status"]["podIP"], found
@@ -49,19 +57,19 @@ class Pod(Sandbox):
         self._env = {"PATH": Sandbox.path_variable, "HOSTNAME": spec.hostname or self.name}
         self._env |= {**variables_of(image), **spec.env}
         self.path_variable = self._env["PATH"]
-        self._patience = replace(kubectl.patience, ping=self._ping)
-        self._forwarders: dict[int, Forwarder] = {}
+        self._retrier = replace(kubectl.retrier, ping=self._ping)
+        self._forwarders: dict[int, PortForwarder] = {}
 
     def exec(
         self, words: Sequence[str], *, user: str = "", env: Mapping[str, str] | None = None, stdin: bool = False
     ) -> Stream:
         def ask_status() -> int | None:
-            printed = self.chore(scripts.status(note)).strip()
+            printed = self.run_script(scripts.status(note)).strip()
             return (int(printed) if printed.isdigit() else KILLED) if printed else None
 
-        def start() -> Call:
+        def start() -> ScriptStream:
             try:
-                return Call(self._kubectl, self.name, script, ask_status, is_two_way=stdin)
+                return ScriptStream(self._kubectl, self.name, script, ask_status, is_two_way=stdin)
             except EngineError:
                 self.require_alive()
                 raise
@@ -71,13 +79,13 @@ class Pod(Sandbox):
         script = scripts.command(note, becoming, stdin=stdin)
         return self.patiently(start)
 
-    def chore(self, script: str) -> bytes:
-        """What one of our own scripts prints. It must be safe to repeat, and runs even if the sandbox has stopped."""
+    def run_script(self, script: str) -> bytes:
+        """Run one of our own scripts, even if the sandbox has stopped, and return its stdout. It may be retried."""
         return self.patiently(lambda: self._run(script)[1])
 
     def put_tar(self, packed: bytes | Iterable[bytes], folder: str) -> None:
         with tempfile.TemporaryFile() as repacked:
-            script = files.unpacking(packed, repacked, folder)
+            script = scripts.unpacking(packed, repacked, folder)
             code, _, said = self._run(script, blocks(repacked))
         if code:
             raise InfraError(f"Could not copy files into {folder} of {self.name}: {one_line(said)}")
@@ -88,35 +96,36 @@ class Pod(Sandbox):
         exists = f"[ -e {quote(path)} ] || [ -L {quote(path)} ] || return"
         call = self._open(f"{exists}; cd {quote(folder)} && tar -cf - -- {quote(name or '.')}")
         try:
-            with on_timeout(_CHORE_SECONDS, call.hang_up):
-                stream = files.reader(self._printed(call, HeadAndTail(0)))
+            with on_timeout(_SCRIPT_SECONDS, call.hang_up):
+                stream = scripts.reader(self._printed(call, HeadAndTail(0)))
                 yield stream if stream.peek() else None
         finally:
             call.hang_up()
 
     def launch(self) -> None:
+        """End every process, and start the main command."""
         folders = [self.workdir, *(mount.target for mount in self._spec.mounts)]
         becoming = scripts.become(self._program or ["true"], self._user, self._env, self.workdir)
-        self.chore(f"mkdir -p -- {shlex.join(folders)}; {scripts.restart(becoming)}")
+        self.run_script(f"mkdir -p -- {shlex.join(folders)}; {scripts.restart(becoming)}")
 
     kill_all = launch
 
     def stop(self) -> None:
-        self.chore(f"echo {KILLED} >{scripts.ENDED}; kill -KILL -1")
+        self.run_script(f"echo {KILLED} >{scripts.ENDED}; kill -KILL -1")
 
     def processes(self) -> str:
-        return self.chore(shared.LIST).decode()
+        return self.run_script(LIST_PROCESSES).decode()
 
     def kill_others(self, processes: str) -> None:
-        self.chore(shlex.join(["sh", "-c", shared.KILL_OTHERS, processes]))
+        self.run_script(shlex.join(["sh", "-c", KILL_OTHERS, processes]))
 
     def changed_paths(self) -> dict[str, str] | None:
-        """Volumes are left out."""
-        return files.changes(self.chore(scripts.AWAIT_LISTING), self.chore(scripts.LIST_FILES))
+        """Files in volumes are left out."""
+        return scripts.changes(self.run_script(scripts.AWAIT_LISTING), self.run_script(scripts.LIST_FILES))
 
     def why_gone(self) -> ContainerGone | None:
         try:
-            ended = self.chore(scripts.HOW_IT_ENDED).strip()
+            ended = self.run_script(scripts.HOW_IT_ENDED).strip()
         except ContainerGone as gone:
             return gone
         if not ended:
@@ -126,13 +135,13 @@ class Pod(Sandbox):
 
     def patiently(self, work: Callable[[], T]) -> T:
         try:
-            return self._patience.patiently(work)
+            return self._retrier.patiently(work)
         except EngineCut as problem:  # the cluster answers, so an agent's process may be what ends our commands
             raise InfraError(f"Commands keep failing in pod {self.name}. {problem}") from None
 
     @property
     def outages(self) -> int:  # type: ignore[override]
-        return self._patience.outages
+        return self._retrier.outages
 
     def logs(self) -> str:
         kept = HeadAndTail(TEXT_LIMIT)
@@ -147,16 +156,16 @@ class Pod(Sandbox):
             raise self.gone(f"does not publish port {inner}")
         if inner not in self._forwarders:
             connect = partial(self._open, f"nc 127.0.0.1 {inner}", is_two_way=True)
-            self._forwarders[inner] = Forwarder(connect, self._spec.ports[inner])
+            self._forwarders[inner] = PortForwarder(connect, self._spec.ports[inner])
         return self._forwarders[inner].port
 
     def close(self) -> None:
         for forwarder in self._forwarders.values():
             forwarder.close()
 
-    def _open(self, script: str, *, is_two_way: bool = False) -> Call:
+    def _open(self, script: str, *, is_two_way: bool = False) -> ScriptStream:
         try:
-            return Call(
+            return ScriptStream(
                 self._kubectl, self.name, f"chore() {{ {script}\n}}; ready; chore; finish $?", is_two_way=is_two_way
             )
         except EngineError:
@@ -164,9 +173,9 @@ class Pod(Sandbox):
             raise
 
     def _run(self, script: str, given: Iterable[bytes] = ()) -> tuple[int | None, bytes, str]:
-        call, printed, said = self._open(script), Whole("A listing of the pod", DATA_LIMIT), HeadAndTail(1000)
+        call, printed, said = self._open(script), LimitedBuffer("A listing of the pod", DATA_LIMIT), HeadAndTail(1000)
         try:
-            with on_timeout(_CHORE_SECONDS, call.hang_up):
+            with on_timeout(_SCRIPT_SECONDS, call.hang_up):
                 with contextlib.suppress(OSError, ValueError):  # how it ended says why
                     for block in given:
                         call.send(block)
@@ -176,7 +185,7 @@ class Pod(Sandbox):
             call.hang_up()
         return call.exit_code(), bytes(printed.data), said.text
 
-    def _printed(self, call: Call, said: HeadAndTail) -> Iterator[bytes]:
+    def _printed(self, call: ScriptStream, said: HeadAndTail) -> Iterator[bytes]:
         for channel, data in call.frames():
             if channel == STDOUT:
                 yield data
@@ -187,9 +196,9 @@ class Pod(Sandbox):
             raise EngineCut(f"The connection to {self.name} broke.")
 
     def _ping(self) -> None:
-        """Its node's kubelet can be away while the API server answers."""
+        """Check that the pod's node answers. Its kubelet can be down while the API server is up."""
         try:
-            Call(self._kubectl, self.name, "ready").hang_up()
+            ScriptStream(self._kubectl, self.name, "ready").hang_up()
         except EngineCut as problem:
             self._require_pod()
             if not re.search("OCI runtime|with exit code", str(problem)):  # then the node did answer
@@ -198,13 +207,13 @@ class Pod(Sandbox):
             return
 
     def _require_pod(self) -> None:
-        """Raise `ContainerGone` if the pod has ended, or is ending. Waiting for an answer is the caller's business."""
-        if gone := ending(self.name, self._kubectl.peek("pod", self.name)):
+        """Raise `ContainerGone` if the pod has ended or is ending. This does not wait for an outage to end."""
+        if gone := why_ended(self.name, self._kubectl.peek("pod", self.name)):
             raise gone
 
 
-def ending(name: str, found: Object) -> ContainerGone | None:
-    """Only the cluster can delete, evict or lose a pod, so that is confirmed to be no fault of an agent's."""
+def why_ended(name: str, found: Object) -> ContainerGone | None:
+    """An error that says why the pod ended, or None. A deletion or an eviction is never the agent's fault."""
     status = found.get("status", {})
     disruptions = [one for one in status.get("conditions", ()) if one["type"] == "DisruptionTarget"]
     causes = [one.get("message", "") for one in disruptions if one["status"] == "True"]
@@ -225,3 +234,47 @@ def ending(name: str, found: Object) -> ContainerGone | None:
 def _described(container: Object) -> str:
     ended = container["state"]["terminated"]
     return f"its container {container['name']} gave {ended['exitCode']} {one_line(ended.get('message', ''))}".strip()
+
+
+class PortForwarder:
+    """A port on this machine's 127.0.0.1 that leads to a port in a pod.
+
+    Each connection is a command of its own. `kubectl port-forward` would end whenever the pod refused a connection.
+    """
+
+    def __init__(self, connect: Callable[[], Stream], port: int | None) -> None:
+        try:
+            self._listener = socket.create_server(("127.0.0.1", port or 0))
+        except OSError as problem:
+            raise InfraError(f"Cannot listen on port {port}: {problem.strerror}. Choose another.") from None
+        self._connect, self.port = connect, int(self._listener.getsockname()[1])
+        threading.Thread(target=self._accept, daemon=True, name="forwarder").start()
+
+    def close(self) -> None:
+        with self._listener, contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        with client, contextlib.suppress(InfraError, OSError):  # the client sees a closed connection
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            stream = self._connect()
+            threading.Thread(target=_feed, args=(client, stream), daemon=True).start()
+            try:
+                for channel, data in stream.frames():
+                    if channel == STDOUT:
+                        client.sendall(data)
+            finally:
+                stream.hang_up()
+                client.shutdown(socket.SHUT_RDWR)
+
+
+def _feed(client: socket.socket, stream: Stream) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        while data := client.recv(_BLOCK):
+            stream.send(data)
+    stream.close_input()

@@ -1,4 +1,4 @@
-"""Images for a cluster. Those of a registry are read where they are; others are made by Docker here, and pushed."""
+"""Images for a cluster. Nodes pull published images themselves; the others are built by Docker here, and pushed."""
 
 import contextlib
 import json
@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.backends.docker import Engine
-from pytest_agentbench.runtime.containers.backends.docker.images import RECIPE
-from pytest_agentbench.runtime.containers.images import Build, ImageInfo, cache_file, exclusive
-from pytest_agentbench.runtime.containers.shelf import (
+from pytest_agentbench.runtime.containers.backends.docker.building import RECIPE
+from pytest_agentbench.runtime.containers.images import (
     ABSENT,
     REFUSED,
-    NotAllowed,
+    Build,
+    ImageInfo,
+    ImageStore,
     OwnImage,
-    Shelf,
+    RegistryDenied,
+    cache_file,
     content_checksum,
+    image_lock,
     refuse_to_publish_secrets,
 )
 
@@ -32,7 +35,7 @@ class _Remote(NamedTuple):
     layers: list[str]
 
 
-class ClusterImages(Shelf):
+class ClusterImageStore(ImageStore):
     def __init__(self, docker: Engine, registry: str | None, architecture: str) -> None:
         self._docker, self._registry, self._platform = docker, registry, f"linux/{architecture}"
         self._remote: dict[str, _Remote] = {}  # by each of its names
@@ -49,7 +52,7 @@ class ClusterImages(Shelf):
         return self._docker.find_image(image) if self._has_docker else None
 
     def fetch(self, image: str) -> None:
-        """Learn what a registry's image is. The nodes pull it."""
+        """Look up an image's digest and config in its registry, without pulling it."""
         stored = cache_file(f"{image} {self._platform}", ".json")
         with contextlib.suppress(OSError, ValueError):
             if time.time() - stored.stat().st_mtime < _REMEMBERED_SECONDS:
@@ -61,16 +64,16 @@ class ClusterImages(Shelf):
             stored.write_text(json.dumps(self._remote[image]))
 
     def build(self, build: Build) -> None:
-        """Docker builds it, and so needs those of its parents that have so far been left in their registry."""
+        """Build with Docker, after pulling any parent images that so far exist only in their registry."""
         self._require_registry(build.tag)
-        if not self._has_docker or self._docker.shelf.platform != self._platform:
+        if not self._has_docker or self._docker.image_store.platform != self._platform:
             raise SetupError(
                 f"{build.tag} must be built, which needs a Docker engine for {self._platform}. Start one, or run "
                 "`agentbench images push` where there is one, and set the parameter registry."
             )
         refuse_to_publish_secrets(build.tag, build.labels)
         for name in [name for name in self._given_names if name in (build.dockerfile or "")]:
-            self._docker.shelf.name(self._docker.pull(self._remote[name].reference), name)
+            self._docker.image_store.name(self._docker.pull(self._remote[name].reference), name)
         self._docker.build_image(build)
 
     def reference(self, image: str, found: ImageInfo) -> str:
@@ -84,29 +87,29 @@ class ClusterImages(Shelf):
 
     def content(self, image: str) -> str:
         remote = self._remote.get(image)
-        return content_checksum(remote.layers, remote.config) if remote else self._docker.shelf.content(image)
+        return content_checksum(remote.layers, remote.config) if remote else self._docker.image_store.content(image)
 
     def free_bytes(self) -> int | None:
-        """Where images are built. The nodes look after their own disks."""
-        return self._docker.shelf.free_bytes() if self._has_docker else None
+        """The free space where images are built. The nodes look after their own disks."""
+        return self._docker.image_store.free_bytes() if self._has_docker else None
 
     def own_images(self, inputs: str | None = None) -> list[OwnImage]:
-        return self._docker.shelf.own_images(inputs) if self._has_docker else []
+        return self._docker.image_store.own_images(inputs) if self._has_docker else []
 
     def name(self, image: str, tag: str) -> None:
         if image in self._remote:
             self._remote[tag] = self._remote[image]
             self._given_names.add(tag)
         else:
-            self._docker.shelf.name(image, tag)
+            self._docker.image_store.name(image, tag)
 
     def obstacle(self, tag: str) -> str | None:
-        return self._docker.shelf.obstacle(tag)
+        return self._docker.image_store.obstacle(tag)
 
     def discard(self, tag: str) -> bool:
         self._remote.pop(tag, None)
         self._given_names.discard(tag)
-        return self._has_docker and self._docker.shelf.discard(tag)
+        return self._has_docker and self._docker.image_store.discard(tag)
 
     def published(self, reference: str) -> str | None:
         words = ["docker", "buildx", "imagetools", "inspect", "--format={{json .}}", "--", reference]
@@ -119,14 +122,14 @@ class ClusterImages(Shelf):
         if done.returncode:
             cause = f"`docker buildx imagetools` could not read {reference}: {one_line(done.stderr).rstrip('.')}."
             if REFUSED.search(done.stderr):
-                raise NotAllowed(f"{cause} Run `docker login`, and check the repository's name.")
+                raise RegistryDenied(f"{cause} Run `docker login`, and check the repository's name.")
             if ABSENT.search(done.stderr):
                 return None
             raise InfraError(f"{cause} Check that this machine reaches the registry.")
         return self._remember(reference, self._read(json.loads(done.stdout)))
 
     def push(self, image: str, reference: str) -> None:
-        self._docker.shelf.push(image, reference)
+        self._docker.image_store.push(image, reference)
 
     @cached_property
     def _has_docker(self) -> bool:
@@ -150,7 +153,7 @@ class ClusterImages(Shelf):
         raise InfraError(f"{found['name']} is not built for {self._platform}. {advice}", rerun=False)
 
     def _origin(self, found: ImageInfo) -> str | None:
-        """The registry that Docker pulled it from. Some engines give such a name to what they have built, too."""
+        """The registry reference that Docker pulled the image from, if any. Some engines make one up for a build."""
         if "@" in found.digest and RECIPE not in (found.config.get("Labels") or {}):
             with contextlib.suppress(InfraError):
                 self.fetch(found.digest)
@@ -158,13 +161,13 @@ class ClusterImages(Shelf):
         return None
 
     def _pushed(self, image: str) -> str:
-        shelf = self._docker.shelf
-        place = f"{self._require_registry(image)}:image-{shelf.content(image)[:32]}"
-        with exclusive(place, self._docker.say):
-            with contextlib.suppress(NotAllowed):  # as some say of a repository that does not exist yet
-                if found := shelf.published(place):
+        image_store = self._docker.image_store
+        place = f"{self._require_registry(image)}:image-{image_store.content(image)[:32]}"
+        with image_lock(place, self._docker.say):
+            with contextlib.suppress(RegistryDenied):  # some registries say so of a repository that does not exist yet
+                if found := image_store.published(place):
                     return found
-            return shelf.publish(image, place)
+            return image_store.publish(image, place)
 
     def _require_registry(self, image: str) -> str:
         if not self._registry:

@@ -1,1 +1,0 @@
-"""The way from a container without a network to a few allowed hosts."""
