@@ -144,23 +144,24 @@ def test_a_container_that_cannot_start_is_removed(docker):
 @pytest.mark.docker
 def test_an_image_is_built_once_for_each_recipe(docker, tmp_path):
     tag, dockerfile = docker.tag(), f"FROM {docker.image}\nARG WORD\nCOPY . /in\nRUN echo built $WORD\n"
-    (tmp_path / "Dockerfile").write_text(dockerfile)
-    (tmp_path / ".dockerignore").write_bytes(b"\xef\xbb\xbfhidden\r\n# a comment\r\n")
-    (tmp_path / "hidden").touch()
-    (tmp_path / "seen").write_text("1")
+    (context := tmp_path / "context").mkdir()  # the build's log is in tmp_path too
+    (context / "Dockerfile").write_text(dockerfile)
+    (context / ".dockerignore").write_bytes(b"\xef\xbb\xbfhidden\r\n# a comment\r\n")
+    (context / "hidden").touch()
+    (context / "seen").write_text("1")
 
     def builds():
-        digest = docker.engine.build(tag, context=tmp_path, args={"WORD": "it"}, parents=[docker.image])
+        digest = docker.engine.build(tag, context=context, args={"WORD": "it"}, parents=[docker.image])
         return digest, sum(line.startswith("Built") for line in docker.said)
 
     digest, _ = builds()
     assert "built it\n" in Path(docker.said[0].partition("log: ")[2].rstrip(")")).read_text()
-    os.utime(tmp_path / "seen", (0, 0))
-    (tmp_path / "hidden").write_text("2")
+    os.utime(context / "seen", (0, 0))
+    (context / "hidden").write_text("2")
     assert builds() == (digest, 1)
     with docker.engine.start(Spec(tag)) as container:
         assert sorted(container.read_folder("/in")) == [".dockerignore", "Dockerfile", "seen"]
-    (tmp_path / "seen").write_text("2")
+    (context / "seen").write_text("2")
     assert builds() == (docker.engine.digest(tag), 2)
     docker.engine.api.remove_image(digest)
 
