@@ -2,13 +2,13 @@
 
 import codecs
 import contextlib
-import json
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import tomlkit
 import yaml
 
 from pytest_agentbench.core.errors import SetupError
@@ -17,7 +17,6 @@ from pytest_agentbench.core.text import canonical
 
 Lists = Mapping[str, Sequence[str]]
 _SECTION = "acceptance_criteria"
-_TOML_ARRAY = r"""\[(?:[^\]"'#]|"(?:[^"\\]|\\.)*+"|'[^']*+'|#.*+)*+\]"""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -69,16 +68,13 @@ def _in_yaml(text: str, lists: Lists, path: Path) -> str:
 
 def _in_toml(text: str, lists: Lists, path: Path) -> str:
     key, wanted = _amended(tomllib.loads(text), lists)
-    header = re.compile(rf"^[ \t]*\[[ \t]*{re.escape(key)}[ \t]*\].*\n", re.MULTILINE)
-    text += "" if header.search(text) else f"\n[{key}]\n"
-    start = next(header.finditer(text)).end()
-    for name, tests in reversed(list(lists.items())):
-        rows = "".join(f"    {json.dumps(test, ensure_ascii=False)},\n" for test in tests).replace("\x7f", r"\u007f")
-        line = f"{name} = [\n{rows}]" if rows else f"{name} = []"
-        old = re.compile(rf"^[ \t]*(?i:{name.replace('_', '[_-]')})[ \t]*=[ \t]*{_TOML_ARRAY}", re.MULTILINE)
-        found = old.search(text, start)
-        text = text[: found.start()] + line + text[found.end() :] if found else f"{text[:start]}{line}\n{text[start:]}"
     with contextlib.suppress(ValueError):
-        if tomllib.loads(text) == wanted:
-            return text
+        document = tomlkit.parse(text)
+        section = document.setdefault(key, {})
+        for respelt in [name for name in section if name not in wanted[key]]:
+            del section[respelt]
+        for name, tests in lists.items():
+            section[name] = tomlkit.item(list(tests)).multiline(bool(tests))
+        if tomllib.loads(new := document.as_string()) == wanted:
+            return new
     raise SetupError(f"{path} cannot be amended. Write its lists as `fail_to_pass = []` under a line [{_SECTION}].")

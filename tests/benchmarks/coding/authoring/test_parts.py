@@ -151,6 +151,9 @@ def test_a_renamed_class_has_no_new_test():
             "z = 1\n[acceptance_criteria] # kept\nfail_to_pass = [\n \"]\", # ]\n]\n# kept\npass_to_pass = ['y']",
         ),
         ("a.toml", "# kept\r\nz = 1\r\n"),
+        ("a.toml", "z = 1\n[acceptance_criteria]\nFail-To-Pass = ['x']\n# kept\n"),
+        ("a.toml", "acceptance_criteria = { fail_to_pass = [], pass_to_pass = ['y'] } # kept\nz = 1\n"),
+        ("a.toml", "acceptance_criteria.fail_to_pass = ['x'] # kept\nz = 1\n"),
     ],
 )
 def test_lists_are_written_into_files_as_people_save_them(tmp_path, name, text):
@@ -162,7 +165,8 @@ def test_lists_are_written_into_files_as_people_save_them(tmp_path, name, text):
     assert marks[0] == marks[1]
 
 
-def test_a_file_that_cannot_be_amended_is_left_alone(tmp_path):
+def test_a_file_that_cannot_be_amended_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("tomlkit.TOMLDocument.as_string", lambda self: "z = 1\n")  # an edit that goes wrong
     (path := tmp_path / "a.toml").write_text(text := "acceptance_criteria = { fail_to_pass = [] }\n")
     with pytest.raises(SetupError, match="cannot be amended"):
         write_lists(path, LISTS)
