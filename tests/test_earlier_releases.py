@@ -1,9 +1,13 @@
 """Runs that earlier releases left unfinished. Each folder is named after its release's commit, and is never edited."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
+from pytest_agentbench.benchmarks.coding.android_bench.images import folder_checksum
+from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
+from pytest_agentbench.benchmarks.coding.trials.image_recipes import context_checksum
 from tests.support.project import ROOT
 
 STORED = sorted((ROOT / "tests/report/formats/1/unfinished").iterdir())
@@ -24,3 +28,17 @@ def test_an_unfinished_run_opens_resumes_and_compares(project, stored):
     project.pytest(*FLAGS, "--bench-out=new")
     compared = project.agentbench("compare", "run", "new")
     assert (compared.code, "100.0%" in compared.text) == (0, True), compared
+
+
+def test_the_folder_checksums_in_stored_fingerprints_and_image_tags_stay(tmp_path):
+    for name in ("a", ".git", "empty"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name).chmod(0o755)
+    for name in ("a/file", "a-b", "a.txt", "é", ".git/HEAD", "key"):  # paths and strings sort these differently
+        (tmp_path / name).write_bytes(name.encode())
+        (tmp_path / name).chmod(0o644)
+    (tmp_path / "link").symlink_to("a-b")
+    (tmp_path / "broken").symlink_to("absent")
+    assert folder_checksum(tmp_path)[:16] == "68e4e243956d7f52"
+    assert context_checksum(tmp_path, without={tmp_path / "key", tmp_path / "link"})[:16] == "f22be5e8890a92ba"
+    assert HarborTask.checksum(SimpleNamespace(folder=tmp_path))[:16] == "fb0d8eaf64692cd8"

@@ -37,7 +37,7 @@ from pytest_agentbench.core.sections import (
     Variants,
 )
 from pytest_agentbench.core.settings import MAX_RUNS, Settings, is_textual
-from pytest_agentbench.core.text import canonical, suggest
+from pytest_agentbench.core.text import canonical, suggest, tidy_keys
 
 S = TypeVar("S", bound=Settings)
 
@@ -211,7 +211,7 @@ class Config:
 
     def _file_section(self, section: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
         """A suite's section of the config file, with its paths taken from that file's folder."""
-        if len({canonical(key) for key in section}) < len(section):
+        if len(tidy_keys(section)) < len(section):
             raise SetupError(f"{self.file}: a key is given twice, in two spellings, among {', '.join(section)}.")
         paths = {name for name, field in kind.model_fields.items() if field.annotation in (Path, Path | None)}
         base = self.file.parent if self.file else self.cwd

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,22 @@ _SCALAR = str | int | float | None
 def digest(value: object) -> str:
     """A SHA-256 of data that is the same on every machine: a path counts by its name alone."""
     return hashlib.sha256(json.dumps(_plain(value)).encode()).hexdigest()
+
+
+def hash_folder(folder: Path, skip: Callable[[Path], bool] = lambda path: False) -> dict[str, str]:
+    """The SHA-256 of each file in the folder, by its relative name, in order of names. Raises `OSError`.
+
+    Subfolders, broken links and paths that `skip` accepts are listed too, with an empty checksum.
+    """
+    return {
+        path.relative_to(folder).as_posix(): _hash_file(path) if path.is_file() and not skip(path) else ""
+        for path in sorted(folder.rglob("*"), key=Path.as_posix)
+    }
+
+
+def _hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _plain(item: Any) -> object:

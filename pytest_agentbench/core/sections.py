@@ -13,7 +13,7 @@ from pytest_agentbench.core.files import Unquoted, Written, map_leaves, plain_va
 from pytest_agentbench.core.http import check_url
 from pytest_agentbench.core.secrets import is_secret_name, remember_within
 from pytest_agentbench.core.settings import Names, Settings, as_switch, is_textual
-from pytest_agentbench.core.text import canonical, one_line
+from pytest_agentbench.core.text import canonical, one_line, tidy_keys
 
 DEFAULT_KEY_VARIABLE = "MODEL_API_KEY"
 ProtocolName = Literal["openai-chat", "openai-responses", "anthropic"]
@@ -139,7 +139,7 @@ class ModelOptions(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
-        if isinstance(given, dict) and any(canonical(str(key)) == "api_key" for key in given):
+        if isinstance(given, dict) and "api_key" in tidy_keys(given):
             raise ValueError(f"a key cannot be given here. {_KEY_ADVICE} The setting is api_key_env.")
         return {"name": given} if is_textual(given) else given
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.secrets import is_secret_name
-from pytest_agentbench.core.text import canonical, one_line, suggest
+from pytest_agentbench.core.text import canonical, one_line, suggest, tidy_keys
 
 MAX_RUNS = 1000
 
@@ -65,15 +65,12 @@ class Settings(BaseModel):
     def _tidy(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        tidied: dict[str, Any] = {}
-        for key, value in given.items():
-            name = canonical(str(key))
-            if name not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(name, cls.model_fields)}")
-            if name in tidied:
-                raise ValueError(f"{name!r} is given twice. Keep one.")
-            tidied[name] = _tidy_value(name, value, cls.model_fields[name].annotation)
         fields = cls.model_fields
+        for key in given:
+            if canonical(str(key)) not in fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key), fields)}")
+        values = tidy_keys(given, strict=True)
+        tidied = {name: _tidy_value(name, value, fields[name].annotation) for name, value in values.items()}
         return {k: v for k, v in tidied.items() if v is not None or type(None) in get_args(fields[k].annotation)}
 
     @classmethod

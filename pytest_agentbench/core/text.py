@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pytest_agentbench.core.secrets import scrub
 
@@ -35,6 +36,16 @@ def one_line(text: str, limit: int = 400) -> str:
 def canonical(name: str) -> str:
     """The form in which names are compared: case, outer spaces and `-` for `_` do not matter."""
     return name.strip().lower().replace("-", "_")
+
+
+def tidy_keys(given: Mapping[Any, Any], *, strict: bool = False) -> dict[str, Any]:
+    """Copy a mapping with `canonical` keys. Of two spellings of a key the last wins, or `strict` raises ValueError."""
+    tidied: dict[str, Any] = {}
+    for key, value in given.items():
+        if (name := canonical(str(key))) in tidied and strict:
+            raise ValueError(f"{name!r} is given twice, in two spellings. Keep one.")
+        tidied[name] = value
+    return tidied
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from pytest_agentbench.core.clock import PARTS
 from pytest_agentbench.core.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, RetryKind, Usage
 from pytest_agentbench.core.review import unsolved
 from pytest_agentbench.core.settings import Group
-from pytest_agentbench.core.text import canonical, some
+from pytest_agentbench.core.text import canonical, some, tidy_keys
 from pytest_agentbench.report import statistics
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.statistics import DRAWS, SEED, Tally, cluster_sums, estimate, grouped, mean, wilson
@@ -226,7 +226,7 @@ def _warnings(plan: Plan, overall: Metrics, readings: Metrics, results: Sequence
 def _groups(tree: dict[str, Group | None], members: dict[str, list[Row]]) -> Metrics:
     """The rate of each inner node of `category_hierarchy`, by its path."""
     rates: dict[str, float] = {}
-    loose = {canonical(name): rows for name, rows in members.items()}
+    loose = tidy_keys(members)
 
     def visit(path: str, name: str, group: Group | None) -> tuple[dict[str, Row], float]:
         if not (group and group.children):

@@ -1,1 +1,1 @@
-"""What tasks run in and on: containers and downloads."""
+"""What tasks run in and on: containers, downloads and git."""

@@ -26,7 +26,7 @@ from pytest_agentbench.core.errors import DataMissing, SetupError
 from pytest_agentbench.core.files import MIB, read_bytes, read_json
 from pytest_agentbench.core.pictures import Size
 from pytest_agentbench.core.settings import first_problem
-from pytest_agentbench.core.text import canonical
+from pytest_agentbench.core.text import canonical, tidy_keys
 from pytest_agentbench.runtime.download import Downloader, is_absent, staged
 
 MAX_IMAGE_BYTES = 64 * MIB
@@ -46,7 +46,7 @@ class Record(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _any_case(cls, given: Any) -> Any:
-        return {canonical(key): value for key, value in given.items()} if isinstance(given, dict) else given
+        return tidy_keys(given) if isinstance(given, dict) else given
 
 
 def read_records(path: Path, kind: type[R], convert: Callable[[R, int], T]) -> Iterator[T]:
@@ -266,7 +266,7 @@ def _stratified(tasks: list[GroundingTask]) -> list[GroundingTask]:
 
 
 def _by_id(document: Any) -> Index:
-    classified = {canonical(key): value for key, value in document.items()}["classified"]
+    classified = tidy_keys(document)["classified"]
     return _inverted({name: [entry["id"].strip() for entry in entries] for name, entries in classified.items()})
 
 

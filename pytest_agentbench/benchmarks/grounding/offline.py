@@ -27,7 +27,7 @@ from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MAX_JSON_BYTES, from_folder, read_text, without_repeats
 from pytest_agentbench.core.records import Key, Plan, Result
-from pytest_agentbench.core.text import canonical, count, one_line, some, suggest
+from pytest_agentbench.core.text import canonical, count, one_line, some, suggest, tidy_keys
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import PROFILES, is_file, profiles_in
 from pytest_agentbench.profiles.schema import (
@@ -187,7 +187,7 @@ class PredictionFile:
         for name, key in fields.items():
             if canonical(name) not in FIELDS or not key:
                 raise SetupError(f"--field {name}={key} must name a field and its key. {suggest(name, FIELDS)}")
-        self.keys = {"id": "id"} | {canonical(name): key for name, key in fields.items()}
+        self.keys = {"id": "id"} | tidy_keys(fields)
         if len(self.keys) == 1:  # vendors keep both a reply and a point, so naming one rules out the other
             self.keys |= {"reply": "reply", "point": "point"}
         elif self.keys.get("reply") == self.keys.get("point"):  # its points are to be read as replies
@@ -309,7 +309,7 @@ class Rescorer:
         for name in changes:
             if canonical(name) not in READING_SETTINGS:
                 raise SetupError(f"{name!r} does not change how a reply is read. {suggest(name, READING_SETTINGS)}")
-        changes = {canonical(name): value for name, value in changes.items()}
+        changes = tidy_keys(changes)
         stored = plan.environment.get(PROFILE_FILE, plan.setup["agent_profile"])
         where = _located(changes.get("agent_profile", stored))
         self._profile = PROFILES[where]

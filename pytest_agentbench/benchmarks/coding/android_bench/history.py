@@ -17,6 +17,7 @@ from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.secrets import public_url
 from pytest_agentbench.core.text import one_line, some
+from pytest_agentbench.runtime.git import run_git
 
 CHECK_OUT = "find . -name .git -prune -print0 | xargs -0 -I{} git -C {}/.. reset -q --hard"
 """Turns an export into a working tree, when run in the folder that holds its .git."""
@@ -26,8 +27,6 @@ _CONFIG = (
     "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n[submodule]\n\tactive = .\n"
     '[filter "lfs"]\n\tprocess =\n\tclean =\n\tsmudge =\n\trequired = false\n'
 )
-_NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
-_OPTIONS = ("-c", "maintenance.auto=false", "-c", "gc.auto=0", "-c", "core.splitIndex=false")
 _BRANCHES_AND_TAGS = ("refs/heads/*:refs/remotes/origin/*", "refs/tags/*:refs/tags/*")
 _POINTER = re.compile(r"version https://git-lfs\S+\s+oid sha256:([0-9a-f]{64})\s+size \d+\s*")
 _SSH = re.compile(r"(?:ssh://)?[\w.-]+@([\w.-]+)[:/](.+)")
@@ -202,16 +201,16 @@ class Mirror:
         return os.fsdecode(done.stdout)
 
     def _run(self, *words: str, at: Path | None = None, stdin: str = "") -> "subprocess.CompletedProcess[bytes]":
-        env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         where = [] if words[0] == "clone" else [f"--git-dir={(at or self._path).absolute()}"]
         try:
-            return subprocess.run(
-                ["git", *_OPTIONS, *where, *words],
-                env=env | {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "en"},  # `_REFUSAL` is in English
+            return run_git(
+                *where,
+                *words,
                 cwd=at.parent if at and at.exists() else None,
-                input=os.fsencode(stdin),
-                capture_output=True,
                 timeout=self._timeout,
+                settings=["core.splitIndex=false"],
+                env={"LANGUAGE": "en"},  # `_REFUSAL` is in English
+                stdin=os.fsencode(stdin),
             )
         except subprocess.TimeoutExpired:
             raise InfraError(f"git {words[0]} took over {self._timeout:g} s. Raise image_timeout.") from None

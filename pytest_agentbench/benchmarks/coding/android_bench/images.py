@@ -1,7 +1,6 @@
 """The base, repository and task images, generated from task.yaml."""
 
 import contextlib
-import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,7 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe, context_checksum
 from pytest_agentbench.benchmarks.coding.trials.images import without_a_base
 from pytest_agentbench.core.bundled import FIXTURES
-from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.digests import digest, hash_folder
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import from_folder
 from pytest_agentbench.runtime.containers.images import slug
@@ -173,10 +172,8 @@ def plain_folder(task: AndroidTask) -> Path:
 
 
 def folder_checksum(folder: Path) -> str:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return digest(
-        {path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
-    )
+    files = {name: checksum for name, checksum in hash_folder(folder).items() if checksum}
+    return digest({name: files[name] for name in sorted(files, key=Path)})  # the order in stored fingerprints
 
 
 def _run(script: str) -> str:

@@ -10,11 +10,11 @@ from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.secrets import public_url
 from pytest_agentbench.core.text import one_line
+from pytest_agentbench.runtime.git import run_git
 
 MAX_COMMITS = 10_000
 SUBMODULE = "160000"
 _GIT_SECONDS = 3600
-_NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_DIFF_OPTS")
 _DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none", "--no-ext-diff", "--no-textconv")
 
 
@@ -99,13 +99,9 @@ class History:
         return os.fsdecode(self._git(*words, advice=advice)).removesuffix("\n")
 
     def _git(self, *words: str, advice: str = "", fine: int = 0) -> bytes:
-        env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
-        command = ["git", "-c", "core.quotePath=true", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *words]
+        env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
         try:
-            done = subprocess.run(
-                command, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS
-            )
+            done = run_git(*words, cwd=self.folder, timeout=_GIT_SECONDS, settings=["core.quotePath=true"], env=env)
         except FileNotFoundError:
             raise SetupError("git is not installed, and it reads the repository. Install it.") from None
         except subprocess.TimeoutExpired:

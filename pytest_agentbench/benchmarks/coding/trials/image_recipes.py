@@ -1,14 +1,13 @@
 """`ImageRecipe`: all that decides what one of our images holds, and the checksum by which it is found anywhere."""
 
 import contextlib
-import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.digests import digest, hash_folder
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.runtime.containers import ownership
 from pytest_agentbench.runtime.containers.images import Context, slug
@@ -54,19 +53,13 @@ def context_checksum(folder: Path, without: Collection[Path] = ()) -> str:
     """Dates, owners and the permissions that a umask takes away differ between checkouts, and do not count."""
 
     def entries() -> Iterator[tuple[str, int, str]]:
-        for path in sorted(folder.rglob("*"), key=Path.as_posix):
-            name = path.relative_to(folder).as_posix()
-            if path.is_symlink():
+        for name, checksum in hash_folder(folder, lambda path: path.is_symlink() or path in without).items():
+            if (path := folder / name).is_symlink():
                 yield name, 0, str(path.readlink())
             elif path not in without:
-                yield name, path.stat().st_mode & 0o170755, _checksum(path) if path.is_file() else ""
+                yield name, path.stat().st_mode & 0o170755, checksum
 
     try:
         return digest(list(entries()))
     except OSError as problem:
         raise InfraError(f"Cannot read the build context {folder}: {problem}.", rerun=False) from None
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

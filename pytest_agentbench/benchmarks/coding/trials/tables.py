@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
 from pytest_agentbench.core.settings import Settings
-from pytest_agentbench.core.text import canonical, one_line, some
+from pytest_agentbench.core.text import canonical, one_line, some, tidy_keys
 
 _UNIT = re.compile(r"_(mode|s|secs?|seconds|mins?|minutes|ms|[mg]b)$")
 
@@ -29,12 +29,7 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _tidy(cls, given: Any) -> Any:
-        if isinstance(given, Mapping):
-            keys = {canonical(str(key)): value for key, value in given.items()}
-            if len(keys) < len(given):
-                raise ValueError("a key is given twice, in two spellings. Keep one.")
-            given = keys
-        return cls._current_form(given)
+        return cls._current_form(tidy_keys(given, strict=True) if isinstance(given, Mapping) else given)
 
     @classmethod
     def _current_form(cls, given: Any) -> Any:

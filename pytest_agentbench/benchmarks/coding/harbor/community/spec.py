@@ -27,7 +27,7 @@ from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MAX_TEXT_BYTES, read_bytes, read_text
 from pytest_agentbench.core.settings import validated
-from pytest_agentbench.core.text import canonical, some
+from pytest_agentbench.core.text import some, tidy_keys
 
 EVALUATOR, HELPERS = "verifier/evaluator.py", "verifier/validate_utils.sh"
 FLAGS = {name: flag for name, flag in reporting.FLAGS.items() if name not in AGENT_FLAGS}
@@ -106,7 +106,7 @@ def lint(task: HarborTask) -> Iterator[Remark]:
 def _tables(path: Path) -> dict[str, Any]:
     """Those that are read, and the keys that neither format knows, since one may be a misspelt table."""
     known = {*Spec.model_fields, *TaskConfig.model_fields, *TaskConfig.unused} - {*_TABLES}
-    return {canonical(key): value for key, value in read_toml(path).items() if canonical(key) not in known}
+    return {key: value for key, value in tidy_keys(read_toml(path)).items() if key not in known}
 
 
 def _refuse_unscorable(rules: CommunityTask, task: HarborTask) -> None:

@@ -12,7 +12,7 @@ from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FIL
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.settings import Settings
-from pytest_agentbench.core.text import canonical, suggest
+from pytest_agentbench.core.text import canonical, suggest, tidy_keys
 
 MAX_CHECKS = 1000
 Weight = Annotated[float, Field(gt=0, le=1e6), BeforeValidator(str)]  # as text, so that true is not 1
@@ -76,7 +76,7 @@ def read_rubric(path: Path, kinds: Kinds) -> Rubric:
 
 
 def _read_check(entry: dict[str, Any], kinds: Kinds, origin: str) -> Check:
-    given = next((str(value) for key, value in entry.items() if canonical(key) == "kind"), "")
+    given = str(tidy_keys(entry).get("kind", ""))
     if canonical(given) not in kinds:
         problem = f"unknown kind {given!r}" if given else "it has no kind"
         raise SetupError(f"{origin}: {problem}. {suggest(given, kinds)}")

@@ -1,6 +1,5 @@
 """Task folders in a git checkout, which may lack its submodules and its LFS files."""
 
-import os
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from filelock import FileLock
 from pytest_agentbench.core.secrets import scrub
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers.images import cache_file
+from pytest_agentbench.runtime.git import run_git
 
 _POINTER, _LONGEST_POINTER = b"version https://git-lfs.github.com/spec/", 1024
 _SUBMODULE = "160000"  # its mode
@@ -29,7 +29,7 @@ def absent_files(root: Path, say: Callable[[str], None], *, fetch: bool) -> dict
                 for folder, names in _grouped(root, command).items():
                     say(f"Running `git {command[0]} {command[1]}` in {folder}")
                     paths = names if command is _SUBMODULES else [f"{_prefix(folder)}**", "--exclude="]
-                    said[command] = _git(folder, *command, *paths).stderr
+                    _, said[command] = _git(folder, *command, *paths)
     return {
         folder / name: f"{folder / name} has not been fetched. Run `git {' '.join(command[:-1])}` in {folder}."
         + f" Here that said: {one_line(scrub(said.get(command, '')[-200:]))}" * bool(said.get(command))
@@ -61,19 +61,19 @@ def _absent(folder: Path) -> Iterator[tuple[Path, str, tuple[str, ...]]]:
 
 def _listed(folder: Path, option: str) -> list[str]:
     """Nothing outside a repository."""
-    return [
-        entry for entry in _git(folder, "ls-files", "-z", option).stdout.split("\0") if entry[-2:] not in ("", "./")
-    ]
+    printed, _ = _git(folder, "ls-files", "-z", option)
+    return [entry for entry in printed.split("\0") if entry[-2:] not in ("", "./")]
 
 
 def _prefix(folder: Path) -> str:
-    return _git(folder, "rev-parse", "--show-prefix").stdout.strip()
+    return _git(folder, "rev-parse", "--show-prefix")[0].strip()
 
 
-def _git(folder: Path, *words: str) -> subprocess.CompletedProcess[str]:
-    options = [word for setting in (*_SETTINGS, *_LFS_SETTINGS * (words[0] == "lfs")) for word in ("-c", setting)]
-    command, env = ["git", "-C", str(folder), *options, *words], os.environ | {"GIT_TERMINAL_PROMPT": "0"}
+def _git(folder: Path, *words: str) -> tuple[str, str]:
+    """What git printed on stdout and on stderr, whether or not it succeeded."""
+    settings = _SETTINGS + _LFS_SETTINGS if words[0] == "lfs" else _SETTINGS
     try:
-        return subprocess.run(command, env=env, input="", capture_output=True, errors="replace", timeout=_SECONDS)
+        done = run_git(*words, cwd=folder, timeout=_SECONDS, settings=settings)
     except (OSError, subprocess.TimeoutExpired) as problem:
-        return subprocess.CompletedProcess(command, 1, "", str(problem))
+        return "", str(problem)
+    return done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")

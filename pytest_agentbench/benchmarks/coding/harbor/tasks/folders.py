@@ -11,6 +11,7 @@ from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Step, TaskConfig
 from pytest_agentbench.benchmarks.coding.harbor.tasks.toml import read_toml
 from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
+from pytest_agentbench.core.digests import hash_folder
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import read_text
 from pytest_agentbench.core.settings import validated
@@ -68,15 +69,12 @@ class HarborTask(Task):
 
     def checksum(self) -> str:
         """A hash of every file, so that the tests, the solution and the image's recipe are versioned together."""
-        total = hashlib.sha256()
-        for path in _files_in(self.folder):
-            try:
-                with path.open("rb") as file:
-                    content = hashlib.file_digest(file, "sha256").hexdigest()
-            except OSError as problem:
-                raise SetupError(f"Cannot read {path}: {problem.strerror}. Check the task's files.") from None
-            total.update(f"{path.relative_to(self.folder).as_posix()!a} {content}\n".encode())
-        return total.hexdigest()
+        try:
+            files = hash_folder(self.folder, lambda path: bool(_NOT_THE_TASK & {*path.relative_to(self.folder).parts}))
+        except OSError as problem:
+            raise SetupError(f"Cannot read {problem.filename}: {problem.strerror}. Check the task's files.") from None
+        listing = "".join(f"{name!a} {checksum}\n" for name, checksum in files.items() if checksum)
+        return hashlib.sha256(listing.encode()).hexdigest()
 
     def _nearest(self, name: str) -> Path:
         return self.home / name if (self.home / name).exists() else self.folder / name
@@ -122,11 +120,6 @@ def _task_folders(folder: Path, depth: int) -> Iterator[Path]:
     elif depth:
         for inner in sorted(folder.glob("[!.]*/")):
             yield from _task_folders(inner, depth - 1)
-
-
-def _files_in(folder: Path) -> list[Path]:
-    inside = (path for path in folder.rglob("*") if _NOT_THE_TASK.isdisjoint(path.relative_to(folder).parts))
-    return sorted((path for path in inside if path.is_file()), key=Path.as_posix)
 
 
 def without_canary(text: str) -> str:
