@@ -5,6 +5,7 @@ imported, to keep start-up short.
 """
 
 import argparse
+import gc
 import io
 import signal
 import sys
@@ -31,6 +32,7 @@ COMMANDS = {  # the module and the help text of each
     "cleanup": ("containers", "remove the containers that runs left behind"),
 }
 USAGE_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+YOUNG_OBJECTS = 10_000  # between garbage collections. At Python's own 700, they slow the imports and large reports
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -48,7 +50,15 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def main(argv: list[str] | None = None) -> int:
-    args = parse(sys.argv[1:] if argv is None else argv)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(YOUNG_OBJECTS)
+    try:
+        return _run(parse(sys.argv[1:] if argv is None else argv))
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _run(args: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

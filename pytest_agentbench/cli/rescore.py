@@ -41,35 +41,38 @@ def run_rescore(args: argparse.Namespace) -> int:
     rescorers = [Rescorer(plan, changes) for plan in grounding]
     for rescorer, plan in zip(rescorers, grounding, strict=True):
         rescorer.plan.flags = keeping_serious(rescorer.plan.flags, plan.flags)
-    state = RunState.read(source, grounding)
+    journal, decided = RunState.read(source, plans=()), 0  # each result is read below, with its details
     with contextlib.closing(Ledger(say)) as ledger:
         ledger.open([rescorer.plan for rescorer in rescorers], Path(args.out) if args.out else None, Path.cwd())
         for rescorer in rescorers:
             for key in rescorer.plan.attempts():
-                _carry_over(state.result(key), source, rescorer, ledger)
+                if old := source.read_result(key):
+                    _carry_over(old, source, rescorer, ledger)
+                    decided += bool(old.review and old.review.decisions)
+                else:
+                    ledger.state.inherit(journal.result(key))  # it may have cost something all the same
         print(as_text(summary(seal_and_report(ledger))))
-    if decided := sum(bool(one.review and one.review.decisions) for one in state.results.values()):
+    if decided:
         print(f"\nThese are new results, so what was decided in review on {count(decided, 'attempt')} does not apply.")
     print(f"\nNew run: {ledger.folder.path}")
     return 0
 
 
-def _carry_over(totals: Result, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:
-    """Put one attempt in the new run: scored again if it has an answer, and otherwise as it was."""
-    key, setup = totals.key, rescorer.plan.setup
-    old = source.read_result(key)
-    has_answer = old and old.scored and old.status != OUT_OF_TIME
-    attempt = Attempt(key, ledger.run, agent_identity(setup["agent"], setup["model"])) if has_answer else None
-    ledger.state.inherit(totals)  # after the start, which would count this usage as abandoned
-    if old and attempt:
-        attempt.trajectory.calls = _model_calls(source.attempt_path(key) / "trajectory.json")
-        attempt.flags |= {name for name in old.flags if is_serious(name, rescorer.plan.flags)}
-        try:
-            rescorer.rescore(old, attempt)
-        except (LookupError, TypeError):
-            raise SetupError(f"The result of {key.task} in {source.path} has lost its reply or target.") from None
-    elif old:
-        ledger.emit(Finished(old.key, old))
+def _carry_over(old: Result, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:
+    """Put one result in the new run: scored again if it has an answer, and otherwise as it was."""
+    key, setup = old.key, rescorer.plan.setup
+    if not old.scored or old.status == OUT_OF_TIME:
+        ledger.state.inherit(old)
+        ledger.emit(Finished(key, old))
+        return
+    attempt = Attempt(key, ledger.run, agent_identity(setup["agent"], setup["model"]))
+    ledger.state.inherit(old)  # after the start, which would count this usage as abandoned
+    attempt.trajectory.calls = _model_calls(source.attempt_path(key) / "trajectory.json")
+    attempt.flags |= {name for name in old.flags if is_serious(name, rescorer.plan.flags)}
+    try:
+        rescorer.rescore(old, attempt)
+    except (LookupError, TypeError):
+        raise SetupError(f"The result of {key.task} in {source.path} has lost its reply or target.") from None
 
 
 def _model_calls(trajectory: Path) -> ModelCalls:

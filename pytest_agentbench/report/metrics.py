@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
 
-import numpy as np
-
 from pytest_agentbench.core.clock import PARTS
 from pytest_agentbench.core.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, RetryKind, Usage
 from pytest_agentbench.core.review import unsolved
@@ -289,5 +287,5 @@ def _latency(results: Iterable[Result]) -> Metrics | None:
     seconds = [result.seconds for result in results if result.seconds is not None]
     if not seconds:
         return None
-    median, p95 = np.percentile(seconds, [50, 95])
-    return {"mean": round(mean(seconds), 3), "median": round(float(median), 3), "p95": round(float(p95), 3)}
+    median, p95 = statistics.percentile(seconds, 50), statistics.percentile(seconds, 95)
+    return {"mean": round(mean(seconds), 3), "median": round(median, 3), "p95": round(p95, 3)}

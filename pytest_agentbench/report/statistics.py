@@ -51,6 +51,14 @@ def mean(values: Iterable[float]) -> float:
     return math.fsum(listed) / len(listed)
 
 
+def percentile(values: Iterable[float], percent: int) -> float:
+    """What `numpy.percentile` gives, to the last digit. That function's first call imports all of `numpy.ma`."""
+    ordered = sorted(values)
+    index, part = divmod((len(ordered) - 1) * (percent / 100), 1)
+    low, high = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
+    return low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)
+
+
 def pass_at_k(tally: Tally, k: int) -> float | None:
     """The chance that at least one of k runs passes. Undefined with fewer than k runs."""
     return 1 - math.comb(tally.runs - tally.passes, k) / math.comb(tally.runs, k) if tally.runs >= k else None

@@ -77,3 +77,11 @@ def test_bootstrap_agrees_with_the_literal_algorithm_and_ignores_order():
     draws = stats.bootstrap_draws([tallies])
     assert (draws.mean(), draws.std()) == (approx(np.mean(literal), abs=0.006), approx(np.std(literal), rel=0.1))
     assert stats.estimate(tallies) == stats.estimate(chance.sample(tallies, len(tallies)))
+
+
+@pytest.mark.parametrize("percent", [50, 95])
+def test_percentiles_are_those_of_numpy(percent):
+    generator = np.random.default_rng(0)
+    for size in range(1, 200):
+        seconds = generator.random(size).round(3).tolist()
+        assert stats.percentile(seconds, percent) == np.percentile(seconds, percent)

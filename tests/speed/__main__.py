@@ -13,6 +13,7 @@ from tests.speed import (
     overhead,
     phone_screenshot,
     phone_step,
+    stored_runs,
     throttle,
 )
 
@@ -23,6 +24,7 @@ PARTS = {
     "screenshot": phone_screenshot.rows,
     "unused": overhead.unused_rows,
     "report": overhead.report_rows,
+    "stored": stored_runs.rows,
     "throttle": throttle.rows,
     "gateway": gateway.rows,
     "busy": busy.rows,
