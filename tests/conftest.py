@@ -56,9 +56,14 @@ def project(tmp_path_factory):
 
 @pytest.fixture
 def rig():
-    """`rig("model", "--latency", 1)` starts one of the rig's servers."""
+    """`rig("model", "--latency", 1)` starts one of the rig's servers. A device gets a small screen, for speed."""
+
+    def start(kind, *options):
+        defaults = ["--shrink=4"] if kind == "device" else []
+        return stack.enter_context(contextlib.closing(RigServer(kind, *defaults, *options)))
+
     with contextlib.ExitStack() as stack:
-        yield lambda *args: stack.enter_context(contextlib.closing(RigServer(*args)))
+        yield start
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from pytest_agentbench.core.ledger import Ledger
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.support.project import ROOT
 from tests.support.servers import chat
+from tests.support.slow import IN_FULL
 
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]}
 MANUAL = "\n".join(path.read_text() for path in PAGES.values())
@@ -78,6 +79,8 @@ def reader(project, scripted):
 def run_all(project, page):
     for program, *args in filter(needs_only_a_model, commands(page)):
         is_phone_demo = "androidworld" in args
+        if is_phone_demo and "-k" not in args and not IN_FULL:  # the tutorial's test runs every task
+            args.append("--bench-param=limit=4")
         run = getattr(project, program)(*args, env={"MODEL_NAME": ""} if is_phone_demo else None)
         assert run.code in ((0,) if is_phone_demo else (0, 1)), (args, run)
         assert "INCOMPLETE" not in run.text, (args, run)
@@ -89,7 +92,7 @@ def run_all(project, page):
     ["README.md", "osworld-g.md", "androidworld.md", "configuration.md", "parameters.md", "runs.md", "extending.md"],
 )
 def test_commands_run(reader, page):
-    reader.starts_cold |= page == "README.md"
+    reader.starts_cold = IN_FULL
     for name, source in files(page) if page == "androidworld.md" else ():
         reader.write(name, source)
     run_all(reader, page)

@@ -18,7 +18,6 @@ ORACLE = ("--bench=osworld-g", "--bench-agent=oracle", "--bench-data=data")
 @pytest.fixture
 def capped(project):
     project.memory_cap = GIB
-    project.env |= {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}  # each thread reserves address space
     return project
 
 
@@ -64,8 +63,9 @@ def test_archive(capped, scripted):
 
 def test_compressed_reply(capped, scripted):
     def two_gib_of_spaces():
-        packer = zlib.compressobj(1, wbits=31)
-        return (packer.compress(b" " * (1 << 20)) for _ in range(2048))
+        packer, mib = zlib.compressobj(wbits=31), b" " * (1 << 20)
+        first, each_later = (packer.compress(mib) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
+        return iter([first, *[each_later] * 2047])
 
     server = scripted(lambda _: Answer(two_gib_of_spaces(), headers={"Content-Encoding": "gzip"}))
     run = capped.pytest("--bench=osworld-g", "--bench-demo", "--bench-param=limit=1", *server.flags)

@@ -14,7 +14,7 @@ from tests.benchmarks.coding.android_bench.models import SUBMIT, bash, calling
 from tests.benchmarks.coding.harbor.support import write_task
 from tests.faults.phone import TYPES, Phone
 from tests.support.project import HURRY, SKIP_WAITS
-from tests.support.servers import chat, make_grounding_data
+from tests.support.servers import chat
 
 
 class Grounding:
@@ -25,10 +25,11 @@ class Grounding:
 
     def lay(self, count):
         """Returns the tasks' IDs in order, and the arguments that run them."""
-        make_grounding_data(self._folder, f"--records={count}", "--images=1")
-        records = json.loads((self._folder / "osworld_g/OSWorld-G.json").read_bytes())
-        records = [record | {"box_type": "bbox", "box_coordinates": [10, 10, 10, 10]} for record in records]
-        (self._folder / "osworld_g/OSWorld-G.json").write_text(json.dumps(records))
+        (images := self._folder / "osworld_g/images").mkdir(parents=True)
+        PIL.Image.new("RGB", (64, 64)).save(images / "screen.png")
+        screen = {"image_path": "screen.png", "image_size": [64, 64], "box_type": "bbox", "box_coordinates": [10] * 4}
+        records = [screen | {"id": f"screen-{n}", "instruction": f"Click rigrec{n:06}."} for n in range(count)]
+        (images.parent / "OSWorld-G.json").write_text(json.dumps(records))
         return [record["id"] for record in records], ["--bench=osworld-g", "--bench-data=.", "--bench-concurrency=1"]
 
     def step_of(self, request):

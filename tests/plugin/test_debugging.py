@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from tests.support.project import wait_for
+from tests.support.warm import prepare_child
 
 GROUNDING = "--bench=osworld-g", "--bench-demo", "--bench-agent=mine.py:solve", "--bench-param=limit=6"
 BAR = b"\x1b7"  # saving the cursor, with which each drawing of the progress bar begins
@@ -29,7 +30,7 @@ class Terminal:
         env = {name: value for name, value in project.env.items() if name != "CI"} | {"TERM": "xterm"}
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
         command = [sys.executable, "-m", "pytest", "--bench-out=run", *args]
-        self.process = subprocess.Popen(command, cwd=project.path, env=env, preexec_fn=project.prepare_child, **streams)
+        self.process = subprocess.Popen(command, cwd=project.path, env=env, preexec_fn=prepare_child, **streams)
         os.close(theirs)
         self.shown = b""
         threading.Thread(target=self._read, daemon=True).start()

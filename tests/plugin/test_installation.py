@@ -2,8 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
-
-import pytest
+import zipfile
 
 from tests.support.project import ROOT
 
@@ -12,21 +11,28 @@ PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_package_runs_in_an_empty_folder(project, tmp_path, source):
+def build_wheel(source, folder):
+    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, source], check=True)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {file.filename: file.CRC for file in archive.infolist()}
+
+
+def test_package_installed_from_a_folder_or_from_git_runs_in_an_empty_folder(project, tmp_path):
     project.starts_cold = True
     (clone := tmp_path / "clone").mkdir()
     for name in SHIPPED:
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, clone / name)
-    if source == "git":
-        git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
-            subprocess.run([*git, *command], check=True)
-        package = f"git+{clone.as_uri()}"
-    else:
-        subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, clone], check=True)
-        (package,) = tmp_path.glob("*.whl")
-    subprocess.run([*PIP, "install", *OFFLINE, "--target", site := tmp_path / "site", package], check=True)
+    wheel = build_wheel(clone, tmp_path / "from-folder")
+    git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        subprocess.run([*git, *command], check=True)
+    assert contents(build_wheel(f"git+{clone.as_uri()}", tmp_path / "from-git")) == contents(wheel)
+    subprocess.run([*PIP, "install", *OFFLINE, "--target", site := tmp_path / "site", wheel], check=True)
     shutil.rmtree(clone)
 
     run = project.pytest(

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import resource
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import warm
-from tests.support.slow import IN_FULL
 
 ROOT = Path(__file__).resolve().parents[2]
 _NOT_INHERITED = ("MODEL_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "CODEX_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
@@ -92,7 +91,7 @@ class Project:
         # They have no part in a run, and together they take a quarter of its start.
         self.env |= {"PYTEST_ADDOPTS": "-pno:hypothesispytest -pno:anyio -pno:rerunfailures -pno:pytest-teamcity"}
         self.memory_cap = None  # bytes of address space for each command
-        self.starts_cold = bool(IN_FULL)  # each command in a new interpreter
+        self.starts_cold = False  # each command in a new interpreter
         self._started = []
 
     def write(self, name, text):
@@ -103,28 +102,10 @@ class Project:
 
     def start(self, *args, module="pytest", env=None):
         log, args, env = self._logs / f"{len(self._started)}.log", list(map(str, args)), self.env | (env or {})
-        is_cold = self.starts_cold or self.memory_cap or not warm.can_fork_for(env)
-        process = (self._start_cold if is_cold else warm.Forked)(module, args, self.path, env, log)
+        start = _start_cold if self.starts_cold or not warm.can_fork_for(env) else warm.Forked
+        process = start(module, args, self.path, env, log, self.memory_cap)
         self._started.append(process)
         return Running(process, log)
-
-    def _start_cold(self, module, args, cwd, env, log):
-        with log.open("wb") as output:
-            return subprocess.Popen(
-                [sys.executable, "-m", module, *args],
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                preexec_fn=self.prepare_child,
-            )
-
-    def prepare_child(self):
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a run in the background of a script inherits "ignore"
-        if self.memory_cap:
-            resource.setrlimit(resource.RLIMIT_AS, (self.memory_cap, self.memory_cap))
 
     def pytest(self, *args, env=None, timeout=300):
         return self.start(*args, env=env).wait(timeout)
@@ -133,8 +114,13 @@ class Project:
         return self.start(*args, module="pytest_agentbench.cli", env=env).wait(timeout)
 
     def finish(self, run, env=None):
-        """Run the command that `run` printed, in a shell."""
+        """Run the command that `run` printed. It is forked, unless it needs a shell to expand a variable."""
         command = run.text.partition("To finish the run: ")[2].splitlines()[0]
+        if "$" not in command:
+            words = shlex.split(command)
+            start = words.index("-m")  # as in `env NAME=value python -m pytest`
+            variables = dict(word.split("=", 1) for word in words[1 : start - 1])
+            return self.pytest(*words[start + 2 :], env=(env or {}) | variables)
         options = {"cwd": self.path, "env": self.env | (env or {}), "stdout": subprocess.PIPE, "text": True}
         done = subprocess.run(command, shell=True, stderr=subprocess.STDOUT, timeout=300, **options)
         return Outcome(done.returncode, done.stdout)
@@ -167,6 +153,20 @@ class Project:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+
+
+def _start_cold(module, args, cwd, env, log, memory_cap):
+    with log.open("wb") as output:
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *args],
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=lambda: warm.prepare_child(memory_cap),
+        )
 
 
 def wait_for(condition, seconds=120):

@@ -1,4 +1,4 @@
-"""Unless AGENTBENCH_TEST_SLOW is set, tests marked `slow` are skipped, and others take short cuts."""
+"""Unless AGENTBENCH_TEST_SLOW is set, as it is in CI, tests marked `slow` are skipped and others take a sample."""
 
 import os
 

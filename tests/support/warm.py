@@ -12,6 +12,7 @@ import multiprocessing.forkserver
 import os
 import pkgutil
 import re
+import resource
 import runpy
 import signal
 import subprocess
@@ -21,8 +22,9 @@ from pathlib import Path
 from unittest import mock
 from uuid import uuid4
 
-AT_START = {"PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1"}
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "OPENBLAS_")
+# Each thread and each arena reserves address space, which counts against a memory cap.
+AT_START = {"PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "OPENBLAS_", "MALLOC_")
 _FORKING = multiprocessing.get_context("forkserver")
 _FORKING.set_forkserver_preload(["tests.support.preloaded"])
 
@@ -58,10 +60,10 @@ def _start_server():
 class Forked:
     """`python -m module args`, with as much of `subprocess.Popen` as the tests use."""
 
-    def __init__(self, module, args, cwd, env, log):
+    def __init__(self, module, args, cwd, env, log, memory_cap):
         _start_server()
         ours, theirs = _FORKING.Pipe()
-        self._process = _FORKING.Process(target=_become, args=(module, args, cwd, env, log, theirs))
+        self._process = _FORKING.Process(target=_become, args=(module, args, cwd, env, log, memory_cap, theirs))
         with ours:
             with theirs:
                 self._process.start()
@@ -77,13 +79,19 @@ class Forked:
         return self.poll()
 
 
-def _become(module, args, cwd, env, log, starter):
+def prepare_child(memory_cap=None):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background of a script inherits "ignore"
+    if memory_cap:
+        resource.setrlimit(resource.RLIMIT_AS, (memory_cap, memory_cap))
+
+
+def _become(module, args, cwd, env, log, memory_cap, starter):
     os.setsid()
     _move_to(cwd, env)
     with log.open("wb") as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    prepare_child(memory_cap)
     _set_search_path(cwd, env.get("PYTHONPATH"))
     sys.argv[1:] = args
     with starter:
