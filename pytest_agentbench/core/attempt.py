@@ -183,6 +183,17 @@ class Attempt:
         if start is not None and not any(step["source"] == "agent" for step in self.trajectory.steps[start:]):
             self._set_risk(self._risk._replace(has_unstored_work=False))
 
+    @contextlib.contextmanager
+    def retry_unrecorded(self) -> Iterator[None]:
+        """A retry is recorded only as this block ends. If the process dies sooner, count a restart in its place."""
+        had_work, calls = self._risk.has_unstored_work, self.usage.calls
+        self._set_risk(self._risk._replace(has_unstored_work=True))
+        try:
+            yield
+        finally:
+            if not had_work and self.usage.calls == calls:
+                self._set_risk(self._risk._replace(has_unstored_work=False))
+
     def note_retry(self, kind: RetryKind, reason: str) -> None:
         """Record that something is tried again, in the server's words if there are any. `Retry` explains the kinds."""
         self._emit(events.Retried(self.key, kind, one_line(reason)))

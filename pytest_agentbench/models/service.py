@@ -111,6 +111,7 @@ class Service:
         """
         started, failures = now(), 0
         unclear: dict[int, str] = {}  # failures by request number; a later probe may show that the service was down
+        unrecorded = contextlib.ExitStack()
         try:
             while True:
                 number, health = self._await_admission()
@@ -124,6 +125,8 @@ class Service:
                     if problem.is_blameless or (health.is_down and call.can_resend):
                         call.note_retry("wait", problem)
                     else:
+                        if not unclear and call.attempt and call.is_agents:
+                            unrecorded.enter_context(call.attempt.retry_unrecorded())
                         unclear[number] = str(problem)
                     if not call.can_resend:  # part of a reply has come, so the service is up
                         self._note_answer(call, number, failures)
@@ -136,8 +139,9 @@ class Service:
                     self._note_answer(call, number, failures)
                     return reply
         finally:
-            for number, reason in unclear.items():
-                call.note_retry("wait" if self._health.last_down > number else "call", reason)
+            with unrecorded:
+                for number, reason in unclear.items():
+                    call.note_retry("wait" if self._health.last_down > number else "call", reason)
 
     def note_served_model(self, attempt: Attempt, reply: Reply) -> None:
         """Tell the run which model a reply names. Raises `ModelRefused` if a variant gets it under another name."""

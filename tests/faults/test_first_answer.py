@@ -39,9 +39,11 @@ class StochasticModel:
     """Draws a fate each time that it is asked for a task's deciding step. Each fate is some task's first."""
 
     def __init__(self, world, project, seed):
-        self._world, self._project, chance = world, project, random.Random(seed)
+        self._world, self._project, chance = world, project, random.Random(f"{type(world).__name__} {seed}")
         self.firsts = chance.sample(FATES, len(FATES))
-        self._later = itertools.chain(["right"], iter(lambda: chance.choice(FATES), None))  # so one retry pays off
+        self._later = iter(lambda: chance.choice(FATES), None)
+        # The first server error's retry pays off. With every other seed, a kill comes in the middle of that retry.
+        self._script = ["kill", "right"] if seed % 2 else ["right"]
         self.drawn = defaultdict(list)  # by task
         self.running = None
 
@@ -52,7 +54,10 @@ class StochasticModel:
         drawn = self.drawn[index]
         if step != self._world.steps // 2 or "unparsed" in drawn:  # which the agent is told of, and goes on from
             return self._world.reply(index, step, False)
-        drawn.append(next(self._later) if drawn else self.firsts[index])
+        if not drawn:
+            drawn.append(self.firsts[index])
+        else:
+            drawn.append(self._script.pop(0) if drawn[0] == "server error" and self._script else next(self._later))
         if drawn[-1] in ("crash", "timeout"):
             self._project.write(f"order-{drawn[-1]}", "")
         elif drawn[-1] == "kill":
@@ -76,7 +81,7 @@ class StochasticModel:
 )
 def test_the_first_answer_decides_or_the_report_counts_a_retry(kind, seed, request, project, scripted):
     world = kind(request)
-    model = StochasticModel(world, project, f"{kind.__name__} {seed}")
+    model = StochasticModel(world, project, seed)
     ids, args = world.lay(len(FATES))
     args = [*args, *scripted(model).flags, "--bench-out=run", "--timeout=1000"]
     if kind is AndroidWorld:
@@ -87,15 +92,18 @@ def test_the_first_answer_decides_or_the_report_counts_a_retry(kind, seed, reque
         if (run := model.running.wait(900)).code >= 0 and project.metrics()["complete"]:
             break
 
-    results, metrics, retried_passes = project.results(), project.metrics(), 0
+    results, metrics, first_passes, retried_passes = project.results(), project.metrics(), 0, 0
     for index, task in enumerate(ids):
         *earlier, last = drawn = model.drawn[index]
         assert set(earlier) <= set(SECOND_CHANCES), (task, drawn)
+        if world.steps == 1:  # an agent that is killed before its first reply has had no try
+            earlier = [fate for fate in earlier if fate != "kill"]
         assert results[task]["correct"] == (last == "right"), (task, drawn, run)
         assert any(retry["kind"] != "wait" for retry in results[task].get("retries", ())) == bool(earlier), task
+        first_passes += not earlier and last == "right"
         retried_passes += bool(earlier) and last == "right"
     assert metrics["retries"]["passes"] == retried_passes > 0
-    assert metrics["retries"]["without_retried"]["pass_at_1"] == pytest.approx(1 / len(FATES))
+    assert metrics["retries"]["without_retried"]["pass_at_1"] == pytest.approx(first_passes / len(FATES))
     for text in (run.text, project.agentbench("report", "run/junit.xml").text):
         assert "needed another try. Without" in text
-        assert f"1/{len(FATES)}." in text
+        assert f"{first_passes}/{len(FATES)}." in text
