@@ -6,11 +6,18 @@ import pytest
 
 from tests.faults import worlds
 from tests.faults.service import LASTING, PASSING, Case, Service
-from tests.support.slow import IN_FULL
 
 STOPS_THE_RUN = {"key refused", "no credit", "phone refuses actions"}  # the last leaves no device
 LOSES_THE_EPISODE = {"phone restarts"}  # which a control confirms
-IN_A_CONTAINER = pytest.mark.docker
+PARTS = 6  # of a coding benchmark's cases, so that workers can share them
+SAMPLE = {(worlds.AndroidBench, 0), (worlds.Harbor, 3)}  # the two formats share a pipeline, and get each fault once
+
+
+def parts():
+    yield from [(worlds.Grounding, None), (worlds.AndroidWorld, None)]
+    for pair in itertools.product([worlds.AndroidBench, worlds.Harbor], range(PARTS)):
+        marks = [pytest.mark.docker] if pair in SAMPLE else [pytest.mark.docker, pytest.mark.slow]
+        yield pytest.param(*pair, marks=marks)
 
 
 def is_the_agents(case):
@@ -26,22 +33,13 @@ def is_unscored(case):
     return case.fault in STOPS_THE_RUN or (case.fault in LASTING and not is_the_agents(case))
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        worlds.Grounding,
-        worlds.AndroidWorld,
-        pytest.param(worlds.AndroidBench, marks=IN_A_CONTAINER),
-        pytest.param(worlds.Harbor, marks=IN_A_CONTAINER),
-    ],
-)
-def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, request, project, scripted):
+@pytest.mark.parametrize(("kind", "part"), list(parts()))
+def test_no_fault_at_any_step_changes_a_score_or_buys_a_second_chance(kind, part, request, project, scripted):
     world, chance = kind(request), random.Random(kind.__name__)
     faults = [*PASSING, *LASTING, *world.faults]
     cases = [Case(*pair, solves=chance.random() < 0.7) for pair in itertools.product(faults, range(world.steps))]
-    if isinstance(world, worlds.Coding) and not IN_FULL:  # each fault once, and at each step in turn
-        cases = [case for case in cases if case.step == faults.index(case.fault) % world.steps]
-        cases = cases[kind is worlds.Harbor :: 2]  # the two formats share a pipeline, and take half of the faults each
+    if part is not None:  # every other fault, at each step in turn
+        cases = [case for case in cases if (faults.index(case.fault) + 2 * case.step) % PARTS == part]
     chance.shuffle(cases)
     cases.sort(key=lambda case: case.fault in STOPS_THE_RUN)  # or each resume would try the unscored ones again
     cases.insert(0, Case("500", 0, solves=True))  # a 404 before anything has worked stops the run

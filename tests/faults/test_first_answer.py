@@ -10,7 +10,6 @@ import pytest
 from tests.faults.service import TOKEN
 from tests.faults.worlds import AndroidBench, AndroidWorld, Grounding, Harbor
 from tests.support.servers import chat, error, is_probe
-from tests.support.slow import IN_FULL
 
 # What may become of an answer. After the last two, the harness cannot know what the answer was worth.
 FATES = ("right", "wrong", "crash", "timeout", "unparsed", "server error", "kill")
@@ -74,8 +73,8 @@ class StochasticModel:
     [
         *itertools.product([Grounding, AndroidWorld], range(5)),
         *(
-            pytest.param(kind, seed, marks=pytest.mark.docker)
-            for kind, seed in itertools.product([AndroidBench, Harbor], range(5 if IN_FULL else 1))
+            pytest.param(kind, seed, marks=[pytest.mark.docker, pytest.mark.slow] if seed else pytest.mark.docker)
+            for kind, seed in itertools.product([AndroidBench, Harbor], range(5))
         ),
     ],
 )
