@@ -4,20 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pytest_agentbench.models.failures import abort_reason
-from pytest_agentbench.models.messages import (
-    NO_ANSWER,
-    Json,
-    Message,
-    Part,
-    Reply,
-    Tokens,
-    ToolCall,
-    User,
-    text_of,
-    token_count,
-    without_nulls,
-)
-from pytest_agentbench.models.wires import UNFINISHED, Request, extend, joined
+from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, ToolCall, User, text_of, token_count
+from pytest_agentbench.models.wires import NO_ANSWER, UNFINISHED, Request, extend, joined, without_nulls
 
 PATH = "/messages"
 RESERVED = frozenset({"messages", "model", "stream", "system", "tool_choice", "tools"})

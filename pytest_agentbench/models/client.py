@@ -34,12 +34,10 @@ from pytest_agentbench.models.messages import (
     User,
     has_image,
     tiny_question,
-    without,
-    without_nulls,
 )
 from pytest_agentbench.models.recording import Pricing, record
 from pytest_agentbench.models.service import Call, Service
-from pytest_agentbench.models.wires import Request, Wire, encode_body, read_reply
+from pytest_agentbench.models.wires import Request, Wire, encode_body, read_reply, without, without_nulls
 
 WIRES: dict[ProtocolName, Wire] = {
     "openai-chat": openai_chat,

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -19,7 +19,6 @@ Json = dict[str, Any]
 
 FILTERED = re.compile(r"content.?filter|refusal|safety|sensitive|prohibited|blocklist|guardrail|recitation", re.I)
 UNPARSED = "unparsed_by_server"  # the stop reason of a reply that the server could not parse, and its flag
-NO_ANSWER = "(no answer)"  # is sent in place of a blank reply, which servers refuse
 TINY_QUESTION = "Reply with the word ok."
 # Servers leave these around a tool's name, from the syntax in which gpt-oss and others write a call.
 _AROUND_A_NAME = re.compile(r"^functions\.|<\|.*", re.DOTALL)
@@ -154,14 +153,6 @@ def tiny_question(with_image: bool) -> User:
 @cache
 def small_picture(colour: str = "gray", side: int = 64) -> Image:
     return Image(pictures.encode(pictures.filled((side, side), colour), "PNG"))
-
-
-def without(fields: Mapping[str, Any], names: Container[str]) -> Json:
-    return {name: value for name, value in fields.items() if name not in names}
-
-
-def without_nulls(fields: Mapping[str, Any]) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def token_count(payload: object, *path: str) -> int | None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from pytest_agentbench.models.failures import abort_reason, is_unparsed
 from pytest_agentbench.models.messages import (
-    NO_ANSWER,
     Json,
     Message,
     Part,
@@ -15,11 +14,10 @@ from pytest_agentbench.models.messages import (
     Tokens,
     ToolCall,
     User,
-    split_thinking,
     text_of,
     token_count,
 )
-from pytest_agentbench.models.wires import DONE, UNFINISHED, DataUrl, Request, extend, is_json_object, joined
+from pytest_agentbench.models.wires import DONE, NO_ANSWER, UNFINISHED, DataUrl, Request, extend, is_json_object, joined
 
 PATH = "/chat/completions"
 RESERVED = frozenset({"messages", "model", "stream", "stream_options", "tool_choice", "tools"})
@@ -165,7 +163,7 @@ def error(payload: Json) -> Any:
 
 def _says_something(message: Json) -> bool:
     """Whether there is an answer or a call, for servers that give no finish reason at all."""
-    return bool(split_thinking(text_of(message.get("content")))[0].strip() or message.get("tool_calls"))
+    return bool(Reply(text_of(message.get("content"))).answer.strip() or message.get("tool_calls"))
 
 
 def _is_thought(part: object) -> bool:

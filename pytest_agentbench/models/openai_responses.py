@@ -4,19 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pytest_agentbench.models.failures import abort_reason
-from pytest_agentbench.models.messages import (
-    NO_ANSWER,
-    Json,
-    Message,
-    Part,
-    Reply,
-    Tokens,
-    ToolCall,
-    User,
-    text_of,
-    token_count,
-)
-from pytest_agentbench.models.wires import UNFINISHED, DataUrl, Request
+from pytest_agentbench.models.messages import Json, Message, Part, Reply, Tokens, ToolCall, User, text_of, token_count
+from pytest_agentbench.models.wires import NO_ANSWER, UNFINISHED, DataUrl, Request
 
 PATH = "/responses"
 RESERVED = frozenset(

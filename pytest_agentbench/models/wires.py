@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 from uuid import uuid4
@@ -26,6 +26,7 @@ from pytest_agentbench.models.messages import (
 Spend = Callable[[Tokens, bool], Usage]  # records a call's tokens, and is told whether it gave a usable reply
 Failure = Callable[[int, str], Exception]  # makes the exception for an error's status and body
 _UNCOUNTED = Tokens(0, 0)  # an error comes with no counts, which must not make the whole run's cost unknown
+NO_ANSWER = "(no answer)"  # is sent in place of a blank reply, which servers refuse
 _IMAGE_SLOT = uuid4().hex  # no text in a body contains it
 DONE: Json = {"type": "[DONE]"}
 UNFINISHED = "the stream ended before the answer did"
@@ -69,6 +70,14 @@ class DataUrl:
     """A placeholder in a request body for an image's data URL. A bare `Image` there becomes its base64."""
 
     image: Image
+
+
+def without(fields: Mapping[str, Any], names: Container[str]) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def without_nulls(fields: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def encode_body(body: Json) -> list[bytes]:

@@ -17,7 +17,8 @@ from pytest_agentbench.models.endpoint import OPENAI
 from pytest_agentbench.models.failures import ContentFiltered, ContextOverflow, ModelError, ModelRefused, RequestRefused
 from pytest_agentbench.models.gateway import Gateway, Upstream
 from pytest_agentbench.models.gateway.requests import Forbidden, screen
-from pytest_agentbench.models.messages import NO_ANSWER, UNPARSED
+from pytest_agentbench.models.messages import UNPARSED
+from pytest_agentbench.models.wires import NO_ANSWER
 from tests.models.conftest import retries, taking
 from tests.support import vendors
 from tests.support.peers import serving

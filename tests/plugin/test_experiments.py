@@ -142,6 +142,31 @@ def test_a_dead_key_stops_one_variant_and_a_resume_pays_only_for_what_is_new(pro
     assert_nowhere(project, resumed, keys["ONE"])
 
 
+def test_a_server_that_hangs_is_announced_and_holds_up_no_other_variant(project, scripted):
+    released = threading.Event()
+    hung, healthy = (
+        scripted(lambda _: released.wait(120) and chat("click(1, 1)")),
+        scripted(lambda _: chat("click(1, 1)")),
+    )
+    variants = {name: {"model": {"name": name, "base_url": one.url}} for name, one in (("hung", hung), ("ok", healthy))}
+    project.write("agentbench.yaml", json.dumps({"variants": variants}))
+    conftest = """
+        from pytest_agentbench.core import clock
+        from pytest_agentbench.plugin import predictions
+
+        clock.SILENCE_SECONDS = predictions.STALL_SECONDS = 0.5
+    """
+    project.write("conftest.py", conftest)
+    running = project.start("--bench=osworld-g", "--bench-demo", "--bench-concurrency=2", "--bench-out=run")
+    announcement = f"Waiting for hung at {hung.url}/v1 (a request has had no answer; it is slow or hung)"
+    wait_for(lambda: len(healthy.requests) == 25 and announcement in running.text, 60)
+    assert len(hung.requests) < 25
+    released.set()
+    run = running.wait()
+    assert [project.metrics(out=f"run/{name}")["scored"] for name in variants] == [25, 25], run
+    assert (len(hung.requests), len(healthy.requests)) == (25, 25)
+
+
 def test_one_budget_leaves_the_variants_level_and_counts_those_that_sit_out(project, own, scripted):
     server = scripted(lambda _: chat("yes"))
     project.write("agentbench.yaml", f"model: {{base_url: '{server.url}', {PRICES}}}")

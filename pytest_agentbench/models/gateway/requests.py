@@ -14,8 +14,8 @@ from pytest_agentbench.core.http import Incoming
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.client import WIRES
 from pytest_agentbench.models.endpoint import Dialect
-from pytest_agentbench.models.messages import TINY_QUESTION, Json, small_picture, tiny_question, without
-from pytest_agentbench.models.wires import Request, encode_body
+from pytest_agentbench.models.messages import TINY_QUESTION, Json, small_picture, tiny_question
+from pytest_agentbench.models.wires import Request, encode_body, without
 
 _PATHS: dict[str, Dialect] = {
     "/chat/completions": "openai-chat",

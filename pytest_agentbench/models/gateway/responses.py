@@ -12,8 +12,8 @@ from pytest_agentbench.models.client import WIRES
 from pytest_agentbench.models.endpoint import MAX_REPLY_BYTES, Dialect
 from pytest_agentbench.models.failures import Transient
 from pytest_agentbench.models.gateway.requests import ProgramsRequest
-from pytest_agentbench.models.messages import NO_ANSWER, Json, Reply, Tokens, token_count, without
-from pytest_agentbench.models.wires import DONE, UNFINISHED, Reader, events
+from pytest_agentbench.models.messages import Json, Reply, Tokens, token_count
+from pytest_agentbench.models.wires import DONE, NO_ANSWER, UNFINISHED, Reader, events, without
 
 _STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache"}
 _JSON = {"content-type": "application/json"}
