@@ -1,7 +1,4 @@
-"""Whether one run is better than another, paired by task.
-
-One pair of runs in words and tables.
-"""
+"""Whether one run is better than another, paired by task: first the figures, then the sentences that report them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -21,11 +18,14 @@ CLUSTER = "A cluster is a task with any related to it, such as those of one scre
 
 
 class Pair(NamedTuple):
+    """One task in both runs."""
+
     before: Row
     after: Row
 
     @property
     def change(self) -> Fraction:
+        """The change in the task's pass rate, over its scored attempts."""
         before, after = self
         passes = after.tally.passes * before.scored - before.tally.passes * after.scored
         return Fraction(passes, before.scored * after.scored)
@@ -38,6 +38,7 @@ def check_comparable(before: Plan, after: Plan, which: str) -> None:
 
 
 def check_same_measure(before: Plan, after: Plan, which: str) -> None:
+    """Refuse runs that differ in a setting which defines the score. `which` names the two runs in the message."""
     defining = {*before.defining, *after.defining}
     differing = {name: pair for name, pair in before.differences(after).items() if name in defining}
     changes = [f"{name} is {plain(one)} and {plain(another)}" for name, (one, another) in differing.items()]
@@ -60,6 +61,7 @@ def is_same_run(one: Plan, other: Plan) -> bool:
 
 
 def overall(old: Mapping[str, Row], new: Mapping[str, Row]) -> Metrics:
+    """The difference over all shared tasks."""
     planned = _paired(old, new)
     pairs = _scored(planned)
     unscored = sum(pair.before.unscored for pair in planned), sum(pair.after.unscored for pair in planned)
@@ -73,6 +75,7 @@ def overall(old: Mapping[str, Row], new: Mapping[str, Row]) -> Metrics:
 
 
 def in_detail(old: Mapping[str, Row], new: Mapping[str, Row]) -> Metrics:
+    """The tasks that were fixed or broken, and the difference in each category."""
     pairs = _scored(_paired(old, new))
     members = grouped((name, pair) for pair in pairs for name in set(pair.before.task.categories))
     return {
@@ -85,8 +88,8 @@ def in_detail(old: Mapping[str, Row], new: Mapping[str, Row]) -> Metrics:
 def decide(comparisons: Sequence[Metrics]) -> None:
     """Add each verdict, after Holm's adjustment over the overall tests and, separately, over the categories.
 
-    An incomplete pair gets no verdict, so it can raise no false alarm and does not count against the complete ones.
-    Its own provisional p-value is adjusted among all.
+    An incomplete comparison gets no verdict, so the complete ones are adjusted without it. Its own provisional
+    p-value is adjusted among all the tests.
     """
     wholes = [(comparison, comparison["complete"]) for comparison in comparisons]
     parts = [(part, whole["complete"]) for whole in comparisons for part in whole.get("categories", {}).values()]
@@ -132,7 +135,7 @@ def _figures(pairs: Sequence[Pair]) -> Metrics:
 
 
 def _bounds(planned: Sequence[Pair]) -> tuple[float, float] | None:
-    """The lowest and highest difference that the unscored attempts leave open."""
+    """The lowest and highest difference that is possible once the unscored attempts have been scored."""
 
     def lowest(before: Row, after: Row) -> float:
         return after.tally.passes / after.tally.runs - (before.tally.passes + before.unscored) / before.tally.runs
@@ -145,6 +148,9 @@ def _bounds(planned: Sequence[Pair]) -> tuple[float, float] | None:
 def _changed(pair: Pair) -> Metrics:
     before, after = ([row.tally.passes, row.scored] for row in pair)
     return {"task": pair.before.task.id, "baseline": before, "run": after}
+
+
+# In words
 
 
 def pair_summary(comparison: Metrics, run: str, baseline: str) -> list[Block]:
@@ -173,7 +179,7 @@ def verdict(comparison: Metrics, run: str, baseline: str) -> str:
 
 
 def too_few(test: Metrics) -> str:
-    among = f" among {test['tests']} comparisons" * (test["tests"] > 1)
+    among = f" among {test['tests']} comparisons" if test["tests"] > 1 else ""
     held = f"{count(test['tasks'], 'task')} in {count(test['clusters'], 'cluster')}"
     return f"The runs share {held}, and a verdict{among} takes {clusters_needed(test['tests'])} clusters. {CLUSTER}"
 
@@ -187,8 +193,10 @@ def sensitivity(comparison: Metrics) -> str:
 def findings(comparison: Metrics, run: str, baseline: str) -> Iterator[Line]:
     omitted = f"; {comparison['left_out']} left out, not being scored in both" if comparison["left_out"] else ""
     rates = f"{baseline} {percent(comparison['baseline_pass_at_1'])}, {run} {percent(comparison['pass_at_1'])}"
-    clusters = f" in {count(comparison['clusters'], 'cluster')}" * (comparison["clusters"] != comparison["tasks"])
-    yield Line(f"Paired on {count(comparison['tasks'], 'task')}{clusters}: {rates}{omitted}.")
+    shared = count(comparison["tasks"], "task")
+    if comparison["clusters"] != comparison["tasks"]:
+        shared += f" in {count(comparison['clusters'], 'cluster')}"
+    yield Line(f"Paired on {shared}: {rates}{omitted}.")
     if not comparison["complete"]:
         if comparison["tasks"]:
             yield Line(f"Provisional, over scored attempts alone: {_evidence(comparison)}.")

@@ -1,10 +1,6 @@
-"""Headings, lines and tables, rendered for the terminal or as Markdown. All content stays text.
+"""The building blocks of every report, and how they are written as text, Markdown, LaTeX or CSV.
 
-Headings, lines and tables as a LaTeX document. It is all ASCII, and no text in it can be a command or a formula.
-
-Rows as CSV, in which no text can be taken for a formula.
-
-Settings and figures as the reports word them.
+Each format escapes its content, so that no task or model can inject markup, a command or a formula.
 """
 
 import csv
@@ -45,6 +41,9 @@ class Table:
 Block = Heading | Line | Table
 
 
+# Text and Markdown
+
+
 def terminal_lines(blocks: Iterable[Block]) -> Iterator[Line]:
     previous: Block | None = None
     for block in blocks:
@@ -53,7 +52,7 @@ def terminal_lines(blocks: Iterable[Block]) -> Iterator[Line]:
         if isinstance(block, Table):
             yield from map(Line, _aligned(block))
         else:
-            yield Line(flat(block.text), block.tone if isinstance(block, Line) else "strong")
+            yield Line(_flat(block.text), block.tone if isinstance(block, Line) else "strong")
         previous = block
 
 
@@ -66,7 +65,7 @@ def as_markdown(blocks: Iterable[Block]) -> str:
 
 
 def _aligned(table: Table) -> Iterator[str]:
-    rows = [[flat(cell) for cell in row] for row in (table.headers, *table.rows)]
+    rows = [[_flat(cell) for cell in row] for row in (table.headers, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         sides = ["<" if index < table.text_columns else ">" for index in range(len(row))]
@@ -83,13 +82,15 @@ def _markdown(block: Block) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def flat(value: object) -> str:
+def _flat(value: object) -> str:
     return " ".join(printable(str(value)).split())
 
 
 def _markdown_escaped(value: object) -> str:
-    return html.escape(_MARKUP.sub(r"\\\g<0>", flat(value)), quote=False)
+    return html.escape(_MARKUP.sub(r"\\\g<0>", _flat(value)), quote=False)
 
+
+# LaTeX, in ASCII only
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_CELL = 40, 10, 120  # of one tabular, which must fit a page
 LONGEST_LINE = 1500  # TeX limits the length of a line of its input, and the width of a word
@@ -120,10 +121,8 @@ _LATEX_ACCENTS = dict(
 
 
 def as_latex(blocks: Iterable[Block]) -> str:
-    return (
-        "\n\n".join([_LATEX_OPENING, *(part for block in blocks for part in _latex_parts(block)), r"\end{document}"])
-        + "\n"
-    )
+    parts = (part for block in blocks for part in _latex_parts(block))
+    return "\n\n".join([_LATEX_OPENING, *parts, "\\end{document}\n"])
 
 
 def _latex_parts(block: Block) -> Iterator[str]:
@@ -150,8 +149,8 @@ def _tabular(table: Table, columns: Sequence[int], rows: Sequence[Sequence[objec
 
 
 def _latex_text(value: object, room: int) -> str:
-    """The escaped text, cut by the length at which it will be printed."""
-    text = flat(value)
+    """Escape text, and cut it so that it prints as at most `room` characters."""
+    text = _flat(value)
     for index, character in enumerate(text):
         if (room := room - (8 if _latex_character(character).startswith("(U+") else 1)) < 0:
             return _latex_escaped(text[:index]) + "..."
@@ -159,7 +158,7 @@ def _latex_text(value: object, room: int) -> str:
 
 
 def _latex_escaped(value: object) -> str:
-    text = re.sub("-(?=-)", "-\0", unicodedata.normalize("NFC", flat(value)))  # two hyphens would print as a dash
+    text = re.sub("-(?=-)", "-\0", unicodedata.normalize("NFC", _flat(value)))  # two hyphens would print as a dash
     return "".join(map(_latex_character, text)).replace("\0", "{}")
 
 
@@ -172,6 +171,8 @@ def _latex_character(character: str) -> str:
         return rf"\{_LATEX_ACCENTS[accents[0]]}{{{letter}}}"
     return f"(U+{ord(character):04X})"
 
+
+# CSV
 
 # In many locales a spreadsheet starts a new cell at a semicolon, and takes the full-width signs for the plain ones.
 _FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"\ufeff\u200b]{0,20}[=+\-@\uff1d\uff0b\uff0d\uff20])""")
@@ -189,7 +190,10 @@ def as_csv(rows: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> s
 def _csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    return value if value is None or isinstance(value, int | float) else _FORMULA.sub("'", flat(value))
+    return value if value is None or isinstance(value, int | float) else _FORMULA.sub("'", _flat(value))
+
+
+# Settings and figures in words
 
 
 def describe_setup(setup: Mapping[str, Any], shown: Sequence[str]) -> str:

@@ -33,6 +33,8 @@ class GateResult(NamedTuple):
 
 
 class Gates:
+    """The checks behind `--bench-fail-under` and `--bench-baseline`."""
+
     def __init__(self, fail_under: float | None, baseline: Path | None, plans: Sequence[Plan]) -> None:
         """Raises `SetupError` if the baseline cannot judge these plans."""
         self._fail_under = fail_under
@@ -52,7 +54,11 @@ class Gates:
         return verdicts
 
     def _regressions(self, runs: Sequence[SuiteRun]) -> Iterator[GateResult]:
-        """An undecided pass never helps a run through: it goes without its own, against all of the baseline's."""
+        """Compare each run with its baseline.
+
+        Passes that await review count as failures in the new run and as passes in the baseline, so that they cannot
+        hide a regression.
+        """
         pairs = [(self._baselines[run.plan.suite], run) for run in runs]
         worst = best = _compared([(old, new.without_awaiting()) for old, new in pairs])
         if any(_awaiting(run) for pair in pairs for run in pair):
@@ -60,10 +66,10 @@ class Gates:
         for (old, new), comparison, at_best in zip(pairs, worst, best, strict=True):
             agent = old.plan.setup.get("agent")
             baseline = f"the {agent} baseline" if agent in SCRIPTED_AGENTS else "the baseline"
-            words = [verdict(comparison, new.plan.suite, baseline), *_remarks(comparison), *_undecided(old, new)]
-            if _holds(at_best) and not _holds(comparison) and (_awaiting(old) or _awaiting(new)):
+            words = [verdict(comparison, new.plan.suite, baseline), *_remarks(comparison), *_review_remarks(old, new)]
+            if _is_no_worse(at_best) and not _is_no_worse(comparison) and (_awaiting(old) or _awaiting(new)):
                 words.append(_ONLY_REVIEW)
-            yield GateResult(_holds(comparison), " ".join(words))
+            yield GateResult(_is_no_worse(comparison), " ".join(words))
 
 
 def _compared(pairs: Sequence[tuple[SuiteRun, SuiteRun]]) -> list[Metrics]:
@@ -71,7 +77,7 @@ def _compared(pairs: Sequence[tuple[SuiteRun, SuiteRun]]) -> list[Metrics]:
     return comparisons
 
 
-def _holds(comparison: Metrics) -> bool:
+def _is_no_worse(comparison: Metrics) -> bool:
     return comparison["verdict"] in ("better", "no_difference")
 
 
@@ -79,7 +85,7 @@ def _awaiting(run: SuiteRun) -> int:
     return sum(result.awaits_review for result in run.results.values())
 
 
-def _undecided(baseline: SuiteRun, run: SuiteRun) -> Iterator[str]:
+def _review_remarks(baseline: SuiteRun, run: SuiteRun) -> Iterator[str]:
     if number := _awaiting(run):
         yield f"Not counted: {passes_awaiting(number)}."
     if number := _awaiting(baseline):

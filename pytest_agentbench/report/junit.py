@@ -1,6 +1,6 @@
-"""Junit files. A `<testsuite>` has a property with each suite's plan, and a `<testcase>` one with its result.
+"""Writing, reading and editing junit files.
 
-Changing a result inside a junit file, which may also hold the user's other tests.
+A `<testsuite>` has a property with the suite's plan, and each `<testcase>` has one with its result.
 """
 
 import codecs
@@ -175,7 +175,7 @@ class _Reader:
 
 
 def replace_result(path: Path, versions: Sequence[Result]) -> None:
-    """Put each reviewed pass in the place of its copies. `read_junit` must have accepted the file."""
+    """Replace results with their reviewed versions, and keep any other tests. `read_junit` must accept the file."""
     source = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
     root = fromstring(source, XMLParser(target=TreeBuilder(insert_comments=True)))
     parents = {child: parent for parent in root.iter() for child in parent}
@@ -199,7 +199,7 @@ def _cases(stored: Element, result: Result, parents: dict[Element, Element]) -> 
 
 
 def _set_outcome(case: Element, result: Result, parents: dict[Element, Element]) -> None:
-    """Make the testcase, and the totals above it, say what the result says: CI servers read those."""
+    """Update the testcase's `<failure>` and its ancestors' totals, which are what CI servers read."""
     for status in case.findall(f".//property[@name='{STATUS}']"):
         status.set("value", without_controls(result.status))
     for failure in (failures := case.findall("failure")):

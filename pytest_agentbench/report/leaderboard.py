@@ -1,7 +1,4 @@
-"""Any number of runs, ranked and tested in pairs: the document that `agentbench compare --json` prints.
-
-The order of runs, the groups that cannot be told apart, and the frontier of score against cost.
-"""
+"""Any number of runs, ranked and tested in pairs: the document that `agentbench compare --json` prints."""
 
 import itertools
 import math
@@ -67,14 +64,14 @@ def _shared_suites(sides: Sequence[Side]) -> list[str]:
 
 
 def pair_tests(suites: Mapping[str, Mapping[str, SuiteRun]]) -> dict[str, Tests]:
-    """Test every pair of each suite's runs. All the tests share the 5%."""
+    """Test every pair of each suite's runs, with a 5% chance of any false alarm among all the tests."""
     tests = {name: _tests(runs) for name, runs in suites.items()}
     decide([test for of_suite in tests.values() for test in of_suite.values()])
     return tests
 
 
 def _tests(runs: Mapping[str, SuiteRun]) -> Tests:
-    """Every pair's test. Only those with the baseline go into tasks and categories, which grow with the suite."""
+    """Test every pair. To keep the document small, only pairs with the baseline list tasks and categories."""
     rows, baseline = {label: rows_of(run) for label, run in runs.items()}, next(iter(runs))
     return {
         (one, other): overall(rows[one], rows[other])
@@ -87,7 +84,7 @@ def _tests(runs: Mapping[str, SuiteRun]) -> Tests:
 def _add_without_awaiting(
     tests: Mapping[str, Tests], suites: Mapping[str, Mapping[str, SuiteRun]], described: Metrics
 ) -> None:
-    """Make every test again, with no run counting the passes that await review."""
+    """Repeat every test with the passes that await review counted as failures."""
     strict = {name: {label: run.without_awaiting() for label, run in runs.items()} for name, runs in suites.items()}
     for name, again in pair_tests(strict).items():
         for labels, test in again.items():
@@ -100,7 +97,7 @@ def _suite(runs: Mapping[str, SuiteRun], described: Metrics, tests: Tests) -> Me
     pairs = [{"baseline": one, "run": other, **_in_brief(test)} for (one, other), test in tests.items()]
     return {
         "runs": described,
-        **standings(runs, described, pairs),
+        **_standings(runs, described, pairs),
         "settings": _differing([run.plan for run in runs.values()], list(runs)),
         "pairs": pairs,
         "comparisons": {other: test for (one, other), test in tests.items() if one == baseline},
@@ -137,7 +134,7 @@ def _category(rates: Metrics) -> Metrics:
 
 
 def _mean_spent(run: SuiteRun, name: str, attempts: int) -> float | None:
-    """Of the tries that were scored. What an interruption has wasted says nothing of the model."""
+    """A usage field's total over scored attempts, divided by `attempts`. Interrupted tries are left out."""
     amounts = [
         spent - (getattr(result.abandoned_usage, name, None) or 0)
         for result in run.results.values()
@@ -160,8 +157,8 @@ def _differing(plans: Sequence[Plan], labels: Sequence[str]) -> Metrics:
     return {name: dict(zip(labels, row, strict=True)) for name, row in values.items() if row.count(row[0]) < len(row)}
 
 
-def standings(runs: Mapping[str, SuiteRun], described: Metrics, pairs: Sequence[Metrics]) -> Metrics:
-    """Only complete runs get a rank, a group or a place on the frontier. The others follow them in the ranking."""
+def _standings(runs: Mapping[str, SuiteRun], described: Metrics, pairs: Sequence[Metrics]) -> Metrics:
+    """The ranking, its groups and the cost frontier. Incomplete runs come last, with no rank or group."""
     shared = set.intersection(*({task.id for task in run.plan.own_tasks()} for run in runs.values()))
     scores = {label: _score(run, shared) for label, run in runs.items() if described[label]["scored"]}
     order = sorted(runs, key=lambda label: (not described[label]["complete"], -scores.get(label, -1)))
@@ -187,7 +184,7 @@ def _score(run: SuiteRun, shared: Collection[str]) -> float:
 
 
 def alike(order: Sequence[str], apart: Collection[frozenset[str]]) -> list[list[str]]:
-    """Groups in which two runs are together at least once if, and only if, they were not told apart."""
+    """Group the runs, so that two share a group exactly when their difference is not significant."""
     groups: list[list[str]] = []
     for pair in itertools.combinations_with_replacement(order, 2):
         if frozenset(pair) not in apart and not any({*pair} <= {*group} for group in groups):
@@ -200,7 +197,7 @@ def alike(order: Sequence[str], apart: Collection[frozenset[str]]) -> list[list[
 
 
 def _frontier(scores: Mapping[str, float], described: Metrics) -> list[str]:
-    """The runs that no other matches for less or beats for as much, cheapest first. A partly known cost is left out."""
+    """The Pareto frontier of score against cost, cheapest first. Runs whose cost is not fully known are left out."""
     points = {
         label: (round(cost, 12), -score)
         for label, score in scores.items()

@@ -46,29 +46,29 @@ def verdicts(suite: Metrics) -> Iterator[Line]:
         leader, *others = in_order(suite)
         by_labels = {frozenset((test["baseline"], test["run"])): test for test in tests}
         for test in (by_labels[frozenset((leader, other))] for other in others):
-            is_turned = len(tests) > 1 and test["baseline"] == leader
-            test = _turned(test) if is_turned else test
+            leader_is_baseline = len(tests) > 1 and test["baseline"] == leader
+            test = _swapped(test) if leader_is_baseline else test
             yield from words.verdicts(test, test["run"], test["baseline"])
 
 
 def repeated_verdicts(suite: Metrics, label: str, baseline: str) -> Iterator[Line]:
-    """A run's verdict against the baseline, unless it is the one with which the leaderboard opens."""
+    """A run's verdict against the baseline. With only two runs there is none, since `verdicts` has given it."""
     if len(suite["pairs"]) > 1:
         yield from words.verdicts(suite["comparisons"][label], label, baseline)
 
 
-def _turned(test: Metrics) -> Metrics:
-    """What the sentences and the table of pairs need of a test, with its two runs exchanged."""
-    turned = {
+def _swapped(test: Metrics) -> Metrics:
+    """The test with its two runs exchanged, in the fields that the verdicts and the table of pairs use."""
+    swapped = {
         "baseline": test.get("run"),
         "run": test.get("baseline"),
         "difference": test["difference"] and -test["difference"],
         "ci95": test["ci95"] and (-test["ci95"][1], -test["ci95"][0]),
         "unscored": {"baseline": test["unscored"]["run"], "run": test["unscored"]["baseline"]},
         "verdict": {"better": "worse", "worse": "better"}.get(test["verdict"], test["verdict"]),
-        "without_awaiting": "without_awaiting" in test and _turned(test["without_awaiting"]),
+        "without_awaiting": "without_awaiting" in test and _swapped(test["without_awaiting"]),
     }
-    return test | turned
+    return test | swapped
 
 
 def remarks(suite: Metrics) -> Iterator[Line]:
@@ -82,13 +82,13 @@ def remarks(suite: Metrics) -> Iterator[Line]:
             yield Line(f"{label}: {retries.text}", retries.tone)
         if does := words.SCRIPTED_AGENTS.get(run["agent"]):
             yield Line(f"{label} is the {run['agent']} agent, which {does}: its score is no model's.", "warning")
-    yield from (Line(f"Stopped, in {text}", "warning") for text in _said(suite, "stopped"))
-    yield from (Line(f"Warning for {text}", "warning") for text in _said(suite, "warnings"))
-    yield from (Line(f"Note for {text}") for text in _said(suite, "notes"))
+    yield from (Line(f"Stopped, in {text}", "warning") for text in _texts_with_runs(suite, "stopped"))
+    yield from (Line(f"Warning for {text}", "warning") for text in _texts_with_runs(suite, "warnings"))
+    yield from (Line(f"Note for {text}") for text in _texts_with_runs(suite, "notes"))
 
 
-def _said(suite: Metrics, field: str) -> Iterator[str]:
-    """Each text of this field once, after the runs that have it."""
+def _texts_with_runs(suite: Metrics, field: str) -> Iterator[str]:
+    """Each distinct text in a field of the runs, as "RUN, RUN: text"."""
     runs = suite["runs"]
     texts = {label: [run[field]] if isinstance(run[field], str) else run[field] or () for label, run in runs.items()}
     for text, labels in grouped((text, label) for label in runs for text in texts[label]).items():
@@ -117,7 +117,7 @@ def ranking(suite: Metrics) -> Table:
 
 
 def score(run: Metrics) -> str:
-    state = " INCOMPLETE" if not run["complete"] else " AWAITS REVIEW" * bool(awaiting(run))
+    state = " INCOMPLETE" if not run["complete"] else " AWAITS REVIEW" if awaiting(run) else ""
     return (percent(run["pass_at_1"]) if run["scored"] else "no score") + state
 
 
@@ -137,7 +137,7 @@ def legend(suite: Metrics) -> Iterator[Line]:
 
 
 def other_scores(run: Metrics) -> dict[str, float]:
-    """A run's second readings, by their labels."""
+    """A run's scores other than pass@1, by their labels."""
     scores = {reading["label"]: reading["value"] for reading in run["readings"].values()}
     if run["scored"] and run["aggregation_mode"] == "category_mean":
         scores["mean of the categories"] = run["category_mean"]
@@ -174,7 +174,7 @@ def _spent(run: Metrics) -> dict[str, str | None]:
     usage, each, seconds = run["usage"], run["per_attempt"], run["latency_seconds"]
     costs = {"cost": usage["cost_usd"], "per attempt": each["cost_usd"], "per solved": run["cost_per_solved_usd"]}
     tokens = {"tokens in": each["input_tokens"], "tokens out": each["output_tokens"]}
-    bound = "at least " * usage["cost_is_lower_bound"]
+    bound = "at least " if usage["cost_is_lower_bound"] else ""
     return {
         **{name: None if cost is None else bound + dollars(cost) for name, cost in costs.items()},
         **{name: None if number is None else f"{number:,.0f}" for name, number in tokens.items()},
@@ -192,13 +192,14 @@ def categories(suite: Metrics) -> Iterator[Table]:
 def _category_cell(rates: Metrics | None) -> str:
     if not (rates and rates["scored"]):
         return "-"
-    return percent(rates["pass_at_1"]) + f" ({rates['planned'] - rates['scored']} unscored)" * (not rates["complete"])
+    unscored = "" if rates["complete"] else f" ({rates['planned'] - rates['scored']} unscored)"
+    return percent(rates["pass_at_1"]) + unscored
 
 
 def pairs(suite: Metrics) -> Iterator[Table]:
-    """Every pair, with the higher run first. A single pair has its sentence."""
+    """A table of every pair, with the higher run first. A single pair needs none, since `verdicts` describes it."""
     place = {label: index for index, label in enumerate(in_order(suite))}
-    tests = [_turned(test) if place[test["baseline"]] < place[test["run"]] else test for test in suite["pairs"]]
+    tests = [_swapped(test) if place[test["baseline"]] < place[test["run"]] else test for test in suite["pairs"]]
     tests.sort(key=lambda test: (place[test["run"]], place[test["baseline"]]))
     if len(tests) > 1:
         yield _table([_pair_cells(test) for test in tests], ("run", "against", "verdict", "without those in review"))

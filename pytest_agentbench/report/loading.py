@@ -1,7 +1,4 @@
-"""Finding the runs in the paths that a user gives.
-
-How long tasks took in an earlier run.
-"""
+"""Loading stored runs: those at the paths that a user gives, and recent ones that show how long tasks take."""
 
 import contextlib
 import glob
@@ -23,7 +20,7 @@ MOST_RUNS_READ = 5
 
 
 class Side(NamedTuple):
-    """One of several runs: what it is called, where it came from, and its run of each suite."""
+    """One of the runs that are compared or exported: its label, its path, and its results in each suite."""
 
     label: str
     path: Path
@@ -50,7 +47,7 @@ def load_sides(words: Sequence[str]) -> list[Side]:
 
 
 def _named(word: str) -> tuple[str, Path]:
-    """A path may itself hold `=`, and a name `/`, so what exists decides."""
+    """Split NAME=PATH. A path may itself contain `=`, so a word that is an existing path is never split."""
     name, _, path = word.partition("=")
     is_named = path and not os.path.lexists(word) and ("/" not in name or os.path.lexists(path))
     return (name.strip(), Path(path)) if is_named else ("", Path(word))
@@ -70,7 +67,7 @@ def _parts_of(path: Path) -> dict[Path, list[SuiteRun]]:
 
 
 def _are_rivals(parts: Iterable[Sequence[SuiteRun]]) -> bool:
-    """Whether these are several runs of the same tasks, and not the parts of one run."""
+    """Whether these are separate runs of the same tasks, to be compared, and not shards to be merged."""
     return any(_compete(one.plan, other.plan) for a, b in itertools.combinations(parts, 2) for one in a for other in b)
 
 

@@ -37,7 +37,7 @@ _WITHOUT_AWAITING = (
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One task. Its tally is over the planned runs, so an unscored attempt counts as a failure."""
+    """One task's results. Its tally is over the planned runs, so an unscored attempt counts as a failure."""
 
     task: PlannedTask
     results: list[Result]
@@ -73,7 +73,7 @@ def suite_metrics(run: SuiteRun) -> Metrics:
 
 
 def awaiting(metrics: Metrics) -> int:
-    """How many passes await review, by the figures of a suite or of a run in a comparison."""
+    """How many passes await review. `metrics` are those of a suite, or of a run in a leaderboard."""
     return int(metrics["review"]["awaiting"]) if "review" in metrics else 0
 
 

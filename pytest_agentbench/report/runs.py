@@ -15,6 +15,8 @@ OUTCOMES = ("passed", "awaiting", "unsolved", "error", "unrun")
 
 @dataclass
 class SuiteRun:
+    """What every report is made from: the plan of one suite in one run, and the results that it has."""
+
     plan: Plan
     results: dict[Key, Result]
     folders: list[RunFolder] = field(default_factory=list)  # where details may be found
@@ -40,7 +42,7 @@ class SuiteRun:
             yield task, [self.results.get(key) or Result(*key) for key in keys]
 
     def marked(self, flags: Mapping[str, Flag]) -> "SuiteRun":
-        """The run with a review for each pass that has one of the serious flags. An earlier release stored none."""
+        """A copy in which each pass with a serious flag has a review. Earlier releases did not store reviews."""
         if not any(flag.serious for flag in flags.values()):
             return self
         return replace(self, results={key: marked(one, flags, self.plan.started) for key, one in self.results.items()})
@@ -51,7 +53,7 @@ class SuiteRun:
         return replace(self, results=self.results | waiting) if waiting else self
 
     def with_decisions_of(self, other: "SuiteRun") -> "SuiteRun":
-        """The run with what was decided on the other's copies of its results."""
+        """A copy that also has the review decisions which `other` holds for the same results."""
         results = dict(self.results)
         for key, copy in other.results.items():
             if copy.review and key in results:

@@ -1,6 +1,6 @@
-"""Estimates and 95% intervals for one run. docs/statistics.md gives the reasons.
+"""Estimates and 95% intervals for one run, and the test of a difference between two runs, paired by task.
 
-The statistics of a difference between two runs, paired by task. docs/comparing.md gives the method.
+docs/statistics.md and docs/comparing.md explain the methods.
 """
 
 import math
@@ -19,15 +19,15 @@ SEED = 0
 MIN_STRATUM_CLUSTERS = 6
 MIN_BOOTSTRAP_CLUSTERS = 30
 MIN_BOOTSTRAP_EVENTS = 10
+ALPHA = 0.05
+DETECTABLE_ERRORS = 2.8016  # standard errors, for 80% power at ALPHA
+MOST_EXACT_STEPS = 100_000
+RANDOM_FLIPS = 10_000
 _CELLS_AT_ONCE = 1 << 20
 
 Interval = tuple[float, float]
 K = TypeVar("K")
 V = TypeVar("V")
-ALPHA = 0.05
-DETECTABLE_ERRORS = 2.8016  # standard errors, for 80% power at ALPHA
-MOST_EXACT_STEPS = 100_000
-RANDOM_FLIPS = 10_000
 
 
 class Tally(NamedTuple):
@@ -84,6 +84,7 @@ def padded_moments(clusters: Sequence[tuple[float, int]], low: float) -> tuple[f
 
 
 def effective_size(clusters: Sequence[tuple[float, int]]) -> float:
+    """The number of independent tasks that would give the same variance as these clusters."""
     centre, variance = padded_moments(clusters, 0)
     return centre * (1 - centre) / variance * len(clusters) / (len(clusters) + 2)
 
@@ -160,6 +161,9 @@ def estimate(tallies: Sequence[Tally]) -> Estimate:
     return Estimate(value, wilson(clusters), "wilson", bootstrap, len(strata) > 1, len(clusters))
 
 
+# The difference between two runs
+
+
 @dataclass(frozen=True)
 class Difference:
     value: float
@@ -184,12 +188,12 @@ def difference(changes: Sequence[tuple[Hashable, Fraction]]) -> Difference:
 
 
 def clusters_needed(tests: int = 1) -> int:
-    """With fewer clusters, no result could be significant among this many tests: p is at least 2 / 2**clusters."""
+    """The fewest clusters with which one of this many tests can be significant. p is at least 2 / 2**clusters."""
     return math.ceil(math.log2(2 * tests / ALPHA))
 
 
 def sign_flip(totals: Iterable[Fraction]) -> float:
-    """The share of sign patterns whose sum is at least as far from zero as the real one."""
+    """The sign-flip test's p-value: the chance that random signs give a sum at least as far from zero."""
     changed = [total for total in totals if total]
     observed = abs(sum(changed, Fraction()))
     if not observed:

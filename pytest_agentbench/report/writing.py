@@ -1,7 +1,4 @@
-"""Writing a run's report files.
-
-A leaderboard's files, in which an experiment ends.
-"""
+"""Writing the report files of a run, and the leaderboard files of several."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -25,7 +22,7 @@ from pytest_agentbench.report.summary import summary
 
 
 def seal_and_report(ledger: Ledger) -> Metrics:
-    """End a run that a command has made, and write its report files."""
+    """End a run that a command such as `rescore` has made, write its report files, and return its metrics."""
     ledger.seal()
     runs = runs_of(ledger.plans.values(), ledger.state, ledger.folder)
     document = metrics_document(runs)
@@ -38,8 +35,8 @@ def write_report_files(
 ) -> None:
     """Write the junit, JSON, Markdown and HTML reports.
 
-    With `copy_images`, the page needs nothing outside `out`. With `keep_details`, it shows the attempts' details as
-    the page that it replaces did: the folders that they came from may be on other machines.
+    With `copy_images`, the page needs nothing outside `out`. With `keep_details`, the attempts' details are taken
+    from the existing page, because the folders that they came from may be on other machines.
     """
     write_atomic(out / "junit.xml", junit_xml(runs))
     write_atomic(out / "metrics.json", f"{to_json(document, 1)}\n".encode())

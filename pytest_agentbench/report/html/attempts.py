@@ -3,24 +3,31 @@
 A run folder may come from anywhere. Text is read only from files that a walk of it finds, and the walk follows no link.
 """
 
+import hashlib
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from pytest_agentbench.core.activity import Work
-from pytest_agentbench.core.files import MAX_JSON_BYTES
+from pytest_agentbench.core.files import MAX_JSON_BYTES, MAX_TEXT_BYTES, MIB, write_atomic
 from pytest_agentbench.core.folder import safe_name
 from pytest_agentbench.core.records import Result
 from pytest_agentbench.core.review import are_copies
-from pytest_agentbench.report.html.images import PageImages
 from pytest_agentbench.report.runs import SuiteRun
 
+FILES = "report-files"
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")  # not SVG, which is text and can hold scripts
+INERT_SUFFIXES = (".txt", ".log", ".json", ".jsonl", ".diff", ".patch")  # a browser runs no script in these
+MAX_IMAGE_BYTES = 64 * MIB
+_SIGNATURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 MOST_CHARACTERS = 20_000  # of one message or observation
 LOG_BYTES, DIFF_BYTES, ATTEMPT_BYTES = 32_000, 200_000, 500_000
-GLIMPSE_BYTES = 200  # of each further file
+GLIMPSE_BYTES = 200  # of each file, once the attempt has used up its bytes
 MOST_SEARCHED = 5_000  # characters of a goal's words
 MOST_ARTIFACTS = 100
 MOST_DEPTH = 16
@@ -41,9 +48,79 @@ class _Shortened(str):
     """A text whose middle is left out."""
 
 
+class FileUrls:
+    """The URLs of the screenshots and texts that a page links to. With `copy`, all the files are put under `out`."""
+
+    def __init__(self, out: Path, *, copy: bool) -> None:
+        self._out, self._copy = out.resolve(), copy
+        self._inside = f"{self._out}{os.sep}"
+        self._outside: dict[tuple[str, Path], str | None] = {}
+
+    def of_artifact(self, path: str) -> str | None:
+        """The URL of a file in a run folder, if it is an image."""
+        if not path.lower().endswith(IMAGE_SUFFIXES):
+            return None
+        if path.startswith(self._inside):
+            return self._relative(path)
+        return self._url(Path(path), _copy_name(path))
+
+    def of_text(self, path: str) -> str | None:
+        """The URL of a text file in a run folder. A file that a browser might run, such as HTML, is copied as .txt."""
+        if path.startswith(self._inside) and path.lower().endswith(INERT_SUFFIXES):
+            return self._relative(path)
+        if Path(path).stat().st_size > MAX_TEXT_BYTES:
+            return None
+        write_atomic(self._out / (name := f"{FILES}/texts/{_digest(path)}.txt"), Path(path).read_bytes())
+        return name
+
+    def of_reference(self, path: str, run: Path) -> str | None:
+        """The URL of a file that a trajectory names by its absolute path, such as a dataset's screenshot."""
+        if (path, run) not in self._outside:
+            name = _copy_name(path)
+            # Two leading slashes name another machine, on Windows.
+            is_local = Path(path).is_absolute() and not re.match(r"[\\/]{2}", path)
+            url = self._url(Path(path), name) if is_local else None
+            self._outside[path, run] = url or self._url(run / name, name)  # an earlier report's copy
+        return self._outside[path, run]
+
+    def _relative(self, path: str) -> str:
+        return quote(path.removeprefix(self._inside).replace(os.sep, "/"), errors="surrogateescape")
+
+    def _url(self, path: Path, name: str) -> str | None:
+        if not _is_image(path):
+            return None
+        if path == self._out / name:
+            return name
+        if not self._copy:
+            return path.as_uri()
+        write_atomic(self._out / name, path.read_bytes())
+        return name
+
+
+def _copy_name(path: str) -> str:
+    suffix = next((suffix for suffix in IMAGE_SUFFIXES if path.lower().endswith(suffix)), ".png")
+    return f"{FILES}/images/{_digest(path)}{suffix}"
+
+
+def _digest(path: str) -> str:
+    return hashlib.sha256(path.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def _is_image(path: Path) -> bool:
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_IMAGE_BYTES:
+            return False
+        with path.open("rb", buffering=0) as file:
+            return bool(_SIGNATURE.match(file.read(12)))
+    except (OSError, ValueError):
+        return False
+
+
 class StoredAttempts:
-    def __init__(self, run: SuiteRun, images: PageImages) -> None:
-        self._images = images
+    """Finds the attempts of a suite in its run folders."""
+
+    def __init__(self, run: SuiteRun, urls: FileUrls) -> None:
+        self._urls = urls
         self._task_folders: defaultdict[str, list[tuple[Path, str]]] = defaultdict(list)
         for root in dict.fromkeys(folder.path.resolve() for folder in run.folders):
             suite = root / "details" / safe_name(run.plan.suite)
@@ -54,19 +131,19 @@ class StoredAttempts:
     def describe(self, result: Result) -> Description | None:
         """None if no folder has this attempt."""
         for root, task in self._task_folders.get(safe_name(result.task), ()) if self._task_folders else ():
-            if found := described(f"{task}{os.sep}attempt-{result.attempt}", root, result, self._images):
+            if found := described(f"{task}{os.sep}attempt-{result.attempt}", root, result, self._urls):
                 return found
         return None
 
 
-def described(folder: str, root: Path, result: Result, images: PageImages) -> Description | None:
+def described(folder: str, root: Path, result: Result, urls: FileUrls) -> Description | None:
     """The attempt in `folder`, of the run at `root`. None if it is absent, or has another result."""
     files = {} if os.path.islink(folder) else dict(_walk(folder))  # noqa: PTH114 (Path is slow for this loop)
     try:
         stored = _load(files, "result.json")
         if not (files and _is_same(stored, result)):
             return None
-        shown = {"details": stored.get("details"), **_contents(files, root, images)}
+        shown = {"details": stored.get("details"), **_contents(files, root, urls)}
         return Description(_encode(shown), _words(shown["details"], shown["steps"]))
     except _DAMAGE as problem:
         if isinstance(problem, OSError) and problem.filename not in files.values():
@@ -74,12 +151,12 @@ def described(folder: str, root: Path, result: Result, images: PageImages) -> De
         return Description(_encode({"problem": f"This attempt's files cannot be shown: {problem!r}"[:400]}), "")
 
 
-def latest_steps(work: Work, folder: Path, root: Path, images: PageImages) -> dict[str, Any]:
+def latest_steps(work: Work, folder: Path, root: Path, urls: FileUrls) -> dict[str, Any]:
     """The goal and the last steps of an attempt that is running in `folder`."""
 
     def locate(path: str) -> str | None:
         is_saved = path.startswith("artifacts/") and ".." not in path.split("/")
-        return images.of_artifact(str(folder / path)) if is_saved else images.of_reference(path, root)
+        return urls.of_artifact(str(folder / path)) if is_saved else urls.of_reference(path, root)
 
     try:
         return {"goal": work.goal, "steps": [_step(json.loads(step), locate) for step in work.latest]}
@@ -95,38 +172,38 @@ def _words(details: Any, steps: list[dict[str, Any]]) -> str:
     return " ".join(dict.fromkeys(goal.lower().split()))[:MOST_SEARCHED]
 
 
-def _contents(files: Files, root: Path, images: PageImages) -> dict[str, Any]:
+def _contents(files: Files, root: Path, urls: FileUrls) -> dict[str, Any]:
     unseen = {name: path for name, path in files.items() if name.startswith("artifacts/")}
 
     def locate(path: str) -> str | None:
         unseen.pop(path, None)
-        return images.of_artifact(files[path]) if path in files else images.of_reference(path, root)
+        return urls.of_artifact(files[path]) if path in files else urls.of_reference(path, root)
 
     steps = [_step(step, locate) for step in _load(files, "trajectory.json").get("steps", ())]
     if shortened := [step for step in steps if "whole" in step]:
-        whole = images.of_text(files["trajectory.json"])
+        whole = urls.of_text(files["trajectory.json"])
         for step in shortened:
             step["whole"] = whole
     unlisted = max(len(unseen) - MOST_ARTIFACTS, 0)
-    return {"steps": steps, "artifacts": list(_artifacts(unseen, images)), "unlisted": unlisted}
+    return {"steps": steps, "artifacts": list(_artifacts(unseen, urls)), "unlisted": unlisted}
 
 
-def _artifacts(files: Files, images: PageImages) -> Iterator[dict[str, Any]]:
+def _artifacts(files: Files, urls: FileUrls) -> Iterator[dict[str, Any]]:
     room = ATTEMPT_BYTES
     for name in sorted(files, key=lambda name: (not _is_diff(name), name.count("/"), name))[:MOST_ARTIFACTS]:
         path = Path(files[name])
         artifact: dict[str, Any] = {"name": name, "bytes": path.stat().st_size, "diff": _is_diff(name)}
         limit = GLIMPSE_BYTES if room <= 0 else DIFF_BYTES if _is_diff(name) else LOG_BYTES
-        if url := images.of_artifact(files[name]):
+        if url := urls.of_artifact(files[name]):
             artifact["image"] = url
         elif (text := _excerpt(path, limit)) is not None:
-            artifact |= {"text": text} | ({"whole": images.of_text(files[name])} if artifact["bytes"] > limit else {})
+            artifact |= {"text": text} | ({"whole": urls.of_text(files[name])} if artifact["bytes"] > limit else {})
             room -= len(text)
         yield artifact
 
 
 def _is_same(stored: dict[str, Any], result: Result) -> bool:
-    """Whether the stored result is the one that counts. It may not be when a shard ran twice."""
+    """Whether result.json holds the result that the report uses. It may hold another if a shard ran twice."""
     if not stored:
         return not (result.correct or result.blame)
     if result.review or stored.get("review"):

@@ -1,7 +1,4 @@
-"""The leaderboard's page. Its figures are plain HTML; a script lists the tasks, and opens one in two runs.
-
-Where the chart of score against cost puts things, in percent of its width and height.
-"""
+"""leaderboard.html. Its tables and chart are plain HTML; a script lists the tasks, and shows one in two runs."""
 
 import math
 import os
@@ -58,7 +55,7 @@ def _listing(side: Side, suite: str, out: Path) -> dict[str, Any]:
 
 
 def _home_of(result: Result, run: SuiteRun, given: Path) -> Path:
-    """The folder whose report shows this result. A merged report's folder has one, though it is no run folder."""
+    """The folder whose report.html shows this result: its run folder, or else that of a merged report."""
     folder = run.folder_of(result.key)
     return folder.path if folder else given.parent if given.name == "junit.xml" else given
 
@@ -83,6 +80,8 @@ def _reach(comparison: Metrics) -> float:
 
 @dataclass
 class Dot:
+    """A run in the chart of score against cost. Positions are in percent, from the top left."""
+
     label: str
     x: float
     y: float
@@ -124,11 +123,11 @@ def _dot(suite: Metrics, place: Metrics, x: float) -> Dot:
     is_unsure = not run["complete"] or run["usage"]["cost_is_lower_bound"]
     kind = "frontier" if label in suite["frontier"] else "unsure" if is_unsure else "behind"
     has_interval = run["ci95"] and suite["shared_tasks"] in (0, run["tasks"])  # it is of the run's own tasks
-    interval = (_down(run["ci95"][0]), _down(run["ci95"][1])) if has_interval else None
-    return Dot(label, x, _down(place["pass_at_1"]), interval, kind)
+    interval = (_from_top(run["ci95"][0]), _from_top(run["ci95"][1])) if has_interval else None
+    return Dot(label, x, _from_top(place["pass_at_1"]), interval, kind)
 
 
-def _down(rate: float) -> float:
+def _from_top(rate: float) -> float:
     return round(100 - 100 * rate, 2)
 
 
@@ -146,7 +145,7 @@ def _logarithmic(low: float, high: float) -> tuple[Callable[[float], float], lis
 
 
 def _spread_labels(dots: Sequence[Dot]) -> None:
-    """Put each label where the rising frontier is not, and then below those of its neighbours while there is room."""
+    """Offset each label away from the frontier's line, then push overlapping labels down while there is room."""
     for dot in dots:
         dot.label_y = dot.y + LABEL_HEIGHT * (-0.6 if dot.is_labelled_left else 0.6)
     placed: list[Dot] = []

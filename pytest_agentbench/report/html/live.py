@@ -14,8 +14,7 @@ from pytest_agentbench.core.activity import Activity, Work
 from pytest_agentbench.core.folder import RunFolder
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import Result, to_json
-from pytest_agentbench.report.html.attempts import described, latest_steps
-from pytest_agentbench.report.html.images import PageImages
+from pytest_agentbench.report.html.attempts import FileUrls, described, latest_steps
 from pytest_agentbench.report.html.pages import LIVE, Bundles, remove_bundles, row_of, write_bundle, write_live_page
 from pytest_agentbench.report.runs import runs_of
 
@@ -31,7 +30,7 @@ class LivePage:
     def __init__(self, ledger: Ledger, activity: Activity) -> None:
         self._ledger, self._activity = ledger, activity
         self._folder = RunFolder(ledger.folder.path.resolve())
-        self._images = PageImages(self._folder.path, copy=False)
+        self._urls = FileUrls(self._folder.path, copy=False)
         self._bundles = Bundles(self._folder.path, f"{LIVE}-details")
         self._id = uuid4().hex
         self._sheet: list[Any] = []  # the last rows
@@ -81,7 +80,7 @@ class LivePage:
         self._rows, self._sheet = self._rows + len(results), sheet if len(sheet) < SHEET else []
 
     def _entry(self, result: Result) -> list[Any]:
-        found = described(str(self._folder.attempt_path(result.key)), self._folder.path, result, self._images)
+        found = described(str(self._folder.attempt_path(result.key)), self._folder.path, result, self._urls)
         return [result.key, row_of(result, found and self._bundles.add(found.json)), found.words if found else ""]
 
     def _write_now(self) -> None:
@@ -92,5 +91,5 @@ class LivePage:
             self._now, self._written = now, time.time()
 
     def _running(self, work: Work) -> dict[str, Any]:
-        shown = latest_steps(work, self._folder.attempt_path(work.key), self._folder.path, self._images)
+        shown = latest_steps(work, self._folder.attempt_path(work.key), self._folder.path, self._urls)
         return {"key": work.key, "since": work.since, "doing": work.doing, "step": work.step, **shown}

@@ -1,10 +1,7 @@
-"""Filling in the templates. The summary is plain HTML; scripts draw the list of attempts from embedded data.
+"""Rendering the HTML pages, each with its style and script inside it.
 
-What the page says of an incomplete run: why, and how to finish it.
-
-The data behind the list of attempts: a short row for each, and their details in bundles that load on demand.
-
-A page from its template, with its style and script inside it and a policy that allows no others.
+The summary is plain HTML. Scripts draw the list of attempts from a short embedded row for each, and load an attempt's
+details on demand from a bundle: a script in report-files/ that holds the details of many attempts.
 """
 
 import base64
@@ -25,8 +22,7 @@ from pytest_agentbench.core.files import MIB, write_atomic
 from pytest_agentbench.core.records import Key, PlannedTask, Result, to_json
 from pytest_agentbench.core.text import count, printable
 from pytest_agentbench.report.document import describe_setup, percent, span
-from pytest_agentbench.report.html.attempts import StoredAttempts
-from pytest_agentbench.report.html.images import FILES, PageImages
+from pytest_agentbench.report.html.attempts import FILES, FileUrls, StoredAttempts
 from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.runs import SuiteRun, outcome_of
 from pytest_agentbench.report.summary import SuiteSummary
@@ -43,12 +39,14 @@ EMBEDDED_BYTES = 2 * MIB
 BUNDLE_BYTES = MIB // 2
 DETAILS, LIVE = "details", "live"  # how the names of the scripts in report-files/ start
 _EMBEDDED = re.compile(r'<script type="application/json" id="([\w-]+)">([^<]*)</script>')
-_PLACE = 8  # in a row
+_PLACE = 8  # the index of the `Place` in what `row_of` returns
 Place = tuple[int | str, int]  # a bundle, and a position in it
 ASSETS = Path(__file__).with_name("assets")
 
 
 class Details(NamedTuple):
+    """Where each attempt's details are, and the words by which the search finds a task."""
+
     places: Mapping[Key, Place] = {}
     words: Mapping[tuple[str, str], str] = {}  # of each task's goals, by suite and task
     first_bundle: str = "[]"  # as JSON
@@ -59,8 +57,8 @@ def write_report_page(
 ) -> None:
     """Write report.html, and beside it whatever is too large to embed."""
     shown = [run for run in runs if run.plan.suite in document["suites"]]
-    kept = details_in(out / "report.html") if keep_details else None
-    details = kept or packed_details(out, shown, PageImages(out, copy=copy_images))
+    kept = _details_in(out / "report.html") if keep_details else None
+    details = kept or _packed_details(out, shown, FileUrls(out, copy=copy_images))
     suites = [_suite(run, document["suites"][run.plan.suite]) for run in shown]
     data = {"listings": _listings(shown, details), "first_bundle": embedded(details.first_bundle)}
     title = ", ".join(document["suites"]) or "No tasks"
@@ -79,7 +77,7 @@ def write_live_page(out: Path, runs: Sequence[SuiteRun], settings: Mapping[str, 
 
 
 def _listings(runs: Sequence[SuiteRun], details: Details) -> Markup:
-    return embedded(to_json([listing(run, details) for run in runs]))
+    return embedded(to_json([_listing(run, details) for run in runs]))
 
 
 def _suite(run: SuiteRun, metrics: Metrics) -> dict[str, Any]:
@@ -104,7 +102,7 @@ def _why_incomplete(run: SuiteRun) -> list[str]:
 
 
 def _resume_commands(run: SuiteRun) -> list[str]:
-    """The stored command of each run folder that has work left. A junit file has none, nor has an older run."""
+    """The resume command of each unfinished run folder. Junit files and older runs do not store one."""
     scored = {key for key, result in run.results.items() if result.scored}
     commands = []
     for folder in run.folders:
@@ -116,7 +114,7 @@ def _resume_commands(run: SuiteRun) -> list[str]:
 
 
 class Bundles:
-    """Packs the attempts' details into scripts. Those of a final report start with bundle 0, which goes in its page."""
+    """Packs the attempts' details into bundles. A final report's first bundle, number 0, is embedded in its page."""
 
     def __init__(self, out: Path, name: str = DETAILS) -> None:
         self.embedded = "[]"
@@ -153,12 +151,12 @@ def remove_bundles(out: Path, name: str) -> None:
         (out / FILES).rmdir()
 
 
-def packed_details(out: Path, runs: Sequence[SuiteRun], images: PageImages) -> Details:
+def _packed_details(out: Path, runs: Sequence[SuiteRun], urls: FileUrls) -> Details:
     remove_bundles(out, DETAILS)
     bundles, places = Bundles(out), {}
     goals: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for run in runs:
-        stored = StoredAttempts(run, images)
+        stored = StoredAttempts(run, urls)
         for result in (result for _, results in run.by_task() for result in results) if run.folders else ():
             if found := stored.describe(result):
                 places[result.key] = bundles.add(found.json)
@@ -167,7 +165,7 @@ def packed_details(out: Path, runs: Sequence[SuiteRun], images: PageImages) -> D
     return Details(places, {task: " ".join(words) for task, words in goals.items()}, bundles.embedded)
 
 
-def details_in(page: Path) -> Details | None:
+def _details_in(page: Path) -> Details | None:
     """The details that an earlier page shows. None if it is absent or damaged, or is that of a run in progress."""
     try:
         data = dict(_EMBEDDED.findall(page.read_text(encoding="utf-8")))
@@ -183,13 +181,13 @@ def details_in(page: Path) -> Details | None:
 
 
 def row_of(result: Result, place: Place | None) -> list[Any]:
-    """A row is a list, which list.js names, since keys would fill most of a large page."""
+    """An attempt's row for list.js. It is a list, since a mapping's keys would fill most of a large page."""
     figures = result.score, result.seconds, result.usage and result.usage.cost_usd, result.reruns
     cells = [outcome_of(result), result.status, *figures, result.message, result.flags, place]
     return [*cells, result.review] if result.review else cells
 
 
-def listing(run: SuiteRun, details: Details) -> dict[str, Any]:
+def _listing(run: SuiteRun, details: Details) -> dict[str, Any]:
     """The data of a suite's list."""
 
     def entry(task: PlannedTask, results: list[Result]) -> list[Any]:
