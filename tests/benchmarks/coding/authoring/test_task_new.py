@@ -1,5 +1,6 @@
 """`agentbench task new` and `validate --write`, on a project whose Gradle is a quick script."""
 
+import os
 import signal
 
 import pytest
@@ -62,9 +63,11 @@ def test_a_history_becomes_valid_tasks_and_an_interrupted_command_goes_on(projec
     hanging = project.start(
         "task", "new", "app", "HEAD~6", *given, "--test=sleep 3000; :", module="pytest_agentbench.cli"
     )
-    wait_for(
-        lambda: list(tasks.glob(".work/**/right-the-value*/*/*/*/build-1.log")) or hanging.process.poll() is not None
-    )
+
+    def is_building():  # os.walk, because a glob fails when a folder is removed under it
+        return any("right-the-value" in path and "build-1.log" in names for path, _, names in os.walk(tasks / ".work"))
+
+    wait_for(lambda: is_building() or hanging.process.poll() is not None)
     project.agentbench("task", "new", "app", commits, *given).refused("Another command is making tasks")
     hanging.send(signal.SIGINT)
     hanging.wait().refused("The same command goes on", code=(130,))
