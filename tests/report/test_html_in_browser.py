@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 
 import pytest
@@ -118,8 +119,9 @@ def test_a_coding_attempt_shows_its_commands_diff_and_tests(project, docker, scr
     page = visit(project.path / "run/report.html")
     expect(page.locator(".call").first).to_have_text(f"bash echo nearly | tee {quick.VALUE}")
     expect(page.locator(".call + .output").first).to_contain_text("nearly")
-    expect(page.locator(".diff .removed")).to_have_text("-wrong")
-    expect(page.locator(".diff .added")).to_have_text("+nearly")
+    own = page.locator("details", has_text=re.compile(r"^patch\.diff"))  # the solution check has a patch too
+    expect(own.locator(".diff .removed")).to_have_text("-wrong")
+    expect(own.locator(".diff .added")).to_have_text("+nearly")
     expect(page.locator("dt:text-is('failed_tests') + dd")).to_have_text(quick.FIXED)
 
 
