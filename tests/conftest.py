@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,17 @@ def pytest_configure():
         quiet = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
         settings.register_profile("seeded", derandomize=True, max_examples=150, **quiet)
         settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The providers' SDKs make very many objects that stay. Without this, each full garbage collection visits them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

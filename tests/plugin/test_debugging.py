@@ -3,14 +3,11 @@
 import contextlib
 import os
 import pty
-import subprocess
-import sys
 import threading
 
 import pytest
 
 from tests.support.project import wait_for
-from tests.support.warm import prepare_child
 
 GROUNDING = "--bench=osworld-g", "--bench-demo", "--bench-agent=mine.py:solve", "--bench-param=limit=6"
 BAR = b"\x1b7"  # saving the cursor, with which each drawing of the progress bar begins
@@ -27,10 +24,7 @@ import asyncio, time
 class Terminal:
     def __init__(self, project, *args):
         self._ours, theirs = pty.openpty()
-        env = {name: value for name, value in project.env.items() if name != "CI"} | {"TERM": "xterm"}
-        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-        command = [sys.executable, "-m", "pytest", "--bench-out=run", *args]
-        self.process = subprocess.Popen(command, cwd=project.path, env=env, preexec_fn=prepare_child, **streams)
+        self.process = project.start("--bench-out=run", *args, env={"TERM": "xterm", "CI": ""}, terminal=theirs).process
         os.close(theirs)
         self.shown = b""
         threading.Thread(target=self._read, daemon=True).start()
@@ -46,8 +40,6 @@ class Terminal:
         os.write(self._ours, f"{text}\n".encode())
 
     def close(self):
-        self.process.kill()
-        self.process.wait()
         os.close(self._ours)
 
 

@@ -4,9 +4,6 @@ import contextlib
 import os
 import pty
 import re
-import signal
-import subprocess
-import sys
 import termios
 import threading
 from collections import Counter
@@ -242,32 +239,28 @@ def test_a_terminal_shows_what_each_worker_waits_for_and_is_left_clean(project, 
 
     project.write("conftest.py", HURRY + QUICK)
     project.write("test_asking.py", ASKING_SUITE)
-    command = [sys.executable, "-m", "pytest", "--bench=asking", "-n2", *scripted(answer).flags]
     (reader, terminal), seen = pty.openpty(), bytearray()
     termios.tcsetwinsize(terminal, (30, 160))
-    options = {"cwd": project.path, "env": project.env | {"TERM": "xterm", "CI": ""}}
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal, **options) as process:
-        os.close(terminal)
+    args = "--bench=asking", "-n2", *scripted(answer).flags
+    process = project.start(*args, env={"TERM": "xterm", "CI": ""}, terminal=terminal).process
+    os.close(terminal)
 
-        def read():
-            with contextlib.suppress(OSError):
-                while data := os.read(reader, 1 << 16):
-                    seen.extend(data)
+    def read():
+        with contextlib.suppress(OSError):
+            while data := os.read(reader, 1 << 16):
+                seen.extend(data)
 
-        def both_say(words):
-            frames = re.findall("\x1b7(.*?)\x1b8", unstyled(seen.decode(errors="replace")), re.DOTALL)
-            return frames and len(re.findall(words, frames[-1])) == 2 and frames[-1]
+    def both_say(words):
+        frames = re.findall("\x1b7(.*?)\x1b8", unstyled(seen.decode(errors="replace")), re.DOTALL)
+        return frames and len(re.findall(words, frames[-1])) == 2 and frames[-1]
 
-        (reading := threading.Thread(target=read, daemon=True)).start()
-        try:
-            wait_for(lambda: both_say(r"\n[cd] .*waiting for the model's reply"))
-            goes_down.set()
-            frame = wait_for(lambda: both_say(r"waiting for scripted at \S+ \(HTTP 503: warming up"))
-            assert "2/4 done, running score 100.0%" in frame
-            is_back.set()
-            assert process.wait(120) == 0
-        finally:
-            process.send_signal(signal.SIGTERM)
+    (reading := threading.Thread(target=read, daemon=True)).start()
+    wait_for(lambda: both_say(r"\n[cd] .*waiting for the model's reply"))
+    goes_down.set()
+    frame = wait_for(lambda: both_say(r"waiting for scripted at \S+ \(HTTP 503: warming up"))
+    assert "2/4 done, running score 100.0%" in frame
+    is_back.set()
+    assert process.wait(120) == 0
     reading.join()
     os.close(reader)
     after_the_bar = seen.decode().rpartition("\x1b8")[2]

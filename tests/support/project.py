@@ -100,8 +100,10 @@ class Project:
         path.write_text(textwrap.dedent(text), encoding="utf-8")
         return path
 
-    def start(self, *args, module="pytest", env=None):
-        log, args, env = self._logs / f"{len(self._started)}.log", list(map(str, args)), self.env | (env or {})
+    def start(self, *args, module="pytest", env=None, terminal=None):
+        """`terminal` is the descriptor of one that the command reads and writes, in place of its log."""
+        log = Path(os.ttyname(terminal)) if terminal else self._logs / f"{len(self._started)}.log"
+        args, env = list(map(str, args)), self.env | (env or {})
         start = _start_cold if self.starts_cold or not warm.can_fork_for(env) else warm.Forked
         process = start(module, args, self.path, env, log, self.memory_cap)
         self._started.append(process)
@@ -156,12 +158,12 @@ class Project:
 
 
 def _start_cold(module, args, cwd, env, log, memory_cap):
-    with log.open("wb") as output:
+    with log.open("w+b", buffering=0) as output:
         return subprocess.Popen(
             [sys.executable, "-m", module, *args],
             cwd=cwd,
             env=env,
-            stdin=subprocess.DEVNULL,
+            stdin=output if output.isatty() else subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,

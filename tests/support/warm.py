@@ -88,9 +88,11 @@ def prepare_child(memory_cap=None):
 def _become(module, args, cwd, env, log, memory_cap, starter):
     os.setsid()
     _move_to(cwd, env)
-    with log.open("wb") as output:
+    with log.open("w+b", buffering=0) as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)
+        if output.isatty():
+            sys.stdin = sys.__stdin__ = os.fdopen(os.dup2(output.fileno(), 0), closefd=False)
     prepare_child(memory_cap)
     _set_search_path(cwd, env.get("PYTHONPATH"))
     sys.argv[1:] = args
