@@ -265,9 +265,9 @@ class _ModelCall(Call):
 
     def _post(self, health: Health) -> Reply:
         options, transport, wire = self.model.options, self.model._transport, WIRES[self._shape.protocol]
-        version = options.anthropic_version or anthropic.version_for(self._body)
-        headers = {"anthropic-version": version} if self._shape.protocol == "anthropic" else {}
-        headers |= without(headers_in(self.defaults), options.all_headers)
+        headers = without(headers_in(self.defaults), options.all_headers)
+        if self._shape.protocol == "anthropic":
+            headers.setdefault("anthropic-version", options.anthropic_version or anthropic.version_for(self._body))
         body = encode_body(self._body)
         with transport.post(wire.PATH, body, headers, streaming=self.request.stream) as (response, chunks):
             data, broken = read_chunks(chunks)
