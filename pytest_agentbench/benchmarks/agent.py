@@ -118,22 +118,32 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
         if isinstance(problem, AgentError) and not isinstance(problem, TurnOver):
             raise attempt.fault or TurnOver(str(problem), status=problem.status) from None
         raise attempt.fault or problem from None
-    except (Exception, SystemExit) as problem:
+    except BaseException as problem:  # such as SystemExit and asyncio's CancelledError
+        if isinstance(problem, KeyboardInterrupt) or hasattr(problem, "pytrace"):  # pytest's skip, fail and timeout
+            raise
         repeat_interrupt()
         remember_keys()  # the agent may have loaded a .env file during its turn
-        trace = traceback.format_exc()
-        where = attempt.save("agent-traceback.txt", trace)
-        message = f"The agent raised {type(problem).__name__}: {problem}. See the attempt's {where}."
+        message, trace = f"The agent raised {type(problem).__name__}: {problem}.", traceback.format_exc()
         if attempt.fault or is_ours or is_service_failure(problem):
+            message = _with_traceback(attempt, message, trace)
             raise attempt.fault or InfraError(message, rerun=False) from None
-        attempt.note_crash(trace)
-        raise TurnOver(message, status=AGENT_CRASHED) from None
+        raise crashed(attempt, message, trace) from None
     finally:
         attempt.clock.charge_rest_to(rest)
         repeat_interrupt()
     if attempt.fault:  # the agent caught it, and gave up or went on without an answer
         raise attempt.fault
     return result
+
+
+def crashed(attempt: Attempt, message: str, trace: str) -> TurnOver:
+    """Record a fault in the agent's own code, and return the error that ends its turn."""
+    attempt.note_crash(trace)
+    return TurnOver(_with_traceback(attempt, message, trace), status=AGENT_CRASHED)
+
+
+def _with_traceback(attempt: Attempt, message: str, trace: str) -> str:
+    return f"{message} See the attempt's {attempt.save('agent-traceback.txt', trace)}."
 
 
 def is_service_failure(error: BaseException) -> bool:

@@ -238,7 +238,7 @@ def _expanded(value: Any, file: Path) -> Any:
         text = os.environ.get(found[1]) or found[2]
         if text is None:
             raise SetupError(
-                f"{file} uses ${{{found[1]}}}, which is not set. Export it, or write ${{{found[1]}:-default}}."
+                f"{file} uses ${{{found[1]}}}, which has no value. Export it, or write ${{{found[1]}:-default}}."
             )
         remember_named(found[1], text)
         return text

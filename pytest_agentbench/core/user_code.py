@@ -1,6 +1,7 @@
 """The user's own code: importing it, though variants may use the same names, and finding what it imports."""
 
 import ast
+import os
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -65,20 +66,33 @@ def _place_of(name: str) -> Path | None:
 def own_imports(files: Iterable[Path]) -> list[Path]:
     """The user's modules that these files import, directly or not, in an order that is the same on every machine.
 
-    They are found by reading the code, because some imports run only once a task does.
+    They are found by reading the code, because some imports run only once a task does. A Python file that the code
+    names counts as imported, and a folder that it names counts as being on `sys.path`.
     """
     given = [file.resolve() for file in files]
     found, pending = dict.fromkeys(given), deque(given)
+    named_folders: list[Path] = []
     while pending:
         importer = pending.popleft()
-        for file in (file.resolve() for name in _imports_in(importer) for file in _files_of(name, importer)):
+        named = _paths_in(importer)
+        named_folders += filter(Path.is_dir, named)
+        imported = [file for name in _imports_in(importer) for file in _files_of(name, importer, named_folders)]
+        for file in map(Path.resolve, imported + [path for path in named if path.suffix == ".py" and path.is_file()]):
             if file not in found:
                 found[file] = None
                 pending.append(file)
     return [file for file in found if file not in given]
 
 
-def _files_of(name: str, importer: Path) -> Iterator[Path]:
+def _paths_in(file: Path) -> list[Path]:
+    """The user's files and folders that a file's strings name, from its own folder or the current one."""
+    texts = (node.value for node in _nodes(file) if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    paths = dict.fromkeys(start / text for text in texts if text for start in (file.parent, Path.cwd()))
+    # Unlike `Path.exists`, this never raises for a string that cannot be a path.
+    return [path for path in paths if os.path.exists(path) and not is_installed(path)]  # noqa: PTH110
+
+
+def _files_of(name: str, importer: Path, named_folders: list[Path]) -> Iterator[Path]:
     """The source files that importing this name runs: those of its packages, and its own. A library has none."""
     depth, parts = len(name) - len(name.lstrip(".")), name.lstrip(".").split(".")
     if depth:
@@ -88,7 +102,7 @@ def _files_of(name: str, importer: Path) -> Iterator[Path]:
     elif place := _place_of(parts[0]):
         folders = [(place.parent if place.name == "__init__.py" else place).parent]
     else:  # its folder may be put on the path later
-        folders = [importer.parent]
+        folders = [importer.parent, *named_folders]
     for folder in filterfalse(is_installed, folders):
         for part in parts:
             yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
@@ -102,12 +116,8 @@ def _imported_by(files: list[Path]) -> set[str]:
 
 def _imports_in(file: Path) -> list[str]:
     """The dotted names in a file's import statements, wherever those stand, and those that it gives `import_module`."""
-    try:
-        tree = ast.parse(file.read_bytes() if file.suffix == ".py" else b"")
-    except (SyntaxError, ValueError, RecursionError):  # importing it will say so
-        return []
     names = []
-    for node in ast.walk(tree):
+    for node in _nodes(file):
         match node:
             case ast.Import():
                 names += [alias.name for alias in node.names]
@@ -120,6 +130,13 @@ def _imports_in(file: Path) -> list[str]:
             ) if name:
                 names.append(name)
     return names
+
+
+def _nodes(file: Path) -> Iterable[ast.AST]:
+    try:
+        return ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else b""))
+    except (SyntaxError, ValueError, RecursionError):  # importing it will say so
+        return ()
 
 
 def _module_in(file: Path) -> ModuleType:

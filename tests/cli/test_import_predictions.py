@@ -117,6 +117,8 @@ def test_the_space_of_points_is_told_by_their_hits(imported, convert, phrase):
         {"reply": "", "Error_Message": "timeout"},
         {"point": [-1, -1], "exception": {"message": "timeout"}},
         {"error": "timeout"},
+        {"reply": None, "meta": {"error": "timeout"}},
+        {"point": [None, None], "error": "timeout"},
     ],
 )
 def test_a_failed_call_is_unscored(imported, fields):
@@ -129,7 +131,10 @@ def test_entries_that_may_be_failed_calls_are_counted(imported):
     lines = '{"id": "mail-1", "reply": null, "error": null}', '{"id": "mail-0", "point": [50, 72], "error": "slow"}'
     _, said = imported("\n".join(lines))
     assert (metrics("run")["passed"], metrics("run")["scored"]) == (1, 2)
-    assert ("no answer and no error: 1 imported" in said, "comes with an error: 1 imported" in said) == (True, True)
+    assert ("no answer and no error field: 1 imported" in said, "comes with an error: 1 imported" in said) == (
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,22 @@ def test_a_crash_is_scored_and_a_resume_does_not_repeat_it(project, agent, notes
     assert "retries" not in metrics
 
 
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("raise __import__('asyncio').CancelledError", "raised CancelledError"),
+        ("raise BaseExceptionGroup('both', [GeneratorExit()])", "raised BaseExceptionGroup"),
+        ("return None, None", "returned (None, None). Return (x, y)"),
+        ("return float('nan'), 1", "returned (nan, 1)"),
+    ],
+)
+def test_any_fault_of_an_agent_costs_only_its_own_task(project, agent, fault, said):
+    agent(f"if screen.id == 'mail-1': {fault}")
+    project.pytest(*GROUNDING)
+    assert project.metrics()["statuses"] == {"PASSED": 24, "AGENT_CRASHED": 1}
+    assert said in project.results()["mail-1"]["message"]
+
+
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
 def test_five_crashes_stop_the_run_and_a_mended_agent_runs_them_again(project, agent, workers):
     agent("1 / 0")
@@ -205,7 +221,9 @@ def test_imports_are_followed_through_packages_but_not_into_libraries(project):
         "my_kit/lens.py": "import importlib\nimportlib.import_module('my_plugin')\nimport mine",
         "my_kit/deep/er.py": "from ..shared import *",
         "my_kit/shared.py": "not python (",
-        "my_late.py": "",
+        "my_late.py": "sys.path.insert(0, str(Path(__file__).parent / 'tools'))\nimport my_tool",
+        "tools/my_tool.py": "spec_from_file_location('loaded', 'loaded.py')",
+        "tools/loaded.py": f"NO_PATHS = '\\0', '{'long ' * 2000}', ''",
         "my_plugin.py": "",
     }
     paths = [project.write(name, text) for name, text in files.items()]

@@ -17,7 +17,7 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import AfterValidator, Field
 
-from pytest_agentbench.benchmarks.agent import Agent, take_turn
+from pytest_agentbench.benchmarks.agent import Agent, crashed, take_turn
 from pytest_agentbench.benchmarks.base import AnyBenchmark, Benchmark, Checks
 from pytest_agentbench.benchmarks.grounding.datasets import (
     PRACTICE,
@@ -144,10 +144,10 @@ class Grounding(Benchmark[S, GroundingTask], Generic[S]):
         if isinstance(answer, Reply):
             return reply_as_data(answer)
         if (points := as_points(answer)) is None:
-            raise SetupError(
-                f"The agent returned {one_line(repr(answer), 80)}. Return (x, y) in pixels, a list of such, or None."
-            )
-        return points
+            forms = "Return (x, y) in pixels, a list of such, or None."
+            message = f"The agent returned {one_line(repr(answer), 80)}. {forms}"
+            attempt.cut_short(crashed(attempt, message, message))
+        return points or []
 
     def read_answer(self, task: GroundingTask, answer: Answer) -> Prediction:
         if isinstance(answer, dict):

@@ -123,7 +123,7 @@ class Importer:
         """Notes for the report on how entries were scored that could be either an answer or a failed call."""
         entries = [entry for _, entry in self._selected() if not entry.call_failed]
         unclear = {
-            "Scored as a miss, with no answer and no error": sum(not one.has_answer for one in entries),
+            "Scored as a miss, with no answer and no error field": sum(not one.has_answer for one in entries),
             "Scored by the answer, though it comes with an error": sum(bool(one.error) for one in entries),
             "Scored as a refusal, with a negative point": sum(any(map(is_refusal, _points(one))) for one in entries),
         }
@@ -261,17 +261,25 @@ class PredictionFile:
             if not isinstance(record, dict):
                 raise ValueError("it is not an object")
             task, reply, point = (self._field(record, name) for name in FIELDS)
-            errors = (value for key, value in record.items() if value and _ERROR_KEY.search(key))
-            error = one_line(str(next(errors, "")))
+            error = one_line(str(next(_errors_in(record), "")))
             if type(task) not in (str, int):
                 raise ValueError(f"it has no {self.keys['id']}. Its keys are {one_line(some(record, 20))}")
             if reply is point is _ABSENT and not error:
                 wanted = " or ".join(self.keys[name] for name in FIELDS[1:] if name in self.keys)
                 raise ValueError(f"it has no {wanted}. Its keys are {one_line(some(record, 20))}")
-            answer = _answer(*(None if value is _ABSENT else value for value in (reply, point)))
+            answer = _answer(*(None if value in (_ABSENT, [None, None]) else value for value in (reply, point)))
         except ValueError as problem:
             raise SetupError(f"{self.path}, {place}: {problem}. {_FORMS}") from None
         return Entry(place, str(task).strip(), answer, error)
+
+
+def _errors_in(record: dict[str, Any]) -> Iterator[object]:
+    """The values of the fields that are named like `error`, in the record and in the objects within it."""
+    for key, value in record.items():
+        if value and _ERROR_KEY.search(key):
+            yield value
+        elif isinstance(value, dict):
+            yield from _errors_in(value)
 
 
 def _value_at(value: object, path: str) -> Any:
