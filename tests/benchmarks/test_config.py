@@ -87,7 +87,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1
         ("model: {nmae: x}", {}, "Did you mean 'name'"),
         ("model: {api_key: hunter2hunter2}", {}, "environment variable"),
         ("model: {name: hunter2hunter2: x}", {}, "line 1 is not valid YAML"),
-        ("model: {name: '${UNSET}'}", {}, "UNSET.*not set"),
+        ("model: {name: '${UNSET}'}", {}, "UNSET.*has no value"),
         ("benchmarks: {osworldg: {}}", {}, "Did you mean 'osworld-g'"),
         ("benchmarks: {osworld-g: {limt: 1}}", {}, "Did you mean 'limit'"),
         ("benchmarks: {osworld-g: {limit: 1, Limit: 2}}", {}, "given twice"),

@@ -49,14 +49,6 @@ def test_a_wrong_choice_is_one_message(tmp_path, monkeypatch, name, message):
         chosen(tmp_path, name)
 
 
-def test_a_back_end_may_supply_its_image_store_under_the_earlier_name(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLE.parent)
-    source = "from docker_command import DockerCommand\nclass Mine(DockerCommand): shelf = 'its store'"
-    (tmp_path / "earlier.py").write_text(source)
-    backend = backend_outside_a_run("earlier.py:Mine", Source("agentbench.yaml", b"", {}), tmp_path)
-    assert backend.image_store == "its store"
-
-
 @pytest.mark.docker
 def test_the_example_gives_the_right_verdicts_without_the_sdk(project, docker):
     project.write("blocked/docker.py", "raise SystemExit('The SDK was imported.')")

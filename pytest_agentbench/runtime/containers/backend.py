@@ -154,7 +154,7 @@ class Backend(ABC):
     @property
     def image_store(self) -> ImageStore | None:
         """Without a store, images are neither shared through a registry nor removed, and the disk is not checked."""
-        return getattr(self, "shelf", None)  # the name under which older back ends supply it
+        return None
 
     def room_for(self, spec: Spec) -> int:
         """How many more such containers could start at once without crowding others; 0 if that is unknown.
