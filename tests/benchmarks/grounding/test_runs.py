@@ -22,7 +22,7 @@ def command(folder, server, profile="qwen3vl"):
     )
 
 
-@pytest.mark.parametrize("parallel", ["--bench-concurrency=32", "-n2"])
+@pytest.mark.parametrize("parallel", ["--bench-concurrency=32", pytest.param("-n2", marks=pytest.mark.slow)])
 def test_rig_score(project, rig, rig_data, parallel):
     folder, expected = rig_data
     server = rig("model", "--data", folder / "osworld_g")
