@@ -12,7 +12,7 @@ from pytest_agentbench.core.folder import RunState
 from pytest_agentbench.core.records import Blame, Key, Result
 
 
-class Work(NamedTuple):
+class RunningAttempt(NamedTuple):
     """An attempt that is under way."""
 
     key: Key
@@ -33,7 +33,7 @@ class Activity:
         self._state = state
         self._blames = {one.key: one.blame for one in self.ended if one.scored and one.key in selected}
         self._counts = Counter(self._blames.values())
-        self._works: dict[Key, Work] = {}
+        self._running: dict[Key, RunningAttempt] = {}
         self._lock = threading.Lock()
 
     @property
@@ -45,22 +45,22 @@ class Activity:
         with self._lock:
             return self._counts.copy()
 
-    def works(self) -> list[Work]:
+    def running(self) -> list[RunningAttempt]:
         """The attempts that are under way, oldest first."""
         with self._lock:
-            return list(self._works.values())
+            return list(self._running.values())
 
     def note(self, event: Event) -> None:
         with self._lock:
             match event:
                 case Started(key):
                     self._drop(key)
-                    self._works[key] = Work(key, time.time())
-                case Busy(key, doing, is_held) if key in self._works:
-                    self._works[key] = self._works[key]._replace(doing=doing, is_held=is_held)
-                case Stepped(key) if key in self._works:
+                    self._running[key] = RunningAttempt(key, time.time())
+                case Busy(key, doing, is_held) if key in self._running:
+                    self._running[key] = self._running[key]._replace(doing=doing, is_held=is_held)
+                case Stepped(key) if key in self._running:
                     progress = {"step": event.number, "latest": event.latest, "goal": event.goal}
-                    self._works[key] = self._works[key]._replace(**progress)  # type: ignore[arg-type]
+                    self._running[key] = self._running[key]._replace(**progress)  # type: ignore[arg-type]
                 case Finished(key):
                     self._drop(key)
                     self.ended.append(result := self._state.result(key))
@@ -69,6 +69,6 @@ class Activity:
 
     def _drop(self, key: Key) -> None:
         """Take an attempt out of the figures, as when it runs again."""
-        self._works.pop(key, None)
+        self._running.pop(key, None)
         if key in self._blames:
             self._counts[self._blames.pop(key)] -= 1

@@ -15,20 +15,21 @@ MOST_WORKERS = 12
 
 
 def drawn(
-    runs: Sequence[tuple[str, int, int, str]], times: str, works: Sequence[Sequence[str]], size: os.terminal_size
+    runs: Sequence[tuple[str, int, int, str]], times: str, attempts: Sequence[Sequence[str]], size: os.terminal_size
 ) -> str:
     """The bar's lines, which fit in half the terminal.
 
-    A run is its label, the attempts done and planned, and its figures. A work is its name, its time and its state.
+    Each of `runs` has a label, the numbers of attempts done and planned, and figures. Each of the running `attempts`
+    has a name, a time and a state.
     """
     width, height = max(size.columns - 1, 10), max(size.lines // 2, 1)
     console = Console(file=io.StringIO(), force_terminal=True, width=width, height=height)
     room = max(min(height - len(runs) - 2, MOST_WORKERS), 0)
-    shown = works if len(works) <= room + 1 else works[:room]
+    shown = attempts if len(attempts) <= room + 1 else attempts[:room]
     with console.capture() as captured:
-        console.print(_runs(runs, width), _text(times, "bold"), _works(shown, width))
-        if len(shown) < len(works):
-            console.print(_text(f"and {len(works) - len(shown)} more", "dim"))
+        console.print(_runs(runs, width), _text(times, "bold"), _attempts(shown, width))
+        if len(shown) < len(attempts):
+            console.print(_text(f"and {len(attempts) - len(shown)} more", "dim"))
     return "\n".join(captured.get().splitlines()[:height])
 
 
@@ -42,12 +43,12 @@ def _runs(runs: Sequence[tuple[str, int, int, str]], width: int) -> Table:
     return grid
 
 
-def _works(works: Sequence[Sequence[str]], width: int) -> Table:
+def _attempts(attempts: Sequence[Sequence[str]], width: int) -> Table:
     grid = Table.grid(padding=(0, 2), expand=True)
     grid.add_column(no_wrap=True, max_width=width * 2 // 5)
     grid.add_column(no_wrap=True)
     grid.add_column(ratio=1)
-    for name, time, state in works:
+    for name, time, state in attempts:
         grid.add_row(_text(name, "cyan"), _text(time, "dim"), _text(state))
     return grid
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_agentbench.core.activity import Activity, Work
+from pytest_agentbench.core.activity import Activity, RunningAttempt
 from pytest_agentbench.core.clock import now
 from pytest_agentbench.core.experiment import Experiment
 from pytest_agentbench.core.ledger import Ledger
@@ -54,7 +54,7 @@ class Progress:
 
     def __init__(self, console: Console, runs: Sequence[Watched]) -> None:
         self._console, self._runs = console, runs
-        self._works: list[tuple[str, Work]] = []  # with their runs' labels
+        self._running: list[tuple[str, RunningAttempt]] = []  # with their runs' labels
         self._done = self._replayed = sum(run.done for run in runs)
         self._elapsed = self._worked = 0.0
         self._held_up = 0.0  # seconds in which some attempt has been held up, and none has ended
@@ -73,9 +73,9 @@ class Progress:
 
     def advance(self, seconds: float) -> None:
         """Update the figures after so many seconds. The pace changes when an attempt ends, and leaves out outages."""
-        self._works = [(run.label, work) for run in self._runs for work in run.activity.works()]
+        self._running = [(run.label, attempt) for run in self._runs for attempt in run.activity.running()]
         self._elapsed += seconds
-        if any(work.is_held for _, work in self._works):
+        if any(attempt.is_held for _, attempt in self._running):
             self._held_up += seconds
         else:
             self._worked, self._held_up = self._worked + seconds, 0.0
@@ -109,14 +109,14 @@ class Progress:
         from pytest_agentbench.plugin.bar import drawn  # brings rich
 
         runs = [(run.label, run.done, run.activity.planned, run.figures()) for run in self._runs]
-        works = [_cells(label, work) for label, work in self._works]
-        self._console.pin(drawn(runs, self._times(), works, self._console.size()))
+        attempts = [_cells(label, attempt) for label, attempt in self._running]
+        self._console.pin(drawn(runs, self._times(), attempts, self._console.size()))
 
 
-def _cells(label: str, work: Work) -> tuple[str, str, str]:
-    name = f"{label} {parameter_id(work.key.task, work.key.attempt)}".strip()
-    state = f"step {work.step}, {work.doing}" if work.step else work.doing
-    return name, _duration(max(time.time() - work.since, 0)), state
+def _cells(label: str, attempt: RunningAttempt) -> tuple[str, str, str]:
+    name = f"{label} {parameter_id(attempt.key.task, attempt.key.attempt)}".strip()
+    state = f"step {attempt.step}, {attempt.doing}" if attempt.step else attempt.doing
+    return name, _duration(max(time.time() - attempt.since, 0)), state
 
 
 def _duration(seconds: float) -> str:

@@ -205,7 +205,7 @@ def test_the_time_left_stands_still_in_an_outage_and_does_not_count_it(opened):
     attempt = next(attempts)
     with attempt.waiting("the Docker engine"):
         progress.advance(5400)
-        assert run.activity.works()[0].doing == "waiting for the Docker engine"
+        assert run.activity.running()[0].doing == "waiting for the Docker engine"
     assert progress.line().endswith("1:32:00 elapsed, about 0:08:00 left")
     progress.advance(0)
     assert finish(attempt, "infra").endswith("1 infra error, $1.50, 1:33:00 elapsed, about 0:07:00 left")

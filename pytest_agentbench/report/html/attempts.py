@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from pytest_agentbench.core.activity import Work
+from pytest_agentbench.core.activity import RunningAttempt
 from pytest_agentbench.core.files import MAX_JSON_BYTES, MAX_TEXT_BYTES, MIB, write_atomic
 from pytest_agentbench.core.folder import safe_name
 from pytest_agentbench.core.records import Result
@@ -151,7 +151,7 @@ def described(folder: str, root: Path, result: Result, urls: FileUrls) -> Descri
         return Description(_encode({"problem": f"This attempt's files cannot be shown: {problem!r}"[:400]}), "")
 
 
-def latest_steps(work: Work, folder: Path, root: Path, urls: FileUrls) -> dict[str, Any]:
+def latest_steps(attempt: RunningAttempt, folder: Path, root: Path, urls: FileUrls) -> dict[str, Any]:
     """The goal and the last steps of an attempt that is running in `folder`."""
 
     def locate(path: str) -> str | None:
@@ -159,7 +159,7 @@ def latest_steps(work: Work, folder: Path, root: Path, urls: FileUrls) -> dict[s
         return urls.of_artifact(str(folder / path)) if is_saved else urls.of_reference(path, root)
 
     try:
-        return {"goal": work.goal, "steps": [_step(json.loads(step), locate) for step in work.latest]}
+        return {"goal": attempt.goal, "steps": [_step(json.loads(step), locate) for step in attempt.latest]}
     except _DAMAGE:
         return {"goal": "", "steps": []}
 

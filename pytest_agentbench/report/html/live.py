@@ -10,7 +10,7 @@ import time
 from typing import Any
 from uuid import uuid4
 
-from pytest_agentbench.core.activity import Activity, Work
+from pytest_agentbench.core.activity import Activity, RunningAttempt
 from pytest_agentbench.core.folder import RunFolder
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import Result, to_json
@@ -85,11 +85,11 @@ class LivePage:
 
     def _write_now(self) -> None:
         now = {"id": self._id, "rows": self._rows, "cost": self._activity.cost_usd, "stopped": self._ledger.stopped}
-        now["running"] = [self._running(work) for work in self._activity.works()]
+        now["running"] = [self._running(attempt) for attempt in self._activity.running()]
         if now != self._now or time.time() - self._written >= HEARTBEAT_SECONDS:
             write_bundle(self._folder.path, f"{LIVE}-now", to_json(now | {"time": time.time()}))
             self._now, self._written = now, time.time()
 
-    def _running(self, work: Work) -> dict[str, Any]:
-        shown = latest_steps(work, self._folder.attempt_path(work.key), self._folder.path, self._urls)
-        return {"key": work.key, "since": work.since, "doing": work.doing, "step": work.step, **shown}
+    def _running(self, attempt: RunningAttempt) -> dict[str, Any]:
+        shown = latest_steps(attempt, self._folder.attempt_path(attempt.key), self._folder.path, self._urls)
+        return {"key": attempt.key, "since": attempt.since, "doing": attempt.doing, "step": attempt.step, **shown}
