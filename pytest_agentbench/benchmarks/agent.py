@@ -104,14 +104,14 @@ def take_turn(attempt: Attempt, agent: Solver, work: object, method: str = "solv
     if not (act := entry_point(agent, method)):
         raise SetupError(f"The agent {agent!r} is not callable and has no {method}() method. Add one.")
     attempt.clock.follow()
-    with attempt.clock.paused():  # finding that out is not this agent's time
-        leave_if_stuck()
+    with attempt.clock.paused():  # an earlier turn's blocked event loop is not this agent's doing
+        replace_loop_if_stuck()
     attempt.set_acted(True)
     is_ours = isinstance(agent, Agent) and not agent.is_users and type(agent).__module__.startswith(_OUR_MODULES)
     rest = attempt.clock.charge_rest_to("harness" if is_ours else "model")
     try:
         with attempt.clock.turn(enforce=not (isinstance(agent, Agent) and agent.keeps_own_time)):
-            result = finished(act(work))
+            result = await_if_needed(act(work))
     except OutOfTime:
         raise attempt.fault or out_of_time(attempt) from None
     except AgentbenchError as problem:
@@ -175,7 +175,7 @@ def _statuses(error: BaseException) -> list[int]:
     return [status for status in found if isinstance(status, int) and not isinstance(error, SystemExit)]
 
 
-def finished(returned: Any) -> Any:
+def await_if_needed(returned: Any) -> Any:
     """Wait for the result of a call that may be `async`."""
     if inspect.isgenerator(returned) or inspect.isasyncgen(returned):  # none of its code has run
         raise SetupError("The agent is a generator. Make it a plain function that acts in place of yield.")
@@ -237,7 +237,7 @@ class UsersAgent(Agent):
         return found() if isinstance(found, type) else found
 
     def solve(self, work: Any) -> object:
-        return finished(self._act(work))
+        return await_if_needed(self._act(work))
 
     __call__ = solve
 
@@ -252,7 +252,7 @@ _pings: list[threading.Event] = []  # sent to the loop as a coroutine was interr
 def awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
     import asyncio  # slow, and rarely needed
 
-    leave_if_stuck()
+    replace_loop_if_stuck()
     with _starting:
         loop = _shared_loop()
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
@@ -264,7 +264,7 @@ def awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
             loop.call_soon_threadsafe(_pings[0].set)
 
 
-def leave_if_stuck() -> None:
+def replace_loop_if_stuck() -> None:
     """Have later coroutines run in a new loop, if an interrupted one still blocks this one."""
     with _starting:
         if _pings and not _pings.pop().wait(_STUCK_SECONDS):

@@ -1,4 +1,4 @@
-"""What a run is doing now, for the terminal's bar and the live page. Nothing here takes longer as the run grows."""
+"""What a run is doing now, for the terminal's bar and the live page. Each update takes constant time."""
 
 import threading
 import time
@@ -41,7 +41,7 @@ class Activity:
         return self._state.cost_usd
 
     def counts(self) -> Counter[Blame | None]:
-        """How many attempts have ended with each blame."""
+        """Count the ended attempts by who is to blame for their failure. Passes count under None."""
         with self._lock:
             return self._counts.copy()
 

@@ -53,7 +53,7 @@ class Attempt:
         self.score: float | None = None  # default: 1 if the test passes, else 0
         self.status: str | None = None  # the benchmark's own name for the outcome
         self.details: dict[str, Any] = {}
-        self.readings: dict[str, float] = {}
+        self.readings: dict[str, float] = {}  # secondary scores from 0 to 1, by name
         self.flags: set[str] = set()
         self.usage = Usage()  # the agent's, since this attempt started
         self.seconds = 0.0
@@ -125,9 +125,10 @@ class Attempt:
         self._emit(events.Spent(self.key, "judge" if judge else "agent", Usage(**json.loads(to_json(usage)))))
 
     def once(self, name: str, work: Callable[[], T]) -> T:
-        """Do paid work once. After an infra error or a resume, return what it returned before.
+        """Run `work` and checkpoint its value under `name`. A rerun or a resume gets that value without running it.
 
-        The value must be plain JSON data. The details, flags and trajectory as they stood come back with it.
+        The value must be plain JSON data, and each piece of work needs its own name. The details, flags and trajectory
+        are restored with it.
         """
         if name in self._checkpoints:
             saved = json.loads(self._checkpoints[name])
@@ -176,16 +177,16 @@ class Attempt:
     def expect_reply(self) -> None:
         """Note that the agent is calling its model through the harness.
 
-        A turn counts as work from its start, since an agent may call a model unseen. But one that has only asked for
-        its first reply has had no try yet, so starting it again is no second chance.
+        Restarting a turn normally counts as a second chance, since an agent may have called a model with its own
+        client. It does not while the agent is only waiting for its first reply from us.
         """
         start, self._turn_start = self._turn_start, None
         if start is not None and not any(step["source"] == "agent" for step in self.trajectory.steps[start:]):
             self._set_risk(self._risk._replace(has_unstored_work=False))
 
     @contextlib.contextmanager
-    def retry_unrecorded(self) -> Iterator[None]:
-        """A retry is recorded only as this block ends. If the process dies sooner, count a restart in its place."""
+    def restart_if_killed(self) -> Iterator[None]:
+        """Make a kill during the block count as a restart, since the block's own retry is recorded only at its end."""
         had_work, calls = self._risk.has_unstored_work, self.usage.calls
         self._set_risk(self._risk._replace(has_unstored_work=True))
         try:
@@ -231,7 +232,7 @@ class Attempt:
         return result
 
     def note_clean_up(self) -> None:
-        """Add the time since the verdict to the stored result."""
+        """Add the time spent on clean-up, after the verdict, to the stored result."""
         self._emit(events.CleanedUp(self.key, self.clock.lap()))
 
     def part(self, folder: str) -> "Attempt":
@@ -249,7 +250,7 @@ class Attempt:
 
 
 class _Part(Attempt):
-    """A run within an attempt. It shares the attempt's clock and cost, and has its own details and trajectory."""
+    """A sub-attempt. It shares its parent's clock and cost, and has its own details and trajectory."""
 
     def __init__(self, whole: Attempt, folder: str) -> None:
         vars(self).update(vars(whole), details={}, flags=set(), _done={})

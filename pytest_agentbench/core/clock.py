@@ -50,7 +50,7 @@ class SystemTime:
         time.sleep(seconds)
 
     def _read(self) -> tuple[float, float]:
-        """It takes no lock, because signal handlers read the time too."""
+        """Return the monotonic time and the total frozen time. It takes no lock, since signal handlers call it."""
         assert self._last_tick
         (last, last_cpu, frozen), moment = self._last_tick, time.monotonic()
         # Code that holds the interpreter's lock also delays the tick, but it uses the processor meanwhile.
@@ -101,7 +101,7 @@ class Clock:
         self._blocks: list[_Block] = []
         self._rest: Part | None = None  # the part for time outside any block
         self._charged_until = now()
-        self._shelters = self._pauses = 0
+        self._calls_served = self._pauses = 0
         self.is_in_turn = self._is_enforced = False
         self._agents_thread = 0
         self.start(None)
@@ -128,7 +128,7 @@ class Clock:
     @property
     def is_overdue(self) -> bool:
         """Whether the agent's own code is still running after its time."""
-        return self._is_enforced and not (self._shelters or self._pauses) and self.left <= 0
+        return self._is_enforced and not (self._calls_served or self._pauses) and self.left <= 0
 
     def refund(self, seconds: float) -> None:
         """Give back time that turned out not to be the agent's, such as that of a model call that failed."""
@@ -136,7 +136,7 @@ class Clock:
             self._started += seconds
 
     def rewind(self, used: float) -> None:
-        """Give back whatever the agent has used beyond so many seconds."""
+        """Set the agent's used time back to `used` seconds, if it is more than that."""
         with self._lock:
             self.refund(max(self.used - used, 0))
 
@@ -157,25 +157,26 @@ class Clock:
 
     @contextlib.contextmanager
     def serving_agent(self) -> Iterator[None]:
-        """Do work that the agent asked for. It is refused once the time is up, but never interrupted halfway."""
+        """Guard a harness call that the agent makes. The time limit can refuse it, but never interrupts it halfway."""
         if self._is_enforced:
             repeat_interrupt()
         self.follow()  # this may be a thread of the agent's own
         with self._lock:
             self._expire_if_late()
-            self._shelters += 1
+            self._calls_served += 1
         try:
             yield
         finally:
             with self._lock:
-                self._shelters -= 1
+                self._calls_served -= 1
 
     @contextlib.contextmanager
     def turn(self, *, enforce: bool) -> Iterator[None]:
-        """The agent's turn. With `enforce`, `OutOfTime` is raised in it once the time is up, until the block ends.
+        """Mark the block as the agent's turn. With `enforce`, `OutOfTime` is raised in it once the time is up.
 
-        If the block catches it, it is raised at the end. Threads that the block leaves get it when they next ask us.
-        Only the main thread can be interrupted, so whoever waits for another thread's turn must watch `is_overdue`.
+        If the agent catches that, it is raised again at the end, and in any leftover thread that calls the harness.
+        Only the main thread can be interrupted, so code that waits for a turn in another thread must watch
+        `is_overdue`.
         """
         ended, self._agents_thread = threading.Event(), threading.get_ident()
 
@@ -210,11 +211,11 @@ class Clock:
 
     @property
     def part(self) -> Part | None:
-        """The part that this moment is charged to."""
+        """The category of the time report, such as "model", that time is being charged to now."""
         return block.part if (block := self._foremost_block()) else self._rest
 
     def charge_rest_to(self, part: Part | None) -> Part | None:
-        """Name the part for time outside any block, or None to leave it uncounted. Returns the one before."""
+        """Choose the category for time outside any `timing` block, or None to drop it. Returns the previous one."""
         with self._lock:
             self._charge()
             before, self._rest = self._rest, part
@@ -237,7 +238,7 @@ class Clock:
             self._report(activity, is_held)
 
     def lap(self) -> dict[str, float]:
-        """The seconds of each part since the last lap."""
+        """Return the seconds in each category since the last call, and start counting anew."""
         with self._lock:
             self._charge()
             seconds, self._seconds = self._seconds, {}
@@ -273,7 +274,7 @@ def timed(part: Part) -> contextlib.AbstractContextManager[None]:
 
 
 def sum_of_laps(*laps: dict[str, float]) -> dict[str, float]:
-    """The sum of each part that has any time, to the millisecond."""
+    """Add up results of `Clock.lap` by category, to the millisecond, leaving out empty categories."""
     return {part: total for part in PARTS if (total := round(sum(lap.get(part, 0) for lap in laps), 3))}
 
 
@@ -284,7 +285,7 @@ class Reminder:
         self._say, self._due = say, now() + quiet
 
     def remind(self, what: str, cause: object = "", waited: float | None = None, limit: float = math.inf) -> bool:
-        """Say so if a reminder is due, and return whether it was."""
+        """Print a "Waiting for" line if one is due, and return whether it was."""
         if not self._say or now() < self._due:
             return False
         self._due = now() + REMINDER_SECONDS
@@ -337,7 +338,10 @@ class Wait:
         return self.seconds >= self.limit
 
     def note(self, cause: object = "", *, is_usual: bool = False) -> None:
-        """Say why the wait goes on. A usual wait, as for a rate limit, counts in the estimate of the time left."""
+        """Show why the wait goes on.
+
+        With `is_usual`, as for a rate limit, it counts in the run's estimated time left.
+        """
         is_held = self.part == "waiting" and not is_usual
         block = _Block(self.part, f"waiting for {_described(self.what, cause)}", is_held)
         if block != self._block:

@@ -322,7 +322,7 @@ def load_variants(flags: Mapping[str, Any], cwd: Path, source: Source | None = N
 
 @contextlib.contextmanager
 def naming(variant: str) -> Iterator[None]:
-    """Have any error say which variant it is about."""
+    """Add the variant's name to any of our errors that the block raises."""
     try:
         yield
     except AgentbenchError as problem:

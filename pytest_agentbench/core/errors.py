@@ -41,7 +41,11 @@ class TurnOver(AgentError):
 
 
 class InfraError(AgentbenchError):
-    """A fault outside the agent. Once the agent has acted, the attempt reruns only if that has been `confirmed`."""
+    """A fault that is not the agent's, so the attempt has no score.
+
+    Once the agent has acted, the attempt runs again by itself only if it is `confirmed` that the agent was not the
+    cause.
+    """
 
     def __init__(self, message: str, *, status: str | None = None, rerun: bool = True, confirmed: bool = False) -> None:
         super().__init__(message)

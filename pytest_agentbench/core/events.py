@@ -68,7 +68,7 @@ class Discarded(NamedTuple):
 
 
 class AtRisk(NamedTuple):
-    """Whether there is unstored work, which a restart would repeat; and whether an agent's turn is part of it."""
+    """Tells the run whether a kill now would lose work, and whether the agent's turn has begun."""
 
     key: Key
     has_unstored_work: bool
@@ -100,7 +100,7 @@ class Finished(NamedTuple):
 
 
 class CleanedUp(NamedTuple):
-    """Time that was spent after the verdict, by part."""
+    """The seconds that clean-up took after the verdict, by category."""
 
     key: Key
     seconds: dict[str, float]

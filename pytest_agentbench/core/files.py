@@ -34,7 +34,7 @@ _LIBRARIES = (Path(threading.__file__).parent, Path(__file__).parents[1])  # the
 
 
 def from_folder(folder: Path, given: str | Path) -> Path:
-    """A path as a user writes it: absolute, from `~`, or from `folder`."""
+    """Resolve a path that a user wrote: expand `~`, and take a relative one from `folder`."""
     return folder / os.path.expanduser(given)  # noqa: PTH111 - pathlib's raises for an unknown user
 
 

@@ -84,7 +84,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self, remedy: str) -> Iterator[None]:
-        """Be the folder's one writer, or raise `SetupError`."""
+        """Lock the folder for writing, or raise `SetupError` if another process has."""
         try:
             lock = FileLock(self.path / ".lock", timeout=0, thread_local=False).acquire()
         except Timeout:
@@ -130,7 +130,7 @@ class RunFolder:
         write_atomic(self.attempt_path(key) / safe_path(path), data)
 
     def extend_trajectory(self, key: Key, offset: int, data: bytes) -> None:
-        """Replace the file's end, so that it is whole after each step without being written again."""
+        """Overwrite the trajectory file from `offset`, so that each step leaves valid JSON without a full rewrite."""
         if not offset:
             self.write(key, "trajectory.json", data)
             return
@@ -250,7 +250,7 @@ class RunState:
             self._earlier_time[key] = result.time_spent
 
     def inherit(self, result: Result) -> None:
-        """Count what the attempt cost in another run, whose answer this run reuses."""
+        """For `agentbench rescore`: copy an attempt's usage, reruns and retries from its result in the source run."""
         if result.usage:
             self._usage["agent"][result.key] = result.usage
         self._reruns[result.key], self._abandoned[result.key] = result.reruns, result.abandoned_usage

@@ -90,7 +90,7 @@ def _tls() -> ssl.SSLContext:
 
 
 class Peer(Protocol):
-    """The other end of one connection."""
+    """A connected client, from which bytes are received and to which they are sent."""
 
     @property
     def has_left(self) -> bool:
@@ -116,7 +116,7 @@ class Incoming:
 
 
 class Client:
-    """A peer's requests, and the answers to them. What is sent after it has gone is dropped."""
+    """The server's side of one HTTP connection. Anything written after the peer has gone is dropped."""
 
     def __init__(self, peer: Peer, limit: int) -> None:
         self.peer, self._limit = peer, limit

@@ -1,4 +1,4 @@
-"""Requests to end the process: handling them, and putting them off while obeying would lose paid work."""
+"""Handling Ctrl-C, SIGTERM and SIGHUP, and deferring them while stopping would lose paid work."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ def on_main_thread() -> bool:
 
 
 def interrupt(*_: object) -> None:
-    """A handler that ends the run."""
+    """A signal handler that ends the run as Ctrl-C does."""
     global _was_interrupted
     _was_interrupted = True
     raise KeyboardInterrupt
@@ -34,7 +34,7 @@ def repeat_interrupt() -> None:
 
 @contextlib.contextmanager
 def handling_endings(handler: Handler) -> Iterator[None]:
-    """Handle the requests to end the process. One that `nohup` or a shell has set to be ignored stays ignored."""
+    """Install a handler for Ctrl-C, SIGTERM and SIGHUP. A signal that is set to be ignored stays ignored."""
     global _was_interrupted
     numbers = [number for number in _ENDINGS if on_main_thread() and signal.getsignal(number) is not signal.SIG_IGN]
     before = {number: signal.signal(number, handler) for number in numbers}
@@ -75,7 +75,7 @@ class Children:
 
 
 class DeferredSignals:
-    """Puts off a request to end the process from `begin` until `close`, or until a second Ctrl-C."""
+    """Defers Ctrl-C, SIGTERM and SIGHUP from `begin` until `close`, or until a second Ctrl-C."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say, self._handling = say, contextlib.ExitStack()

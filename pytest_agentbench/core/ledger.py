@@ -1,6 +1,7 @@
 """The one writer of a run folder. Attempts reach it through a `Run`, from any thread or worker."""
 
 import contextlib
+import json
 import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +30,7 @@ CRASHES_TO_STOP = 5  # if they are the first attempts of a run
 
 @dataclass
 class Shared:
-    """What the ledgers of an experiment's variants have between them."""
+    """The device pool, lock and budget that the ledgers of an experiment's variants share."""
 
     pool: Pool
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -74,7 +75,7 @@ class Ledger:
         self._held = contextlib.ExitStack()
 
     def carry_out(self, part: str, method: str, /, *args: Any) -> Any:
-        """Make a call that came through a `Run`."""
+        """Call a method of the log, the pool or the traffic on behalf of a `Run`, under the ledger's lock."""
         with self._lock:
             if self._is_sealed and part != "pool" and method != "emit":  # devices are still being cleaned up
                 raise RunStopped("the run has ended")
@@ -116,7 +117,9 @@ class Ledger:
         """Have the attempts that an agent's crash cut short run again, now that its code has been edited."""
         for key in plan.attempts():
             result, stored_work = self.state.result(key), self.state.checkpoints.get(key, {}).values()
-            if not result.correct and (CRASHED in result.flags or any(f'"{CRASHED}"' in one for one in stored_work)):
+            # Checkpoints that hold an artifact's masks are lists.
+            flags = [work["flags"] for work in map(json.loads, stored_work) if isinstance(work, dict)]
+            if not result.correct and any(CRASHED in some for some in (result.flags, *flags)):
                 self.emit(events.Discarded(key))
                 self.emit(
                     events.Retried(key, "restart", "The agent crashed, and its code was edited before the resume.")
@@ -201,12 +204,12 @@ class Ledger:
         return self.stopped is not None
 
     def pin(self, suite: str, name: str, value: str) -> str:
-        """Observe something that may have only one value in a run. Returns the first that it had."""
+        """Record a fact that must not change during a run, unless it has a value already. Returns the first value."""
         if not self.plans[suite].observed.get(name):
             self.emit(events.Observed(suite, name, value))
         return self.plans[suite].observed[name][0]
 
-    def served(self, suite: str, asked: str, model: str) -> str | None:
+    def note_served(self, suite: str, asked: str, model: str) -> str | None:
         """Record the `model` that a reply names. Returns the reason if the experiment cannot go on with that."""
         plan = self.plans.get(suite)
         if not plan or asked != plan.setup.get("model"):  # a judge, for example

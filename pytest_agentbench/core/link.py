@@ -1,4 +1,4 @@
-"""`Run`: how attempts and benchmarks reach what their run keeps in one place, from this process or from a worker."""
+"""`Run`: the handle through which attempts and benchmarks reach the ledger, from its own process or a worker."""
 
 import contextlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -21,13 +21,13 @@ HOLDER = uuid4().hex  # tells this process's leases from those of other workers,
 
 
 class Log(Protocol):
-    """What the run's `Ledger` offers to attempts. It says what each method does."""
+    """The methods of `Ledger` that attempts may call. They are documented there."""
 
     def emit(self, event: Event) -> None: ...
     def start(self, key: Key) -> dict[str, str]: ...
     def read(self, key: Key, path: str) -> bytes: ...
     def pin(self, suite: str, name: str, value: str) -> str: ...
-    def served(self, suite: str, asked: str, model: str) -> str | None: ...
+    def note_served(self, suite: str, asked: str, model: str) -> str | None: ...
     def is_stopped(self) -> bool: ...
 
 
@@ -51,7 +51,7 @@ class Resources:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Close them all once the last user has left."""
+        """Close the resources once the last benchmark that uses them has closed."""
         self._users -= 1
         if not self._users:
             self._closing.close()
@@ -83,7 +83,7 @@ class Run:
         self.log.emit(Said(printable(text)))
 
     def announce(self, text: str) -> None:
-        """Say the line, and show it as what the current attempt is doing, unless that is waiting."""
+        """Print the line, and also show it as the current attempt's activity, unless that attempt is waiting."""
         self.say(text)
         if (clock := current_clock()).part != "waiting":
             clock.show(one_line(text, 200))
@@ -96,7 +96,7 @@ class Run:
 
 
 def stand_in(carrier: Carrier, part: str) -> Any:
-    """An object whose methods are carried out by `part`, wherever that is."""
+    """Make a proxy that forwards each method call through `carrier` to `part`, which may be in another process."""
 
     class StandIn:
         def __getattr__(self, method: str) -> Carrier:

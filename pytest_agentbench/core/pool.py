@@ -21,7 +21,10 @@ WITHDRAWN_REST_TRIES = 15  # a withdrawn device is asked again after this many o
 
 
 class Pool:
-    """Leases devices to holders, who poll and are served in order. It never blocks xdist's receiver threads."""
+    """Leases devices to workers, called holders, in the order in which they asked.
+
+    Workers poll, so that no call blocks xdist's receiver threads.
+    """
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
@@ -37,9 +40,9 @@ class Pool:
         self._reminder = Reminder(say)
 
     def take(self, holder: str, devices: list[str], avoid: Sequence[str] = ()) -> tuple[str, Any] | None:
-        """A free device and any task that was left on it, or None to ask again.
+        """Lease a free device. Returns it with any task that was not cleaned off it, or None if the holder must wait.
 
-        One to `avoid` is given only if no other is up, and one that has failed only if no other is free.
+        A device in `avoid` is given only if no other is up, and one that has failed only if no other is free.
         """
         healthy = [device for device in devices if device not in self._withdrawn]
         if not healthy:
@@ -59,7 +62,7 @@ class Pool:
         return None
 
     def _share_of(self, holder: str) -> str | None:
-        """The device that is left for the holder once each earlier waiter has one that it would take."""
+        """Find a device for this holder, after setting one aside for each holder that has waited longer."""
         taken = set(self._holders)
         for waiter, wanted in self._waiting.items():
             free = [device for device in wanted if device not in taken and self._is_ready(device)]
@@ -112,7 +115,7 @@ class Pool:
         self._holders = {device: its_holder for device, its_holder in self._holders.items() if its_holder != holder}
 
     def claim(self, holder: str, name: str) -> tuple[bool, Any]:
-        """Whether the work called `name` is this holder's to do, and its outcome if it has one."""
+        """Claim a job that one worker does for all. Returns whether this holder must do it, and its result if known."""
         if name in self._outcomes:
             return False, self._outcomes[name]
         return self._claims.setdefault(name, holder) == holder, None

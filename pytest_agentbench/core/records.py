@@ -82,7 +82,7 @@ class Retry:
 
 @dataclass(frozen=True)
 class OriginalPass:
-    """The parts of a pass that a rejection replaces."""
+    """A pass's status and score from before it was rejected, kept so that the rejection can be undone."""
 
     status: str
     score: Score | None
@@ -102,7 +102,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Review:
-    """The review of a doubtful pass by a person. It is stored inside the result, so every copy of that has it."""
+    """A person's review of a doubtful pass. It is stored inside the result, so it travels with every copy."""
 
     origin: str  # a time that tells this pass from another run's pass of the same attempt
     verdict: OriginalPass

@@ -16,10 +16,10 @@ CODE_CHANGED = "The agent's or the test's code was edited before a resume, so th
 
 
 def continued_plans(folder: RunFolder, stored: dict[str, Plan], plans: list[Plan]) -> dict[str, Plan]:
-    """The new plans with what the stored ones have learnt. Refuses any change that affects scores.
+    """Merge what the stored run has recorded into the new plans. Refuses any change that affects scores.
 
-    A stored suite that is not selected this time stays as it is. A run that a wrong fixture stopped before it had
-    any work is planned anew, since mending the fixture changes the plan.
+    A stored suite that is not selected this time stays as it is. A run that a wrong fixture stopped before it had any
+    work is planned anew, since mending the fixture changes the plan.
     """
     if stored.keys() == {plan.suite for plan in plans} and _is_blank_with_fixtures(folder, stored):
         return {plan.suite: plan.model_copy(update={"started": stored[plan.suite].started}) for plan in plans}
@@ -72,7 +72,7 @@ def _continued(folder: RunFolder, old: Plan, new: Plan) -> Plan:
 
 
 def _left_out(folder: RunFolder, old: Plan, new: Plan) -> dict[str, str]:
-    """A task that has a score stays in the run, even if it could not be run again."""
+    """The tasks that a resume leaves out, with their reasons. A task that already has a score is never left out."""
     results = RunState.read(folder, [old]).results.values() if new.left_out else ()
     scored = {result.task for result in results if result.scored}
     return {task: reason for task, reason in new.left_out.items() if task not in scored}
@@ -100,7 +100,7 @@ def _unfairness(one: Plan, other: Plan) -> Iterator[str]:
 
 
 class Served(NamedTuple):
-    """A variant asked an endpoint for one model, and the reply named this one."""
+    """The model that a variant asked an endpoint for, and the one that the reply named."""
 
     variant: str
     base_url: str

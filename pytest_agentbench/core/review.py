@@ -12,7 +12,7 @@ EVIDENCE_CHARACTERS = 300  # of a line
 
 
 def marked(result: Result, flags: Mapping[str, Flag], origin: str) -> Result:
-    """The result, awaiting review if it is a pass with a serious flag. One that has a review keeps it."""
+    """Mark a pass that has a serious flag as awaiting review. Any other result is returned unchanged."""
     if not result.correct or result.review:
         return result
     evidence = {name: evidence_in(result.details, name) for name in result.flags if is_serious(name, flags)}
@@ -50,7 +50,7 @@ def as_verified(result: Result) -> Result:
 
 
 def with_review(result: Result, review: Review) -> Result:
-    """The result as this review's last decision leaves it."""
+    """Attach the review to the result, and apply its latest decision to the verdict."""
     passed = replace(as_verified(result), review=review)
     return (
         unsolved(passed, f"Rejected in review: {review.decisions[-1].reason}") if review.state == "rejected" else passed

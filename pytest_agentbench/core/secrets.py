@@ -107,7 +107,11 @@ def _looks_issued(text: str) -> bool:
 
 
 def remember_keys(*named: str | None) -> None:
-    """Mask the keys in the variables `named`, and in all others, since a user's agent reads its own without us."""
+    """Learn which keys to mask from the environment.
+
+    They are the values of the variables `named`, and of any with a secret's name, since a user's agent may read those
+    itself.
+    """
     for name, value in os.environ.items():
         if name in named:
             remember(value.strip())
@@ -198,7 +202,7 @@ def _scrubbed(value: Any) -> Any:
 
 
 def masked(data: bytes) -> tuple[bytes, list[Mask]]:
-    """The copy to store, and what `unmasked` needs to get the original back from it."""
+    """Mask the keys in `data`. Returns the masked copy, and what `unmasked` needs to restore the original."""
     present = [form for value in _known if (form := value.encode(errors="replace")) in data]
     if not present:
         return data, []

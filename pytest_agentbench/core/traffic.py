@@ -113,7 +113,7 @@ class _Endpoint:
 
 
 class Traffic:
-    """Admits the requests of every worker, and learns from what became of them."""
+    """Decides when each worker's model requests may start, from how earlier requests have fared."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
@@ -122,7 +122,7 @@ class Traffic:
     def admit(
         self, name: str, patience: float, unless_answered_after: int | None, with_image: bool = False
     ) -> tuple[int, float, Health]:
-        """The number of a request that may start now, or 0 and the seconds to wait; and the endpoint's `Health`.
+        """Decide whether a request may start. Returns its number, or 0 and the seconds to wait, and the `Health`.
 
         A probe is needless once a later request has been answered, and then gets neither a number nor a wait.
         """
@@ -197,7 +197,7 @@ class Traffic:
         endpoint.last_down = max(endpoint.last_down, number)
 
     def suspect(self, name: str, fault: str, seconds: float) -> str:
-        """Note a failure that looks like a `fault` of the set-up. Returns it once all have, for this many `seconds`."""
+        """Note a failure that suggests a set-up `fault`. Returns the fault once every failure has for `seconds`."""
         endpoint, now = self._endpoints[name], clock.now()
         if endpoint.suspected_since is None:
             endpoint.suspected_since = now

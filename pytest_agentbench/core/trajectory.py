@@ -66,7 +66,7 @@ class _Repeats:
 
 
 class ModelCalls:
-    """Packs one attempt's calls, from any thread, and holds them until a step takes them."""
+    """Compresses an attempt's model calls by removing repeats, and holds them until a step stores them."""
 
     def __init__(self, waiting: Iterable[Json] = ()) -> None:
         self.waiting = list(waiting)
@@ -111,7 +111,7 @@ class ModelCalls:
 
 
 def _storable(value: object) -> object:
-    """Mask keys now, since masking later would move the text to which slices refer."""
+    """Mask keys before calls are compressed, since masking later would shift the text that slices refer to."""
     if not isinstance(value, str):
         return value
     text = scrub(value)
@@ -236,7 +236,7 @@ class Trajectory:
         )
 
     def observe(self, text: str, *images: str, call_id: str | None = None) -> None:
-        """Add to the last step what came of it. `call_id` must name one of that step's calls."""
+        """Add the last step's outcome to it, such as a command's output. `call_id` must name one of its tool calls."""
         self.screen = images[-1] if images else self.screen
         results = self.steps[-1].setdefault("observation", {"results": []})["results"]
         results.append(_present(source_call_id=call_id, content=_content(text, images)))
@@ -251,7 +251,7 @@ class Trajectory:
         return " ".join([_text(step), *calls])
 
     def state(self) -> dict[str, Any]:
-        """What `restore` needs, to be stored as JSON."""
+        """Return the trajectory's state as JSON data, for a checkpoint. `restore` reads it back."""
         return {"agent": self.agent, "steps": self.steps, "total": self.total, FIELD: self.calls.waiting}
 
     def restore(self, state: Mapping[str, Any]) -> None:

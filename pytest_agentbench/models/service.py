@@ -126,7 +126,7 @@ class Service:
                         call.note_retry("wait", problem)
                     else:
                         if not unclear and call.attempt and call.is_agents:
-                            unrecorded.enter_context(call.attempt.retry_unrecorded())
+                            unrecorded.enter_context(call.attempt.restart_if_killed())
                         unclear[number] = str(problem)
                     if not call.can_resend:  # part of a reply has come, so the service is up
                         self._note_answer(call, number, failures)
@@ -147,7 +147,7 @@ class Service:
         """Tell the run which model a reply names. Raises `ModelRefused` if a variant gets it under another name."""
         if not reply.model or (attempt.suite, reply.model) in self._served or len(self._served) >= MAX_SERVED_NAMES:
             return
-        if clash := self._run.log.served(attempt.suite, self._model, reply.model):
+        if clash := self._run.log.note_served(attempt.suite, self._model, reply.model):
             raise ModelRefused(clash, "not_found")
         self._served.add((attempt.suite, reply.model))
 
@@ -160,7 +160,8 @@ class Service:
         return self._traffic.health(self._name)
 
     def _note_answer(self, call: Call, number: int, failures: int = 0) -> None:
-        self._traffic.answered(self._name, number, None if call.is_probe else failures > 0, call.has_image)
+        recovered = None if call.is_probe else failures > 0
+        self._traffic.answered(self._name, number, recovered, call.has_image)
 
     # Failures that may pass
 
@@ -269,7 +270,7 @@ class Service:
             ) from None
         kind: RetryKind = "call" if refusal.may_be_the_agents and not refusal.is_overflow else "wait"
         if call.attempt and refusal.status != 413:
-            if was_down := self._refuses_probes_briefly(call, refusal):
+            if was_down := self._wait_out_refusals(call, refusal):
                 kind = "wait"
             if call.can_resend and (was_down or not refusal.is_final):
                 try:
@@ -284,7 +285,7 @@ class Service:
         call.note_retry(kind, refusal)  # a resume will send it again
         raise self._give_up(refusal.explain("refused the request", self._key_variable), refusal.cause) from None
 
-    def _refuses_probes_briefly(self, call: Call, refusal: Refusal) -> bool:
+    def _wait_out_refusals(self, call: Call, refusal: Refusal) -> bool:
         """Probe until one is answered, and return whether any was refused. Stop the run if they all are.
 
         The probe is repeated for some seconds, since a proxy may refuse everything while its server restarts.

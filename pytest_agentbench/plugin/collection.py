@@ -215,7 +215,9 @@ class Collector:
                 session.items[index] = Replay.from_parent(item.parent, name=item.name, failure=finished[item.nodeid])
         if (workers := ready[0].link.workers) > 1:
             replayed = set(self._coordinator.replayed())
-            attempts = iter(dealt([item for item in session.items if item.nodeid in places], replayed, workers))
+            attempts = iter(
+                ordered_for_xdist([item for item in session.items if item.nodeid in places], replayed, workers)
+            )
             session.items[:] = [next(attempts) if item.nodeid in places else item for item in session.items]
 
     def _plan(self, bench: AnyBenchmark) -> Plan:
@@ -316,7 +318,7 @@ def expected_lengths(bench: AnyBenchmark, earlier: Mapping[str, float]) -> dict[
     return {task: earlier.get(task, budget * rate) for task, budget in budgets.items()}
 
 
-def dealt(items: Sequence[pytest.Item], replayed: Container[str], workers: int) -> list[pytest.Item]:
+def ordered_for_xdist(items: Sequence[pytest.Item], replayed: Container[str], workers: int) -> list[pytest.Item]:
     """Arrange attempts so that xdist starts the longest ones together, and those that are already scored last.
 
     xdist begins by giving each worker two adjacent items, or one at a time if there are too few for that. Either

@@ -114,7 +114,10 @@ def _has_reporter(config: pytest.Config) -> bool:
 
 
 def _may_draw(config: pytest.Config) -> bool:
-    """Some CI services give a job a terminal. With -s, --pdb or live logs, tests print at any moment."""
+    """Whether the live bar may be drawn.
+
+    It may not in CI, or when -s, --pdb or live logs let tests print at any moment.
+    """
     options = vars(config.option)
     logs = options.get("log_cli_level") or ("log_cli_level" in options and config.getini("log_cli"))
     is_shared = options.get("capture", "no") in ("no", "tee-sys") or options.get("usepdb") or options.get("trace")
@@ -123,7 +126,7 @@ def _may_draw(config: pytest.Config) -> bool:
 
 
 def _below_cursor(lines: str) -> str:
-    """Scroll to make room, in the same column; then draw after a blank line, and go back."""
+    """The escape codes that draw these lines below the cursor, and then put the cursor back."""
     height = lines.count("\n") + 2
     return "\x1bD" * height + f"\x1b[{height}A\x1b7" + f"\n\n{lines}".replace("\n", "\r\n") + "\x1b8"
 

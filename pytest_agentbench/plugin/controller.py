@@ -62,7 +62,10 @@ class Controller:
         self._cleanup.callback(self._experiment.close)
 
     def carrier(self, variant: str) -> Carrier:
-        """What carries calls to this variant's ledger, or to this object as the `Coordinator`."""
+        """Return a function `(part, method, *args)` that calls this variant's ledger.
+
+        If `variant` is `COORDINATOR`, it calls this controller instead.
+        """
         return self._coordinate if variant == COORDINATOR else self._experiment.ledger(variant).carry_out
 
     def _coordinate(self, _part: str, method: str, /, *args: Any) -> Any:
@@ -305,7 +308,10 @@ class Controller:
                     self._call_hook("pytest_agentbench_report_ready", metrics=metrics, folder=folder, variant=variant)
 
     def _complete_users_junit(self) -> None:
-        """Add the plans, and results that no testcase carries. An experiment's are in its variants' own files."""
+        """Add the plans to the user's --junitxml file, with any result that no testcase carries.
+
+        An experiment's are in its variants' own files instead.
+        """
         ledger = self._experiment.ledgers.get("")
         if not (ledger and self._config.getoption("xmlpath", None)):
             return
@@ -329,5 +335,5 @@ class Controller:
 
 
 def _junit_properties(variant: str, result: Result) -> list[tuple[str, str]]:
-    """A file with the results of several variants could be taken for one run, so it gets their statuses only."""
+    """A result's junit properties. A variant gives only its status, so that an experiment cannot pass for one run."""
     return [(STATUS, result.status), (VARIANT, variant)] if variant else result_properties(result)

@@ -42,7 +42,7 @@ class Ending:
         self._is_unwritten = False
 
     def conclude(self, session: pytest.Session, other_failures: int) -> dict[str, Metrics]:
-        """Write the report files, and set the exit status. Returns the metrics of each variant whose files were."""
+        """Write the report files, and set the exit status. Returns the metrics of each variant that has a report."""
         ledgers = self._experiment.ledgers
         for ledger in ledgers.values():
             ledger.seal()
@@ -79,7 +79,7 @@ class Ending:
 
     @contextlib.contextmanager
     def without_repeated_errors(self, terminal: pytest.TerminalReporter, attempts: Container[str]) -> Iterator[None]:
-        """Hide from pytest's own lists the errors that `show` gives in a line, but keep a few tracebacks."""
+        """Hide most attempts' errors from pytest's summary, since `show` lists them briefly. A few tracebacks stay."""
         errors = terminal.stats.get("error")
         if not errors:
             yield

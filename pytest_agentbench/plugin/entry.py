@@ -83,7 +83,7 @@ YOUNG_OBJECTS = 10_000  # between collections. Python's own 700 cost a grounding
 
 
 class GcTuner:
-    """Speeds up Python's garbage collector: it is off until the tests start, and then skips all that was loaded."""
+    """Cuts the time spent on garbage collection: it is off until the tests start, and then skips older objects."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._thresholds = config, gc.get_threshold()

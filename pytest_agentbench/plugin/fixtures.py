@@ -54,7 +54,7 @@ def slots_of(items: Iterable[pytest.Item]) -> "list[Slot]":
 
 
 def _value_of(request: pytest.FixtureRequest) -> Any:
-    """The slot's attribute that has the fixture's name.
+    """Get a fixture's value from the `Slot` property of the same name, such as `Slot.device`.
 
     Outside a benchmark it is the value of another plugin's fixture that ours hides, if there is one.
     """

@@ -1,4 +1,4 @@
-"""All that we use of pytest and xdist that they do not publish. The `lowest` tox environment tests old versions."""
+"""Every use of pytest's and xdist's private APIs. The `lowest` tox environment tests old versions of them."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""pytest, as the `agentbench` commands use it."""
+"""Running pytest from inside the `agentbench` commands."""
 
 import contextlib
 import inspect

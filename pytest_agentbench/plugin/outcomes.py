@@ -94,7 +94,7 @@ class Masking:
             self._mask_streams()
 
     def _mask_streams(self) -> None:
-        """Agents that work ahead in threads also print between tests, when pytest captures nothing."""
+        """Mask keys on standard output and error, since prefetch threads also print between tests, uncaptured."""
         self._streams = pytest.MonkeyPatch()
         self._config.add_cleanup(self._streams.undo)
         for stream in filter(None, (sys.__stdout__, sys.__stderr__)):

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from pytest_timeout import is_debugging
 
-from pytest_agentbench.benchmarks.agent import finished
+from pytest_agentbench.benchmarks.agent import await_if_needed
 from pytest_agentbench.core.clock import OutOfTime, now
 from pytest_agentbench.core.errors import AgentbenchError, RunStopped
 from pytest_agentbench.core.interrupts import Children
@@ -25,7 +25,7 @@ from pytest_agentbench.plugin.slots import Slot, per_test_fixtures, skip_marks, 
 
 # A refused key, an unknown model or a broken agent fails at once, so it costs a call or a few, and not one per thread.
 HEAD_START_SECONDS = 0.5
-STALL_SECONDS = 5.0  # without a finished job, after which a variant's threads are no longer missed by the others
+STALL_SECONDS = 5.0  # after so long without progress, a variant's jobs stop counting against the thread limit
 _WATCH_SECONDS = 0.25
 
 
@@ -94,9 +94,9 @@ class Predictions:
 
 
 def _predict(slot: Slot) -> Any:
-    attempt, started = slot.begun(), now()
+    attempt, started = slot.started_attempt(), now()
     try:
-        return finished(slot.bench.predict(attempt.given, attempt))
+        return await_if_needed(slot.bench.predict(attempt.given, attempt))
     except AgentbenchError as problem:
         if stops_the_run(problem):  # now, not when the test's turn comes
             slot.bench.link.stop(str(problem))
@@ -106,7 +106,7 @@ def _predict(slot: Slot) -> Any:
 
 
 def _predict_ahead(slot: Slot) -> Any:
-    clock = slot.begun().clock
+    clock = slot.started_attempt().clock
     try:
         return _predict(slot)
     finally:
@@ -115,7 +115,7 @@ def _predict_ahead(slot: Slot) -> Any:
 
 @dataclass
 class _Lane:
-    """One variant's jobs."""
+    """One variant's queued and running prefetch jobs."""
 
     queue: deque[tuple[int, Slot, Future[Any]]] = field(default_factory=deque)  # each with its place in the session
     running: set[Slot] = field(default_factory=set)

@@ -44,7 +44,7 @@ def resume_command(config: pytest.Config, folder: Path, *, instead: list[str] | 
 
 
 def public_resume_command(config: pytest.Config, folder: Path, *, instead: list[str] | None = None) -> str | None:
-    """The same for a page that may be published. None if an argument, or a URL's query, may hold a key."""
+    """The resume command for a page that may be published. None if an argument, or a URL's query, may hold a key."""
     words = _resuming_words(config, folder, instead)
     return _command(config, words) if all(map(_is_public, words)) else None
 
@@ -56,7 +56,7 @@ def _command(config: pytest.Config, words: list[str]) -> str:
 
 
 def _assignment(name: str, value: str) -> str:
-    """A value that may hold a key is not shown. The shell then takes its own, and stops if it has none."""
+    """Write `NAME=value` for the resume command. A value that may hold a key is left for the shell to supply."""
     if is_secret_name(name) or "\n" in value or not all(map(_is_public, [value, *value.split()])):
         return f'{name}="${{{name}:?}}"'
     return f"{name}={shlex.quote(value)}"

@@ -1,4 +1,9 @@
-"""Running an attempt: starting it, storing its verdict, and running it again after an infra error."""
+"""Running an attempt: starting it, storing its verdict, and running it again after an infra error.
+
+`pytest_runtest_setup` starts the attempt, unless a prefetch thread already has. A failure is stored in
+`pytest_runtest_makereport`. A pass is stored in the wrapper around that hook, since another plugin may yet fail the
+test. `pytest_runtest_protocol` surrounds all this, and repeats it if a rerun is fair.
+"""
 
 import contextlib
 import copy
@@ -69,7 +74,7 @@ class Runner:
             # Through the hook, so that other plugins wrap each try: pytest-timeout sets its timer there.
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
             return True
-        self._predictions.drop(slot)  # a hook may have skipped it before its turn to wait
+        self._predictions.drop(slot)  # frees its place in the prefetch, in case a hook skipped the test
         for report in reports if may_rerun else ():
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -94,7 +99,7 @@ class Runner:
         _refuse_another_try(slot)
         try:
             self._predictions.wait_for(slot)
-            slot.begun()
+            slot.started_attempt()
         except RunStopped:
             pytest.skip("not run: the run has stopped")
 
@@ -177,7 +182,7 @@ class Runner:
 
     def _store(self, slot: Slot, failure: Failure | None) -> Failure | None:
         try:
-            attempt = slot.begun()
+            attempt = slot.started_attempt()
             if failure is None or failure.blame == "agent":
                 failure = _bad_figures(attempt) or failure
             if failure and failure.traceback:

@@ -48,7 +48,7 @@ class Slot:
 
     @property
     def id(self) -> str:
-        """Its part of the node ID."""
+        """The attempt's parameter ID, which pytest shows in brackets after the test's name."""
         name = parameter_id(self.task.id, self.number)
         return f"{self.bench.variant}/{name}" if self.bench.variant else name
 
@@ -70,7 +70,7 @@ class Slot:
     @property
     def device(self) -> Any:
         self.use_fixtures()
-        attempt, lent = self.begun(), contextlib.ExitStack()
+        attempt, lent = self.started_attempt(), contextlib.ExitStack()
         self.item.addfinalizer(lambda: self._give_back(lent, attempt))
         with attempt.clock.timing("boot"):
             return lent.enter_context(self.bench.lend_device(attempt))
@@ -84,7 +84,7 @@ class Slot:
     @property
     def trial(self) -> Any:
         self.use_fixtures()
-        trial = self.bench.new_trial(self.begun().given, self.begun())
+        trial = self.bench.new_trial(self.started_attempt().given, self.started_attempt())
         self.item.addfinalizer(trial.close)
         return trial
 
@@ -92,7 +92,7 @@ class Slot:
     def container(self) -> Any:
         return checked_value(self.item, "trial", self.bench, self.task).container
 
-    def begun(self) -> Attempt:
+    def started_attempt(self) -> Attempt:
         """The attempt, which starts when this is first called."""
         if not self.attempt:
             self.attempt = self.bench.begin(self.task, self.number, self.upcoming)
@@ -105,9 +105,9 @@ class Slot:
         self.use_fixtures("task", "attempt", "bench", *sorted(self.bench.overrides, reverse=True))
 
     def use_fixtures(self, *names: str) -> None:
-        """Take the task from its fixture, and check and use the user's own versions of these others."""
+        """Set `attempt.given` from the `task` fixture, then check and apply the user's overrides of `names`."""
         if self.bench.own_fixtures or "prediction" in self.item.fixturenames:
-            self.begun().given = checked_value(self.item, "task", self.bench, self.task)
+            self.started_attempt().given = checked_value(self.item, "task", self.bench, self.task)
         use_overrides(self.item, self.bench, self.task, names)
 
     def __repr__(self) -> str:
@@ -115,7 +115,7 @@ class Slot:
 
 
 def skip_marks(item: pytest.Item) -> set[int]:
-    """The identities of the marks that may keep the item from running."""
+    """The `id()` of each skip or xfail mark that may keep the item from running."""
     return {id(mark) for mark in item.iter_markers() if mark.name in ("skip", "skipif", "xfail")}
 
 

@@ -44,7 +44,10 @@ Place = tuple[str, Key]  # an attempt's variant, and its key in that variant's r
 
 
 class Coordinator(Protocol):
-    """What collecting and running ask of the process that owns the run. `Controller` says what each does."""
+    """The methods of `Controller` that collection and the runner may call, from any worker.
+
+    They are documented there.
+    """
 
     def source(self) -> tuple[Any, ...]: ...
     def models(self) -> list[str]: ...
@@ -79,7 +82,7 @@ class WorkerLink:
         channel.send((HELLO, HOLDER))
 
     def carrier(self, variant: str) -> Carrier:
-        """What carries calls to this variant's ledger, or to the coordinator."""
+        """Return a function `(part, method, *args)` that sends a call to this variant's ledger or the coordinator."""
         return partial(self._call, variant)
 
     def _call(self, variant: str, part: str, method: str, /, *args: Any) -> Any:

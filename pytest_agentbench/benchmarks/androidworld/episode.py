@@ -39,7 +39,7 @@ from pytest_agentbench.runtime.containers import Sandbox
 
 T = TypeVar("T")
 
-FAILED = "The phone reported an error, so the action may not have had its effect."
+ACTION_FAILED = "The phone reported an error, so the action may not have had its effect."
 UNKNOWN = "The connection to the phone broke, so the action may not have had its effect. This step is not counted."
 ANSWER_FAILED = "The answer is stored, although the phone could not display it."
 NEEDS_NO_BUDGET = (
@@ -94,7 +94,7 @@ class PhoneStep:
 class Episode:
     """What a phone agent is given: the goal, the screen and a way to act. Creating one sets the task up.
 
-    The task's type is kept private, because its name can give the answer away.
+    It does not offer the task's type, whose name can give the answer away.
     """
 
     def __init__(
@@ -224,7 +224,7 @@ class Episode:
             self.max_steps += 1
             self.open_step.remarks.append(UNKNOWN)
         elif outcome is Outcome.REFUSED:
-            self.open_step.remarks.append(ANSWER_FAILED if is_stored else FAILED)
+            self.open_step.remarks.append(ANSWER_FAILED if is_stored else ACTION_FAILED)
         return not self.over and (outcome is Outcome.DONE or (outcome is Outcome.REFUSED and is_stored))
 
     def adb(self, *words: str, is_action: bool) -> bytes:
@@ -255,7 +255,7 @@ class Episode:
             "partial": 0 < score < 1,
             "undeclared": score > 0 and not declared_done,
             "unparseable": 2 * sum(not step["actions"] for step in steps) > len(steps) and not self._is_taken_over,
-            "refused": 2 * sum(FAILED in step["result"] for step in steps) > len(steps),
+            "refused": 2 * sum(ACTION_FAILED in step["result"] for step in steps) > len(steps),
         }
         attempt.flags |= {name for name, holds in flags.items() if holds}
         if score <= 0 and self.ended == "out_of_steps":

@@ -13,7 +13,7 @@ from android_env.components import adb_call_parser, errors
 from android_env.proto.a11y import android_accessibility_forest_pb2
 from android_world.env import interface, representation_utils
 
-from pytest_agentbench.benchmarks.androidworld.episode import FAILED, Episode, PhoneStep
+from pytest_agentbench.benchmarks.androidworld.episode import ACTION_FAILED, Episode, PhoneStep
 from pytest_agentbench.benchmarks.androidworld.settings import AndroidWorldSettings
 from pytest_agentbench.core import pictures
 from pytest_agentbench.core.errors import TurnOver
@@ -164,7 +164,7 @@ class Env(interface.AsyncEnv):  # type: ignore[misc]
         self._answer = action.text or "" if action.action_type == "answer" else self._answer
         if not self.episode.send(action):
             remark = self.episode.open_step.remarks[-1]
-            raise BadAction(f"The server refused {action.body}.") if remark == FAILED else PhoneFailed(remark)
+            raise BadAction(f"The server refused {action.body}.") if remark == ACTION_FAILED else PhoneFailed(remark)
 
     def _from_state(self, name: str) -> Any:
         if (value := getattr(self.episode.screenshot().state, name, None)) is None:

@@ -179,7 +179,7 @@ class Grounding(Benchmark[S, GroundingTask], Generic[S]):
 
 @dataclass(frozen=True)
 class Screen:
-    """All that an agent may see of a task."""
+    """What a grounding agent is given: the instruction, the screenshot and a way to ask the model."""
 
     instruction: str
     path: Path

@@ -283,7 +283,7 @@ def _errors_in(record: dict[str, Any]) -> Iterator[object]:
 
 
 def _value_at(value: object, path: str) -> Any:
-    """The value of a key, in any case. Dots lead into nested objects and lists, as in `choices.0.text`."""
+    """Look a key up, ignoring letter case. Dots lead into nested objects and lists, as in `choices.0.text`."""
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     pairs = [(canonical(str(key)), item) for key, item in items]
     first, dot, rest = path.partition(".")

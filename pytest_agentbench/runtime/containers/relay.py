@@ -28,7 +28,10 @@ _Kind = IntEnum("_Kind", "READY OPEN DATA TAKEN ENDED CLOSE QUIT", start=0)
 
 
 class Relay:
-    """Calls `serve` in a thread for each connection. If relay.pl is killed or cut off, it is started again."""
+    """Opens a port inside a container with relay.pl, and passes each connection to `serve` in a thread on the host.
+
+    If relay.pl is killed or cut off, it is started again.
+    """
 
     def __init__(self, sandbox: Sandbox, serve: Callable[[Peer], None], port: int = 0) -> None:
         self.port = port

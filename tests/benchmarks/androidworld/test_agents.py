@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from pytest_agentbench.benchmarks.agent import finished
+from pytest_agentbench.benchmarks.agent import await_if_needed
 from pytest_agentbench.benchmarks.androidworld import Action
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.devices.client import DeviceError
@@ -61,7 +61,7 @@ def test_an_async_agent_that_hangs_is_scored_and_holds_up_no_later_one(play, pho
     release, has_ended = threading.Event(), threading.Event()
     attempt, _ = play(phone, None, agent=hangs, time_limit=1)
     assert (attempt.score, attempt.details["ended"], len(phone.actions)) == (1, "out_of_time", 1)
-    assert (finished(asyncio.sleep(0, "free")), has_ended.is_set()) == ("free", False)
+    assert (await_if_needed(asyncio.sleep(0, "free")), has_ended.is_set()) == ("free", False)
     release.set()
 
 
