@@ -82,11 +82,11 @@ class Health(NamedTuple):
 
     @property
     def is_down(self) -> bool:
-        """Whether a probe has failed, and no later request has been answered."""
+        """Whether a probe has failed, and no request that started after it has been answered."""
         return self.last_down > self.last_answered
 
     def has_answered_after(self, number: int, with_image: bool) -> bool:
-        """Whether it has answered a later request. An answer to text says nothing of requests with an image."""
+        """Whether a request with a higher number has been answered. An answer to text does not count for an image."""
         return (self.last_image_answered if with_image else self.last_answered) > number
 
 

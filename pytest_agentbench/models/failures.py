@@ -116,7 +116,7 @@ class Refusal(Exception):
 
     @property
     def may_be_the_agents(self) -> bool:
-        """Whether it may be about what the conversation says, and not about the account, the address or a proxy."""
+        """Whether the conversation's content may have caused the refusal, and not the account, the URL or a proxy."""
         return self.cause in ("request", "permission") and self.status != 413
 
     @property
@@ -126,7 +126,7 @@ class Refusal(Exception):
 
     @property
     def is_overflow(self) -> bool:
-        """Whether the server says that the request is too long. This changes the status, but not the score."""
+        """Whether the server says that the request is too long. The attempt's status is then `CONTEXT_OVERFLOW`."""
         return bool(_SIZE.search(self.words) and _EXCESS.search(self.words))
 
     def as_the_agents(self) -> RequestRefused:
@@ -220,7 +220,7 @@ def abort_reason(finish_reason: object, providers_own: object = None) -> str | N
 
 
 def status_within(error: Any) -> int:
-    """The status that an error inside a 200 stands for."""
+    """The HTTP status that an error would have had, had it not come inside a 200 response."""
     code = error.get("code") if isinstance(error, dict) else None
     if isinstance(code, int | str) and re.fullmatch(r"[45]\d\d", str(code)):
         return int(code)

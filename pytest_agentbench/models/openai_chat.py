@@ -135,7 +135,10 @@ def _add_item(items: list[Any], item: Any) -> None:
 
 
 def _starts_another(item: Json, earlier: Json) -> bool:
-    """Neither an index nor an ID tells calls apart: Gemini gives each index 0, and others give each piece a new ID."""
+    """Whether a streamed piece begins a new tool call.
+
+    Neither an index nor an ID shows that alone: Gemini gives every call index 0, and others give each piece a new ID.
+    """
     differs = any(item.get(key) and earlier.get(key, item[key]) != item[key] for key in ("id", "type"))
     new, old = item.get("function"), earlier.get("function")
     if not (new and old):

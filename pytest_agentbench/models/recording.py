@@ -93,7 +93,7 @@ def _unsigned(reply: Reply) -> Reply:
 
 
 def _as_given(reply: Reply) -> Json:
-    """The reply as it will be if it is sent back, but without the repairs that servers need."""
+    """The reply in the form in which a later request would quote it, but without the repairs that servers need."""
     message = openai_chat.assistant_message(_unsigned(reply))
     if not (reply.text.strip() or reply.tool_calls):
         message["content"] = reply.text

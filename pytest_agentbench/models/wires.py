@@ -54,7 +54,7 @@ class Reader(Protocol):
 
 
 class Wire(Reader, Protocol):
-    """A protocol in which the harness also makes requests."""
+    """A wire protocol's functions for building requests, as well as for reading responses."""
 
     PATH: str
     RESERVED: frozenset[str]  # request fields that the harness owns
@@ -132,9 +132,9 @@ def reply_in(reader: Reader, answer: bytes | Iterable[Json], spend: Spend, failu
 
 
 def _unusable(problem: Exception) -> Reply:
-    """Raise a failure, unless it stands for a reply that the server could not parse.
+    """Return an empty reply if the failure says that the server could not parse the model's output, or else raise it.
 
-    The server's words are not the reply's text, where a reader could find a point or a command in them.
+    The server's words do not become the reply's text, where a reader could find a point or a command in them.
     """
     if not isinstance(problem, Unparsed):
         raise problem
@@ -171,7 +171,7 @@ def events(data: bytes) -> Iterator[Json]:
 
 
 class Pieces(list[str]):
-    """A text that is still arriving. Adding to a string in a dict would copy it each time."""
+    """A streamed text, kept as a list of pieces, since appending to a string would copy it each time."""
 
 
 def extend(target: Json, name: str, piece: str) -> None:

@@ -163,7 +163,7 @@ def _latex_escaped(value: object) -> str:
 
 
 def _latex_character(character: str) -> str:
-    """pdflatex stops at a character that its fonts lack, so such a one is given as its code point."""
+    """Escape one character. One that pdflatex's fonts lack would stop it, so it is written as its code point."""
     if character in _LATEX_SIGNS or character.isascii():
         return _LATEX_SIGNS.get(character, character)
     letter, *accents = list(unicodedata.normalize("NFD", character))
@@ -179,7 +179,7 @@ _FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"\ufeff\u200b]{0,20}[=+\-@\uff1d\uff
 
 
 def as_csv(rows: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> str:
-    """A column for each name in `first`, and then for any other that a row has. An unknown value is an empty cell."""
+    """Write rows as CSV, with the columns in `first` before any others. An unknown value is an empty cell."""
     names = list(dict.fromkeys([*first, *(name for row in rows for name in row)]))
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(map(_csv_cell, names))

@@ -127,7 +127,10 @@ class Conversation:
         return self.entries[0].get("tools")
 
     def messages(self) -> Iterator[Json]:
-        """A reply that is only quoted as history gets a weight of 0, so that training sees each reply once."""
+        """The conversation's messages.
+
+        A reply that is only quoted as history has weight 0, so training sees it once.
+        """
         for index, entry in enumerate(self.entries):
             if "tools" not in entry:
                 yield entry | ({"weight": 0} if entry["role"] == "assistant" and index not in self.replies else {})
@@ -209,7 +212,10 @@ class PictureWriter:
         self._cache: dict[tuple[Path, str], ExportedPicture] = {}
 
     def export(self, part: Json, folder: Path) -> ExportedPicture:
-        """`part` is a picture's reference in a message. `folder` is the attempt's, with no link in its path."""
+        """Export one picture of a message, to which `part` refers.
+
+        `folder` is the attempt's, with no link in its path.
+        """
         path = folder / part.get("path", "")
         key = path, part.get("sha256", "")
         if key in self._cache:
@@ -282,7 +288,7 @@ def export_episodes(chosen: Sequence[Chosen], out: Path, *, embed_images: bool) 
 
 
 def _episode(chosen: Chosen, pictures: PictureWriter) -> tuple[list[Json], set[str]]:
-    """An attempt's lines, and the `_SHORTFALLS` that apply to them."""
+    """An attempt's lines of episodes.jsonl, and which of `_SHORTFALLS` apply to them."""
     if not (folder := _folder_of(chosen)):
         return [], {"absent"}
     try:

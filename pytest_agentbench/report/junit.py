@@ -133,7 +133,7 @@ def read_junit(path: Path) -> list[SuiteRun]:
 
 
 def has_decisions(path: Path) -> bool:
-    """Whether the file may record a decision of a review. This is far quicker than reading its runs."""
+    """A quick check of whether a junit file may hold a review decision, without parsing it."""
     return path.is_file() and path.stat().st_size <= MAX_XML_BYTES and b"decisions" in path.read_bytes()
 
 

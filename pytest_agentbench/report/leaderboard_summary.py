@@ -13,7 +13,7 @@ _VERDICTS = {"no_difference": "not significant", "incomplete": "no verdict"}
 
 
 def leaderboard_summary(document: Metrics, *, in_detail: bool) -> list[Block]:
-    """With `in_detail`, each run's tasks and categories against the baseline follow the leaderboard."""
+    """The leaderboard as text and tables. With `in_detail`, each run's changes from the baseline follow it."""
     blocks: list[Block] = []
     baseline = document["baseline"]
     for name, suite in document["suites"].items():
@@ -35,7 +35,7 @@ def who(run: Metrics) -> str:
 
 
 def verdicts(suite: Metrics) -> Iterator[Line]:
-    """The leader against each other run. A reason for no verdict that holds for every pair is given once."""
+    """Sentences that compare the leader with each other run. A reason for no verdict that all share is given once."""
     tests = suite["pairs"]
     if len(tests) > 1 and all(test["verdict"] == "incomplete" for test in tests):
         yield Line("No verdict: every pair has an INCOMPLETE run, so the order is provisional.", "warning")

@@ -37,7 +37,7 @@ _WITHOUT_AWAITING = (
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One task's results. Its tally is over the planned runs, so an unscored attempt counts as a failure."""
+    """One task's results, counted over its planned attempts, so that an unscored one counts as a failure."""
 
     task: PlannedTask
     results: list[Result]

@@ -146,7 +146,7 @@ def _write(source: Path, runs: Sequence[SuiteRun], result: Result) -> None:
 
 
 def _has_reports(folder: RunFolder) -> bool:
-    """Whether this is a run's or a merged report's folder. A user's own junit.xml may lie among other files."""
+    """Whether this folder holds a run or a merged report of ours."""
     with contextlib.suppress(SetupError, TypeError):
         return folder.manifest.is_file() or {*read_json(folder.path / "metrics.json")} == {"format", "suites"}
     return False

@@ -64,7 +64,7 @@ class SuiteRun:
 
 
 def outcome_of(result: Result) -> str:
-    """One of `OUTCOMES`."""
+    """Classify a result as one of `OUTCOMES`."""
     if result.correct:
         return "awaiting" if result.awaits_review else "passed"
     return {"agent": "unsolved", "infra": "error", None: "unrun"}[result.blame]
@@ -75,7 +75,7 @@ def runs_of(plans: Iterable[Plan], state: RunState, folder: RunFolder) -> list[S
 
 
 def merge(runs: Iterable[SuiteRun]) -> list[SuiteRun]:
-    """One run of each suite, planned over all its shards, whether or not they are here."""
+    """Merge shards into one run for each suite. Its plan covers every shard, even those that are missing."""
     by_suite: dict[str, list[SuiteRun]] = {}
     for run in sorted(runs, key=lambda run: run.plan.started):
         by_suite.setdefault(run.plan.suite, []).append(run)

@@ -227,7 +227,11 @@ class Device:
         return True
 
     def _blame_for_scorer(self, task: PhoneTask, problem: Refused) -> Exception:
-        """Find whose fault a failed scorer is, by running it on the untouched task. Returns the error to raise."""
+        """Return the error to raise for a scorer that failed.
+
+        If the server has restarted, the phone is lost. Otherwise the task is set up anew and scored untouched: the
+        failure is the agent's if that works, and an infra error if not.
+        """
         message = f"The scorer of {task.type} failed: {problem}"
         if self._longest_silence > RESTART_SECONDS:
             with contextlib.suppress(DeviceError):
@@ -265,7 +269,7 @@ class Device:
                     wait.sleep(self._settings.health_check_interval_seconds * failures**3, problem)
 
     def _noting_silence(self, request: Callable[[], T]) -> T:
-        """Make a request, and keep the longest gap between answers: the server may have restarted in a long one."""
+        """Make a request, and record the longest silence between answers, in which the server may have restarted."""
         self._longest_silence = max(self._longest_silence, now() - self._last_answer)
         answer = request()
         self._last_answer = now()

@@ -214,7 +214,7 @@ class _ForwardedCall(Call):
 
     @property
     def can_resend(self) -> bool:
-        """Once the program has part of a stream, only the program can try again."""
+        """Whether the gateway may retry. Once the program has part of a stream, only the program can."""
         return not self.outlet.has_begun
 
     @property
@@ -225,7 +225,7 @@ class _ForwardedCall(Call):
         return replace(self, request=self._probe_basis.probe(with_image), outlet=Outlet(), peer=None, is_probe=True)
 
     def probe_for_refusal(self) -> Call:
-        """It has no image, since sending one was the program's own choice."""
+        """The probe to send after a refusal. It has no image, since sending one was the program's own choice."""
         return self.probe(with_image=False)
 
     def adapt(self, refusal: Refusal) -> bool:
@@ -318,7 +318,10 @@ class Upstream:
             transport.close()
 
     def _new_pricing(self, model: str) -> Pricing:
-        """`model.prices` is for the run's model alone. An alias such as "sonnet" is part of its full name."""
+        """Make the pricing for a model that a program names. `model.prices` applies only to the run's own model.
+
+        An alias such as "sonnet" counts as that model if it is part of its full name.
+        """
         prices = self._options.prices if self.model in model or self.is_the_model(model) else None
         return Pricing(model, self.endpoint.base_url, prices)
 

@@ -52,7 +52,10 @@ class ProgramsRequest:
 
     @classmethod
     def read(cls, incoming: Incoming) -> "ProgramsRequest":
-        """Raises `Forbidden` unless it is a model call. Unknown headers and query fields are dropped."""
+        """Parse a program's request, dropping unknown headers and query fields.
+
+        Raises `Forbidden` if it is no model call.
+        """
         given_path, _, query = incoming.target.partition("?")
         query = "&".join("=".join(field) for field in parse_qsl(query) if field in _QUERIES)
         gemini = _GEMINI.fullmatch(given_path)
@@ -196,7 +199,7 @@ def _is_data(name: str) -> bool:
 
 
 def _plain(name: str) -> str:
-    """Google takes a name in snake or camel case, and servers written in Go take any letter case."""
+    """Normalise a field's name: Google takes snake or camel case, and servers written in Go take any letter case."""
     return name.casefold().replace("_", "")
 
 

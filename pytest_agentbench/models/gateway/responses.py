@@ -129,7 +129,10 @@ class _GeminiReader:
     """Google's own protocol, as far as the gateway must read it."""
 
     def assemble(self, stream: Iterable[Json]) -> Json:
-        """Keep the latest of each field. No event says that it is the last, and the counts may follow the ending."""
+        """Merge a stream's events, keeping the latest of each field.
+
+        The token counts may come after the finish reason.
+        """
         payload: Json = {}
         for event in stream:
             payload |= event | {"ending": self._ending(event) or payload.get("ending")}
@@ -142,7 +145,10 @@ class _GeminiReader:
         return Reply(stop_reason=str(self._ending(payload)))
 
     def tokens(self, usage: Json) -> Tokens:
-        """Google's count of output leaves out thinking, which is charged as output."""
+        """Read the token counts.
+
+        Thinking is added to the output, since Google counts it apart but charges it as output.
+        """
         given, total = token_count(usage, "promptTokenCount"), token_count(usage, "totalTokenCount")
         output = None if given is None or total is None else max(total - given, 0)
         return Tokens(given, output, token_count(usage, "cachedContentTokenCount"))

@@ -129,7 +129,7 @@ class StoredAttempts:
                     self._task_folders[task.name].append((root, task.path))
 
     def describe(self, result: Result) -> Description | None:
-        """None if no folder has this attempt."""
+        """What the page shows of an attempt, or None if no run folder has it."""
         for root, task in self._task_folders.get(safe_name(result.task), ()) if self._task_folders else ():
             if found := described(f"{task}{os.sep}attempt-{result.attempt}", root, result, self._urls):
                 return found
@@ -137,7 +137,7 @@ class StoredAttempts:
 
 
 def described(folder: str, root: Path, result: Result, urls: FileUrls) -> Description | None:
-    """The attempt in `folder`, of the run at `root`. None if it is absent, or has another result."""
+    """Read what the page shows of the attempt in `folder`. None if it is absent, or holds another result."""
     files = {} if os.path.islink(folder) else dict(_walk(folder))  # noqa: PTH114 (Path is slow for this loop)
     try:
         stored = _load(files, "result.json")
@@ -165,7 +165,7 @@ def latest_steps(attempt: RunningAttempt, folder: Path, root: Path, urls: FileUr
 
 
 def _words(details: Any, steps: list[dict[str, Any]]) -> str:
-    """Each word of the goal once. attempt.js finds the goal in the same places."""
+    """The distinct words of the attempt's goal, for the page's search. attempt.js finds the goal in the same places."""
     given = [details.get(name) for name in ("goal", "instruction")] if isinstance(details, dict) else []
     prompts = (step.get("text") for step in steps if step.get("source") == "user")
     goal = next((text for text in (*given, next(prompts, None)) if isinstance(text, str)), "")

@@ -103,7 +103,7 @@ class Chart:
 
 
 def cost_chart(suite: Metrics) -> Chart | None:
-    """None if no run has both a score and a cost."""
+    """The chart of score against cost, or None if no run has both."""
     costs = {label: run["per_attempt"]["cost_usd"] for label, run in suite["runs"].items()}
     costs = {label: cost for label, cost in costs.items() if cost is not None}
     if not costs:

@@ -45,7 +45,7 @@ class LivePage:
         self._thread.start()
 
     def close(self) -> None:
-        """Call this before the final report is written."""
+        """Stop updating the page. Call this before the final report is written."""
         self._closed.set()
         if self._thread.is_alive():
             self._thread.join()

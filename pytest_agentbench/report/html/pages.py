@@ -166,7 +166,7 @@ def _packed_details(out: Path, runs: Sequence[SuiteRun], urls: FileUrls) -> Deta
 
 
 def _details_in(page: Path) -> Details | None:
-    """The details that an earlier page shows. None if it is absent or damaged, or is that of a run in progress."""
+    """Read the attempts' details back from an existing page. None if it is absent, damaged or of a run in progress."""
     try:
         data = dict(_EMBEDDED.findall(page.read_text(encoding="utf-8")))
         tasks = {
@@ -188,7 +188,7 @@ def row_of(result: Result, place: Place | None) -> list[Any]:
 
 
 def _listing(run: SuiteRun, details: Details) -> dict[str, Any]:
-    """The data of a suite's list."""
+    """The data that report.html embeds for a suite's list of attempts: its flags, and a row for each attempt."""
 
     def entry(task: PlannedTask, results: list[Result]) -> list[Any]:
         rows = [row_of(result, details.places.get(result.key)) for result in results]
@@ -199,7 +199,11 @@ def _listing(run: SuiteRun, details: Details) -> dict[str, Any]:
 
 
 def render(template: str, assets: Sequence[str], allowed: str = "", /, **values: Any) -> bytes:
-    """`assets` are the page's scripts, and any styles that it has besides page.css. `allowed` adds to its policy."""
+    """Render a page from its template, with its styles and scripts inside it.
+
+    `assets` are the page's scripts, and any styles that it has besides page.css. `allowed` adds to its content security
+    policy.
+    """
     style, script = (_joined(["page.css", *assets], suffix) for suffix in (".css", ".js"))
     values |= {"style": Markup(style), "script": Markup(script), "policy": allowed + _policy(style, script)}
     return _environment().get_template(template).render(**values, percent=percent, span=span).encode()

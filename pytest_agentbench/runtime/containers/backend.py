@@ -153,7 +153,10 @@ class Backend(ABC):
 
     @property
     def image_store(self) -> ImageStore | None:
-        """Without a store, images are neither shared through a registry nor removed, and the disk is not checked."""
+        """The back end's `ImageStore`, if any.
+
+        Without one, images are not shared or removed, and the disk is not checked.
+        """
         return None
 
     def room_for(self, spec: Spec) -> int:

@@ -223,7 +223,7 @@ class Process:
 
 
 def _words(command: Command) -> Sequence[str]:
-    """The words to run. A model may write a command that cannot be started, and that must fail like any other."""
+    """Turn a command into its argument list. One that cannot be started, as a model may write, fails like any other."""
     words = ["sh", "-c", command] if isinstance(command, str) else command
     if any("\0" in word or len(word.encode(errors="surrogatepass")) > _LONGEST_ARGUMENT for word in words):
         return ["sh", "-c", f"echo 'The command has a NUL character or is 128 KiB or longer.' >&2; exit {CANNOT_RUN}"]

@@ -132,11 +132,11 @@ def test_the_next_task_gets_the_container_that_booted_ahead(project, docker, scr
 def test_the_room_on_an_engine_is_what_its_containers_limits_leave(docker, monkeypatch):
     engine, running = docker.engine, docker.start(memory_mb=1024, cpus=0.5)
     monkeypatch.setattr(engine.api, "containers", lambda **_: [{"Id": running.name}, {"Id": "removed-meanwhile"}])
-    monkeypatch.setitem(vars(engine), "_info", {"NCPU": 2, "MemTotal": 1088 * 2**20})
+    monkeypatch.setitem(vars(engine.client), "info", {"NCPU": 2, "MemTotal": 1088 * 2**20})
     assert engine.room_for(Spec("any", memory_mb=16)) == 4
     assert engine.room_for(Spec("any", memory_mb=16, cpus=0.5)) == 3
     assert engine.room_for(Spec("any", memory_mb=65)) == 0
-    monkeypatch.setitem(vars(engine), "_info", {"NCPU": 2, "MemTotal": 2**50})
+    monkeypatch.setitem(vars(engine.client), "info", {"NCPU": 2, "MemTotal": 2**50})
     assert engine.room_for(Spec("any", memory_mb=2**26)) == 0  # this machine has no 64 TiB available
     monkeypatch.undo()
 

@@ -69,7 +69,10 @@ class Engine(Backend):
         return store.DockerImageStore(self, self.client)
 
     def room_for(self, spec: Spec) -> int:
-        """Docker reserves nothing, so each running container is assumed to need as much as its limits allow."""
+        """How many more such containers fit.
+
+        Docker reserves nothing, so each running one is assumed to use its limits.
+        """
 
         def inspect_all() -> list[dict[str, Any]]:
             return [inspected(self.api.inspect_container, item["Id"]) for item in self.api.containers()]

@@ -117,7 +117,7 @@ class Container(Sandbox):
         return f"{WORK_IMAGES}:{tag}"
 
     def changed_paths(self) -> dict[str, str]:
-        """Files in volumes are left out."""
+        """How each path differs from the image's. Files in volumes are left out."""
         listed = self._ask("list a container's changed files", lambda: self.api.diff(self.id))
         return {entry["Path"]: ("changed", "added", "removed")[entry["Kind"]] for entry in listed or ()}
 

@@ -73,7 +73,7 @@ def main(owner: str, sudo: bool) -> None:
 
 
 def _reap(owner: str, sudo: bool, left: dict[str, str]) -> None:
-    """Remove the owner's leftovers. A name leaves `left` once it is known to have existed, and exists no more."""
+    """Remove the dead owner's leftovers. A name is dropped from `left` once that object is known to be gone."""
     with connect(EngineAddress.find(sudo)) as api:
         found = [item for item in find(api, f"{OWNER}={owner}") if not item.labels[KEEP]]
         for name in [name for name, event in left.items() if event == "created"]:

@@ -120,7 +120,7 @@ class Cluster(Backend):
 
     @contextlib.contextmanager
     def volume(self) -> Iterator[str]:
-        """A volume of a single pod needs no claim: it is just a folder in that pod."""
+        """Make a volume for one pod. It needs no claim, since it is just a folder in that pod."""
         yield ownership.new_name()
 
     @contextlib.contextmanager
@@ -142,7 +142,7 @@ class Cluster(Backend):
         self._networks.change(cast(Pod, sandbox), old, new)
 
     def leftovers(self) -> list[ownership.Owned]:
-        """The witness pod and the policies are not listed, since the cluster deletes them with their owners."""
+        """List what runs have left in the cluster. The witness pod and policies go with their owners instead."""
         self.check()
         found = self._kubectl.list(",".join(_KINDS.values()), f"--selector={manifests.GROUP}")
         return [

@@ -47,7 +47,7 @@ _OUT_OF_MEMORY = (
 
 
 class Pod(Sandbox):
-    """The sandbox's main command is an ordinary process in the pod, so that it can restart with the files intact."""
+    """A pod as a `Sandbox`. Its main command is an ordinary process in it, and so can restart with the files intact."""
 
     def __init__(self, kubectl: Kubectl, found: Object, spec: Spec, image: Mapping[str, Any]) -> None:
         self.name, self.address, self.as_found = found["metadata"]["name"], found["status"]["podIP"], found
@@ -120,7 +120,7 @@ class Pod(Sandbox):
         self.run_script(shlex.join(["sh", "-c", KILL_OTHERS, processes]))
 
     def changed_paths(self) -> dict[str, str] | None:
-        """Files in volumes are left out."""
+        """How each path differs from the image's. Files in volumes are left out."""
         return scripts.changes(self.run_script(scripts.AWAIT_LISTING), self.run_script(scripts.LIST_FILES))
 
     def why_gone(self) -> ContainerGone | None:

@@ -79,7 +79,10 @@ class PodStarter:
         return found
 
     def room_for(self, resources: Object) -> int:
-        """Our role cannot list nodes, so they are assumed to have room until a pod of ours cannot be scheduled."""
+        """How many more such pods fit.
+
+        We may not list nodes, so they count as free until a pod of ours stays unscheduled.
+        """
         if now() < self._crowded_until:
             return 0
         unplaced = f"--selector={manifests.GROUP}={manifests.group()}", "--field-selector=spec.nodeName="
@@ -119,7 +122,7 @@ class PodStarter:
         return {event.get("reason", ""): event.get("message", "") for event in found}
 
     def _others_run(self) -> bool:
-        """Whether room will come free, as pods of this machine's end."""
+        """Whether other pods of this machine are running, and so will free room when they end."""
         chosen = f"--selector={manifests.GROUP}={manifests.group()}", "--field-selector=status.phase=Running"
         notes = (pod["metadata"].get("annotations", {}) for pod in self.kubectl.list("pods", *chosen))
         return any(one.get(ownership.OWNER) and not one.get(ownership.KEEP) for one in notes)
