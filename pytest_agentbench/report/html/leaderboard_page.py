@@ -55,7 +55,7 @@ def _listing(side: Side, suite: str, out: Path) -> dict[str, Any]:
 
 
 def _home_of(result: Result, run: SuiteRun, given: Path) -> Path:
-    """The folder whose report.html shows this result: its run folder, or else that of a merged report."""
+    """Where to look for this result's report.html: its run folder if that is known, or else at the path `given`."""
     folder = run.folder_of(result.key)
     return folder.path if folder else given.parent if given.name == "junit.xml" else given
 

@@ -36,7 +36,7 @@ class EngineError(InfraError):
 
 
 class EngineCut(EngineError):
-    """The connection to the engine failed or broke. Nothing in a container can cause that."""
+    """The connection to the engine failed or broke. On Docker, nothing in a container can cause that."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, confirmed=True)

@@ -37,7 +37,7 @@ def resolve(host, port, *args, real=socket.getaddrinfo, **more):
         raise socket.gaierror(socket.EAI_NONAME, "unknown")
     return real("127.0.0.1", %d if port == 443 else port, *args, **more)
 
-socket.getaddrinfo, proxy.is_public = resolve, lambda number: True
+socket.getaddrinfo, proxy._is_public = resolve, lambda number: True
 """
 # Gradle 9 has no jcenter(), so there its address is given in a way that no reader of the script can find.
 RESOLVE = """

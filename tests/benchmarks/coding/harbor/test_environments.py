@@ -14,8 +14,8 @@ from pytest_agentbench.runtime import proxy
 
 real = socket.getaddrinfo
 socket.getaddrinfo = lambda host, *args, **more: real("127.0.0.1" if host.endswith(".test") else host, *args, **more)
-proxy.is_public, proxy.outer_proxy = lambda number: True, lambda address, scheme: None
-proxy.first_to_answer = lambda numbers, port: socket.create_connection(("127.0.0.1", %s))
+proxy._is_public, proxy._outer_proxy = lambda number: True, lambda address, scheme: None
+proxy._connect_to_any = lambda numbers, port: socket.create_connection(("127.0.0.1", %s))
 """
 FETCH = """
 import sys, urllib.error, urllib.request

@@ -183,6 +183,8 @@ def test_real_gradle_fails_when_the_code_under_test_halts(harbor, docker):
         "environment/Dockerfile": DOCKERFILE.format(docker.gradle_image),
         "tests/test.patch": (FIXTURES / "android_bench/tasks/clock-hours/test.patch").read_bytes(),
         "tests/test.sh": TEST_SH.replace("testDebugUnitTest", "testDebugUnitTest >&2"),
+        "solution/golden.patch": (FIXTURES / "android_bench/tasks/clock-hours/golden.patch").read_bytes(),
+        "solution/solve.sh": "git apply /solution/golden.patch\n",
     }
     task = harbor.task("one", OFFLINE, files, top=COMMIT, image=None)
     shutil.copytree(FIXTURES / "android_bench/tasks/player", task / "environment/app")

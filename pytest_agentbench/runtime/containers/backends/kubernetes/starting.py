@@ -122,7 +122,7 @@ class PodStarter:
         return {event.get("reason", ""): event.get("message", "") for event in found}
 
     def _others_run(self) -> bool:
-        """Whether other pods of this machine are running, and so will free room when they end."""
+        """Whether a pod that this host and scope started is running, and will free its room. Kept pods do not count."""
         chosen = f"--selector={manifests.GROUP}={manifests.group()}", "--field-selector=status.phase=Running"
         notes = (pod["metadata"].get("annotations", {}) for pod in self.kubectl.list("pods", *chosen))
         return any(one.get(ownership.OWNER) and not one.get(ownership.KEEP) for one in notes)
