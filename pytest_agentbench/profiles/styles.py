@@ -50,7 +50,7 @@ _CLAUDE_VERSION = re.compile(r"claude-[a-z]+-(\d{1,2})(?!\d)(?:[-.](\d)(?!\d))?"
 
 
 class StyleSettings(Settings):
-    """The suite's parameters that shape requests to a phone's model."""
+    """Parameters of the requests to a phone's model."""
 
     max_tokens: int | None = Field(None, ge=1)
     """The output limit; it outranks `--bench-model-param`, which outranks the style's default."""
