@@ -154,13 +154,14 @@ def test_one_that_has_stopped_says_so(sandbox):
 
 @pytest.mark.cluster
 def test_a_pod_passes_each_test_of_a_sandbox(cluster, docker):
-    """In turn and in one pod, which takes seconds to start. The last of them stops it."""
+    """They share a pod, which takes seconds to start, until one of them has or may have ended it."""
     tests = [one for name, one in globals().items() if name.startswith("test_")]
     tests = [one for one in tests if list(inspect.signature(one).parameters) == ["sandbox"]]
-    assert tests[-1] is test_one_that_has_stopped_says_so
-    with cluster.backend().start(Spec(docker.image, memory_mb=512)) as pod:
-        for test in tests:
-            test(pod)
+    assert tests[-2:] == [test_one_that_has_stopped_says_so, test_a_kill_for_lack_of_memory_is_told_from_any_other]
+    for group in (tests[:-1], tests[-1:]):
+        with cluster.backend().start(Spec(docker.image, memory_mb=512)) as pod:
+            for test in group:
+                test(pod)
 
 
 @pytest.mark.docker
