@@ -137,7 +137,7 @@ class Trial:
                 running.send(SIGNALS[blow.kind][0], group=SIGNALS[blow.kind][1])
                 return True
             while not ended():
-                if _kill_a_worker(running) if blow.kind == "worker killed" else self._place.expire(blow.kind):
+                if _kill_a_worker(running) if blow.kind == "worker killed" else self._place.strike(blow.kind):
                     return True
                 time.sleep(0.3)
         return False
