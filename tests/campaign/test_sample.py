@@ -27,3 +27,11 @@ def test_fault_changes_no_score(tmp_path, name):
     record = Trial(SAMPLE[name], tmp_path / "trial").run()
     assert record.landed
     assert record.states[-1] == TRUE_SCORE
+
+
+@pytest.mark.docker
+@pytest.mark.usefixtures("docker")
+def test_a_removed_container_changes_no_score(tmp_path):
+    trouble = Trouble(1, "harbor", 2, place="docker", blows=(Blow("container removed", 1, 0),))
+    record = Trial(trouble, tmp_path / "trial").run()
+    assert (list(record.landed), record.states[-1]) == (["container removed"], TRUE_SCORE)
