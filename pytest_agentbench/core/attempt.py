@@ -178,7 +178,7 @@ class Attempt:
         """Note that the agent is calling its model through the harness.
 
         Restarting a turn normally counts as a second chance, since an agent may have called a model with its own
-        client. It does not while the agent is only waiting for its first reply from us.
+        client. It does not if the agent's first call has only been refused, or held up by an outage.
         """
         start, self._turn_start = self._turn_start, None
         if start is not None and not any(step["source"] == "agent" for step in self.trajectory.steps[start:]):
@@ -186,11 +186,14 @@ class Attempt:
 
     @contextlib.contextmanager
     def restart_if_killed(self) -> Iterator[None]:
-        """Make a kill during the block count as a restart, since the block's own retry is recorded only at its end."""
+        """Make a kill or an interrupt during the block count as a restart, since it may lose the model's answer."""
         had_work, calls = self._risk.has_unstored_work, self.usage.calls
         self._set_risk(self._risk._replace(has_unstored_work=True))
         try:
             yield
+        except KeyboardInterrupt:
+            had_work = True
+            raise
         finally:
             if not had_work and self.usage.calls == calls:
                 self._set_risk(self._risk._replace(has_unstored_work=False))

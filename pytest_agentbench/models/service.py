@@ -78,6 +78,9 @@ class Call(ABC):
     def probe_for_refusal(self) -> "Call":
         return self.probe(self.has_image)
 
+    def restart_if_killed(self) -> contextlib.AbstractContextManager[None]:
+        return self.attempt.restart_if_killed() if self.attempt and self.is_agents else contextlib.nullcontext()
+
     def note_retry(self, kind: RetryKind, reason: object) -> None:
         if self.attempt and self.is_agents:
             self.attempt.note_retry(kind, str(reason))
@@ -125,8 +128,8 @@ class Service:
                     if problem.is_blameless or (health.is_down and call.can_resend):
                         call.note_retry("wait", problem)
                     else:
-                        if not unclear and call.attempt and call.is_agents:
-                            unrecorded.enter_context(call.attempt.restart_if_killed())
+                        if not unclear:  # these are recorded only when the call ends
+                            unrecorded.enter_context(call.restart_if_killed())
                         unclear[number] = str(problem)
                     if not call.can_resend:  # part of a reply has come, so the service is up
                         self._note_answer(call, number, failures)
@@ -362,7 +365,7 @@ def _send(call: Call, health: Health) -> Reply:
     clock = current_clock()
     call.used_before_try, reply = clock.used, None
     try:
-        with clock.timing("model"):
+        with clock.timing("model"), call.restart_if_killed():
             reply = call.send(health)
         return reply
     finally:

@@ -91,18 +91,15 @@ def test_the_first_answer_decides_or_the_report_counts_a_retry(kind, seed, reque
         if (run := model.running.wait(900)).code >= 0 and project.metrics()["complete"]:
             break
 
-    results, metrics, first_passes, retried_passes = project.results(), project.metrics(), 0, 0
+    results, metrics, retried_passes = project.results(), project.metrics(), 0
     for index, task in enumerate(ids):
         *earlier, last = drawn = model.drawn[index]
         assert set(earlier) <= set(SECOND_CHANCES), (task, drawn)
-        if world.steps == 1:  # an agent that is killed before its first reply has had no try
-            earlier = [fate for fate in earlier if fate != "kill"]
         assert results[task]["correct"] == (last == "right"), (task, drawn, run)
         assert any(retry["kind"] != "wait" for retry in results[task].get("retries", ())) == bool(earlier), task
-        first_passes += not earlier and last == "right"
         retried_passes += bool(earlier) and last == "right"
     assert metrics["retries"]["passes"] == retried_passes > 0
-    assert metrics["retries"]["without_retried"]["pass_at_1"] == pytest.approx(first_passes / len(FATES))
+    assert metrics["retries"]["without_retried"]["pass_at_1"] == pytest.approx(1 / len(FATES))
     for text in (run.text, project.agentbench("report", "run/junit.xml").text):
         assert "needed another try. Without" in text
-        assert f"{first_passes}/{len(FATES)}." in text
+        assert f"1/{len(FATES)}." in text
