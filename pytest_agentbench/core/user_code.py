@@ -74,9 +74,10 @@ def own_imports(files: Iterable[Path]) -> list[Path]:
     named_folders: list[Path] = []
     while pending:
         importer = pending.popleft()
-        named = _paths_in(importer)
+        nodes = _nodes(importer)
+        named = _paths_in(nodes, [importer.parent, Path.cwd()])
         named_folders += filter(Path.is_dir, named)
-        imported = [file for name in _imports_in(importer) for file in _files_of(name, importer, named_folders)]
+        imported = [file for name in _imports_in(nodes) for file in _files_of(name, importer, named_folders)]
         for file in map(Path.resolve, imported + [path for path in named if path.suffix == ".py" and path.is_file()]):
             if file not in found:
                 found[file] = None
@@ -84,10 +85,10 @@ def own_imports(files: Iterable[Path]) -> list[Path]:
     return [file for file in found if file not in given]
 
 
-def _paths_in(file: Path) -> list[Path]:
-    """The user's files and folders that a file's strings name, from its own folder or the current one."""
-    texts = (node.value for node in _nodes(file) if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    paths = dict.fromkeys(start / text for text in texts if text for start in (file.parent, Path.cwd()))
+def _paths_in(nodes: list[ast.AST], starts: list[Path]) -> list[Path]:
+    """The user's files and folders that the code's strings name, as paths from any of the folders `starts`."""
+    texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    paths = dict.fromkeys(start / text for text in texts if text for start in starts)
     # Unlike `Path.exists`, this never raises for a string that cannot be a path.
     return [path for path in paths if os.path.exists(path) and not is_installed(path)]  # noqa: PTH110
 
@@ -111,13 +112,13 @@ def _files_of(name: str, importer: Path, named_folders: list[Path]) -> Iterator[
 
 def _imported_by(files: list[Path]) -> set[str]:
     """The top-level names that the files import."""
-    return {name.partition(".")[0] for file in files if file.is_file() for name in _imports_in(file)} - {""}
+    return {name.partition(".")[0] for file in files if file.is_file() for name in _imports_in(_nodes(file))} - {""}
 
 
-def _imports_in(file: Path) -> list[str]:
-    """The dotted names in a file's import statements, wherever those stand, and those that it gives `import_module`."""
+def _imports_in(nodes: list[ast.AST]) -> list[str]:
+    """The dotted names in the code's import statements, wherever those stand, and in its calls of `import_module`."""
     names = []
-    for node in _nodes(file):
+    for node in nodes:
         match node:
             case ast.Import():
                 names += [alias.name for alias in node.names]
@@ -132,11 +133,12 @@ def _imports_in(file: Path) -> list[str]:
     return names
 
 
-def _nodes(file: Path) -> Iterable[ast.AST]:
+def _nodes(file: Path) -> list[ast.AST]:
+    """Every node of the file's syntax tree. A file that is not valid Python has none."""
     try:
-        return ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else b""))
+        return list(ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else b"")))
     except (SyntaxError, ValueError, RecursionError):  # importing it will say so
-        return ()
+        return []
 
 
 def _module_in(file: Path) -> ModuleType:
