@@ -63,7 +63,7 @@ class Attempt:
         self.on_reply: Callable[[], None] = lambda: None  # called before a reply to the agent is counted
         self._run = run
         self._risk = events.AtRisk(key, has_unstored_work=False)
-        self._turn_start: int | None = None  # the trajectory's length then, until the turn is known to have done work
+        self._turn_start: int | None = None  # the number of steps when the turn began; None after its first model call
         self._prefix = ""  # of the names of saved files
         self._done: dict[str, float] = {}  # by `once`, in this try, and when
         self._is_interrupted, self._storing = False, threading.Lock()
@@ -186,7 +186,7 @@ class Attempt:
 
     @contextlib.contextmanager
     def restart_if_killed(self) -> Iterator[None]:
-        """Make a kill or an interrupt during the block count as a restart, since it may lose the model's answer."""
+        """Guard a model call: if the run is killed or interrupted during it, a resume counts as a second chance."""
         had_work, calls = self._risk.has_unstored_work, self.usage.calls
         self._set_risk(self._risk._replace(has_unstored_work=True))
         try:

@@ -101,7 +101,7 @@ class Clock:
         self._blocks: list[_Block] = []
         self._rest: Part | None = None  # the part for time outside any block
         self._charged_until = now()
-        self._calls_served = self._pauses = 0
+        self._open_calls = self._pauses = 0
         self.is_in_turn = self._is_enforced = False
         self._agents_thread = 0
         self.start(None)
@@ -128,7 +128,7 @@ class Clock:
     @property
     def is_overdue(self) -> bool:
         """Whether the agent's own code is still running after its time."""
-        return self._is_enforced and not (self._calls_served or self._pauses) and self.left <= 0
+        return self._is_enforced and not (self._open_calls or self._pauses) and self.left <= 0
 
     def refund(self, seconds: float) -> None:
         """Give back time that turned out not to be the agent's, such as that of a model call that failed."""
@@ -163,12 +163,12 @@ class Clock:
         self.follow()  # this may be a thread of the agent's own
         with self._lock:
             self._expire_if_late()
-            self._calls_served += 1
+            self._open_calls += 1
         try:
             yield
         finally:
             with self._lock:
-                self._calls_served -= 1
+                self._open_calls -= 1
 
     @contextlib.contextmanager
     def turn(self, *, enforce: bool) -> Iterator[None]:

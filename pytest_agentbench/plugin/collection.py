@@ -215,9 +215,8 @@ class Collector:
                 session.items[index] = Replay.from_parent(item.parent, name=item.name, failure=finished[item.nodeid])
         if (workers := ready[0].link.workers) > 1:
             replayed = set(self._coordinator.replayed())
-            attempts = iter(
-                ordered_for_xdist([item for item in session.items if item.nodeid in places], replayed, workers)
-            )
+            ours = [item for item in session.items if item.nodeid in places]
+            attempts = iter(ordered_for_xdist(ours, replayed, workers))
             session.items[:] = [next(attempts) if item.nodeid in places else item for item in session.items]
 
     def _plan(self, bench: AnyBenchmark) -> Plan:

@@ -51,9 +51,9 @@ class Console:
     def pin(self, lines: str) -> None:
         """Show these lines below all other output, in place of the last ones."""
         with self._lock:
-            is_last = self._pinned and not (lines or self._other_writers)
+            must_erase = self._pinned and not (lines or self._other_writers)
             self._pinned = lines
-            self._write(ERASE_BELOW if is_last else "")
+            self._write(ERASE_BELOW if must_erase else "")
 
     @contextlib.contextmanager
     def unpinned(self) -> Iterator[None]:
