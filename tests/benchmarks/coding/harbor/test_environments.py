@@ -57,6 +57,7 @@ def test_the_oracle_solves_tasks_that_need_buildkit_services_and_allowed_hosts(h
 
 def test_without_buildx_nothing_is_built(harbor, project, tmp_path):
     samples.write_buildkit_task(project.path / "tasks/buildkit", harbor.image)
+    project.write("tasks/buildkit/environment/given", "unlike the other test's, whose image may be on the engine")
     outcome = project.pytest(*harbor.flags, "--bench-agent=oracle", env={"PATH": str(tmp_path / "empty")})
     outcome.refused("needs Docker's buildx plugin", code=(1,))
     assert "Built" not in outcome.text
