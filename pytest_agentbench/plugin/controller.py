@@ -25,6 +25,7 @@ from pytest_agentbench.core.records import RUN_ERROR, Plan, Result, to_json
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.plugin.console import Console, header, shown_path
 from pytest_agentbench.plugin.internals import add_junit_property, hand_out_items_singly, was_interrupted
+from pytest_agentbench.plugin.ordering import VariantScheduler
 from pytest_agentbench.plugin.resuming import note_variables, selection
 from pytest_agentbench.plugin.workers import COORDINATOR, Place, Workers
 from pytest_agentbench.report.junit import PLAN, STATUS, failure_context, result_properties
@@ -246,7 +247,8 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
         ids[:] = map(sys.intern, ids)  # xdist keeps every worker's list
-        hand_out_items_singly(self._config)
+        variants = [self._places[node][0] if node in self._places else "" for node in ids]
+        hand_out_items_singly(self._config, VariantScheduler(variants).pick if any(variants) else None)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> bool | None:

@@ -101,8 +101,22 @@ def was_interrupted(node: Any) -> bool:
     return bool(getattr(node, "workeroutput", {}).get("exitstatus") == pytest.ExitCode.INTERRUPTED)
 
 
-def hand_out_items_singly(config: pytest.Config) -> None:
-    """Have xdist send one item at a time. By default a worker gets a quarter of its share at once, however slow."""
-    scheduler = getattr(config.pluginmanager.getplugin("dsession"), "sched", None)
-    if getattr(scheduler, "maxschedchunk", 0) is None:
-        scheduler.maxschedchunk = 1  # type: ignore[union-attr]
+def hand_out_items_singly(config: pytest.Config, pick: Callable[..., int] | None = None) -> None:
+    """Have xdist send one item at a time. By default a worker gets a quarter of its share at once, however slow.
+
+    `pick` chooses each, as `VariantScheduler.pick` does. The other `--dist` modes are left as they are.
+    """
+    scheduler: Any = getattr(config.pluginmanager.getplugin("dsession"), "sched", None)
+    if getattr(scheduler, "maxschedchunk", 0) is not None:
+        return
+    scheduler.maxschedchunk, send, held = 1, scheduler._send_tests, scheduler.node2pending
+
+    def send_picked(node: object, count: int) -> None:
+        for _ in range(min(count, len(scheduler.pending))):
+            if pick:
+                item = pick(scheduler.pending, held[node], [held[other] for other in held if other is not node])
+                scheduler.pending.remove(item)
+                scheduler.pending.insert(0, item)
+            send(node, 1)
+
+    scheduler._send_tests = send_picked

@@ -10,7 +10,7 @@ import yaml
 
 from pytest_agentbench.benchmarks.coding.trials.image_recipes import context_checksum
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.plugin.collection import interleaved
+from pytest_agentbench.plugin.ordering import interleaved
 from pytest_agentbench.runtime.containers import Engine, Spec, ownership
 from pytest_agentbench.runtime.containers.images import OwnImage
 from tests.benchmarks.coding.android_bench import quick

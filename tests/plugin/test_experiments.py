@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from pytest_agentbench.plugin.ordering import VariantScheduler
 from tests.benchmarks.androidworld.support import FINISH, qwen
 from tests.plugin.test_interruptions import PREDICT
 from tests.plugin.test_secrets import LOUD, assert_nowhere
@@ -165,6 +166,43 @@ def test_a_server_that_hangs_is_announced_and_holds_up_no_other_variant(project,
     run = running.wait()
     assert [project.metrics(out=f"run/{name}")["scored"] for name in variants] == [25, 25], run
     assert (len(hung.requests), len(healthy.requests)) == (25, 25)
+
+
+@pytest.mark.parametrize(
+    ("args", "reply", "tasks"),
+    [
+        (["--bench=osworld-g", "-n2"], chat("click(1, 1)"), 25),
+        (["--bench=androidworld", "--bench-param=limit=6", "-n3"], FINISH, 6),
+    ],
+    ids=["grounding", "phone"],
+)
+def test_a_server_that_hangs_never_gets_every_worker(project, scripted, args, reply, tasks):
+    released = threading.Event()
+    hung, healthy = scripted(lambda _: released.wait(120) and reply), scripted(lambda _: reply)
+    variants = {name: {"model": {"name": name, "base_url": one.url}} for name, one in (("hung", hung), ("ok", healthy))}
+    project.write("agentbench.yaml", json.dumps({"variants": variants}))
+    running = project.start(*args, "--bench-demo", "--bench-out=run")
+    wait_for(lambda: len(project.results("run/ok")) >= tasks - 2, 90)  # a waiting worker may have one in hand
+    assert not project.results("run/hung")
+    released.set()
+    run = running.wait()
+    assert [project.metrics(out=f"run/{name}")["scored"] for name in variants] == [tasks, tasks], run
+    assert (len(hung.requests), len(healthy.requests)) == (tasks, tasks)
+
+
+@pytest.mark.parametrize(("workers", "variants"), [(2, "ab"), (4, "ab"), (3, "abc"), (4, "abcdefghij")])
+def test_workers_go_on_past_any_variant_that_hangs(workers, variants):
+    order = [variant for _ in range(20) for variant in variants]
+    for hung in variants:
+        scheduler, pending, held = VariantScheduler(order), list(range(len(order))), [[] for _ in range(workers)]
+        for _ in order:
+            for own in held:
+                if own and order[own[0]] != hung:
+                    own.pop(0)
+                while pending and len(own) < 2:
+                    own.append(scheduler.pick(pending, own, [other for other in held if other is not own]))
+                    pending.remove(own[-1])
+        assert {order[item] for item in pending} == {hung}
 
 
 def test_one_budget_leaves_the_variants_level_and_counts_those_that_sit_out(project, own, scripted):
