@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pytest_agentbench.models.messages import ToolResult as ToolResult
     from pytest_agentbench.models.messages import User as User
     from pytest_agentbench.plugin.fixtures import benchmark as benchmark
+    from pytest_agentbench.report.rows import load as load
     from pytest_agentbench.runtime.containers import Sandbox as Sandbox
 
 _HOMES = {
@@ -47,6 +48,7 @@ _HOMES = {
     "Usage": "core.records",
     "User": "models.messages",
     "benchmark": "plugin.fixtures",
+    "load": "report.rows",
     "take_turn": "benchmarks.agent",
 }
 __all__ = list(_HOMES)

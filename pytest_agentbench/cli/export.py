@@ -7,8 +7,9 @@ from pathlib import Path
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.text import canonical, printable
 from pytest_agentbench.report.document import as_csv, passes_awaiting
-from pytest_agentbench.report.export import EPISODES, IDENTITY, Chosen, choose, export_episodes
+from pytest_agentbench.report.export import EPISODES, export_episodes
 from pytest_agentbench.report.loading import load_sides
+from pytest_agentbench.report.rows import IDENTITY, Chosen, choose
 from pytest_agentbench.report.runs import OUTCOMES, outcome_of
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from pytest_agentbench.core import events
+from pytest_agentbench.core.causes import cause_of
 from pytest_agentbench.core.clock import Clock, Wait, now
 from pytest_agentbench.core.errors import InfraError, RunStopped, TurnOver
 from pytest_agentbench.core.folder import safe_path
@@ -34,6 +35,7 @@ from pytest_agentbench.core.trajectory import Trajectory
 
 T = TypeVar("T")
 
+MAX_CAUSE_CHARACTERS = 60
 _SIGNAL_SECONDS = 2.0  # the longest that a busy main thread takes to act on a signal
 
 
@@ -52,6 +54,7 @@ class Attempt:
         self.upcoming = upcoming  # the benchmarks of this process's next attempts that need a device
         self.score: float | None = None  # default: 1 if the test passes, else 0
         self.status: str | None = None  # the benchmark's own name for the outcome
+        self.cause = ""  # why it failed, in a word or two, for the report; default: worked out from the details
         self.details: dict[str, Any] = {}
         self.readings: dict[str, float] = {}  # secondary scores from 0 to 1, by name
         self.flags: set[str] = set()
@@ -226,9 +229,12 @@ class Attempt:
             result.status = status or (FAILED if blame else PASSED)
             result.score = float(result.correct if self.score is None else self.score)
             result.readings = {name: float(value) for name, value in self.readings.items() if value}
+        goal = self.details.get("goal") or self.details.get("instruction") or self.trajectory.first_prompt()
+        result.goal, result.steps = one_line(str(goal)), self.trajectory.replies
         if blame:
-            goal = self.details.get("goal") or self.details.get("instruction") or self.trajectory.first_prompt()
-            result.goal, result.last_reply = one_line(str(goal)), one_line(self.trajectory.last_reply())
+            result.last_reply = one_line(self.trajectory.last_reply())
+        if blame == "agent":
+            result.cause = one_line(str(self.cause or cause_of(result)), MAX_CAUSE_CHARACTERS)
         self.trajectory.save_whole()
         result.time_spent = self.clock.lap()
         self._emit(events.Finished(self.key, Result.parse(to_json(result))))

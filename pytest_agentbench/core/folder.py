@@ -17,6 +17,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pytest_agentbench.core import events
+from pytest_agentbench.core.causes import explained
 from pytest_agentbench.core.clock import sum_of_laps
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import read_json, write_atomic
@@ -150,7 +151,7 @@ class RunFolder:
             result = Result.parse((self.attempt_path(key) / "result.json").read_bytes())
         except (FileNotFoundError, ValueError):
             return None
-        return result if result.key == key else None
+        return explained(result) if result.key == key else None
 
     def archive(self, key: Key, *, keep_artifacts: bool) -> bool:
         """Move what an earlier try left under `retries/`. Returns whether there was anything."""

@@ -32,6 +32,7 @@ THREADS = min(4, os.cpu_count() or 1)
 WEB_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 SCREENSHOT_FORMATS = ("PNG", "JPEG")
 PREVIEW_SHORT_SIDE = 400
+ALIKE = 0.001  # of a screen's pixels
 _EXIF_ORIENTATION = 0x112
 
 
@@ -157,6 +158,16 @@ def preview_of(picture: Picture) -> tuple[bytes, Size]:
     """A small JPEG of an RGB picture, in which text can still be read, and the size of that JPEG."""
     small = picture.reduce(max(1, round(min(picture.size) / PREVIEW_SHORT_SIDE)))
     return encode(small, "JPEG", quality=70), small.size
+
+
+def look_alike(one: Picture, other: Picture) -> bool:
+    """Whether two screens differ by no more than a clock or a blinking cursor does."""
+    import PIL.ImageChops
+
+    if one.size != other.size:
+        return False
+    changes = PIL.ImageChops.difference(one, other).convert("L").histogram()
+    return sum(changes[1:]) <= ALIKE * sum(changes)
 
 
 def filled(size: Size, colour: str) -> Picture:

@@ -21,7 +21,7 @@ PASSED, FAILED, RUN_ERROR, NOT_RUN = "PASSED", "FAILED", "RUN_ERROR", "NOT_RUN"
 UNUSED = "unused_settings"  # in a plan's environment: those of its setup that cannot affect this run's scores
 CRASHED = "agent_crashed"  # the flag of an attempt whose agent raised an exception
 REJECTED = "REJECTED"  # a pass, by a person
-_OMITTED_IF_EMPTY = ("review", "abandoned_usage", "time_spent", "retries", "goal", "last_reply")  # of a result
+_OMITTED_IF_EMPTY = ("review", "abandoned_usage", "time_spent", "retries", "goal", "last_reply", "cause")  # of a result
 _ASKS_FOR_REVIEW = (": review it", "; read it")  # how the labels of serious flags ended before flags had `serious`
 
 Blame = Literal["agent", "infra"]
@@ -137,8 +137,10 @@ class Result:
     abandoned_usage: Usage | None = None  # the part of `usage` that went on tries which had to start again
     time_spent: dict[str, Amount] = field(default_factory=dict)  # seconds by part, of every try and its clean-up
     retries: tuple[Retry, ...] = ()
-    goal: str = ""  # the start of it, unless the attempt passed
+    goal: str = ""  # the start of it
     last_reply: str = ""  # the start of the model's, unless the attempt passed
+    cause: str = ""  # why it is unsolved, in a few words
+    steps: int | None = None  # the agent's; None if an earlier release stored the result
 
     @property
     def key(self) -> Key:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from pytest_agentbench.core.causes import cause_of
 from pytest_agentbench.core.records import REJECTED, Decision, Flag, OriginalPass, Result, Review
 from pytest_agentbench.core.text import one_line
 
@@ -46,7 +47,7 @@ def as_verified(result: Result) -> Result:
     """The result as the benchmark gave it, before any review."""
     if not result.review:
         return result
-    return replace(result, **vars(result.review.verdict), blame=None, correct=True, review=None)
+    return replace(result, **vars(result.review.verdict), blame=None, correct=True, review=None, cause="")
 
 
 def with_review(result: Result, review: Review) -> Result:
@@ -58,9 +59,8 @@ def with_review(result: Result, review: Review) -> Result:
 
 
 def unsolved(result: Result, message: str = "") -> Result:
-    return replace(
-        result, status=REJECTED, blame="agent", correct=False, score=0.0, readings={}, message=one_line(message)
-    )
+    failed = replace(result, status=REJECTED, blame="agent", correct=False, score=0.0, readings={})
+    return replace(failed, message=one_line(message), cause=cause_of(failed))
 
 
 def decided(result: Result, decision: Decision, origin: str) -> Result:
@@ -72,7 +72,8 @@ def are_copies(one: Result, other: Result) -> bool:
     """Whether two results are copies of one, apart from review decisions. Only copies may share a decision."""
     if one.review and other.review and one.review.origin != other.review.origin:
         return False
-    return replace(as_verified(one), details={}, retries=()) == replace(as_verified(other), details={}, retries=())
+    blank: dict[str, Any] = {"details": {}, "retries": (), "cause": "", "goal": "", "steps": None}  # not in every copy
+    return replace(as_verified(one), **blank) == replace(as_verified(other), **blank)
 
 
 def updated(result: Result, origin: str, copy: Result) -> Result:

@@ -201,7 +201,7 @@ class Trajectory:
         self.pictures_sent: dict[str, dict[str, Any]] = {}  # by their hash
         self._write = write
         self._settled = self._offset = 0  # the steps that are saved for good, and where in the file they end
-        self._replies = 0  # the agent's steps
+        self.replies = 0  # the agent's steps
         self._recent: dict[int, str] = {}  # the last few steps as they were saved, by their place
 
     def system(self, text: str) -> None:
@@ -223,7 +223,7 @@ class Trajectory:
         **extra: Any,
     ) -> None:
         calls = list(calls)
-        self._replies += 1
+        self.replies += 1
         unreadable = {call.id: call.source for call in calls if call.arguments is None and call.source}
         tool_calls = [{"tool_call_id": c.id, "function_name": c.name, "arguments": c.arguments or {}} for c in calls]
         self._add(
@@ -259,7 +259,7 @@ class Trajectory:
         self.total = state["total"] and Usage(**state["total"])
         self.pictures_sent = {}
         self._settled = self._offset = 0
-        self._replies = sum(step["source"] == "agent" for step in self.steps)
+        self.replies = sum(step["source"] == "agent" for step in self.steps)
         self.save()
 
     def save(self) -> None:
@@ -269,7 +269,7 @@ class Trajectory:
             *settled, last = stored = list(map(_stored, self.steps[self._settled :]))  # the last may yet be observed
             self._recent = dict([*(self._recent | dict(enumerate(stored, self._settled))).items()][-MOST_LATEST_STEPS:])
             text = head + "".join(f"{step}," for step in settled)
-            progress = self._replies, scrub(self.first_prompt())[:LONG_TEXT], self._latest()
+            progress = self.replies, scrub(self.first_prompt())[:LONG_TEXT], self._latest()
             self._write(len(self.steps), self._offset, f"{text}{last}]}}".encode(), *progress)
             self._settled, self._offset = len(self.steps) - 1, self._offset + len(text)
 
@@ -281,7 +281,7 @@ class Trajectory:
         if self.steps:
             document = {"schema_version": "ATIF-v1.8", "agent": self.agent, "steps": self.steps}
             ending = _present(final_metrics=self._totals(), extra=_present(**{FIELD: self.calls.waiting}))
-            self._write(len(self.steps), 0, _stored(document | ending).encode(), self._replies, "", [])
+            self._write(len(self.steps), 0, _stored(document | ending).encode(), self.replies, "", [])
 
     def _latest(self) -> list[str]:
         """The saved steps since the agent's last finished turn."""

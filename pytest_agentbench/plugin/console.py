@@ -14,7 +14,7 @@ from pytest_agentbench.plugin.internals import uncaptured
 from pytest_agentbench.report.document import describe_setup, describe_size
 
 ERASE_BELOW = "\x1b[J"
-MOST_LISTED = 8
+MOST_UNSOLVED, MOST_ERRORS = 3, 8  # that the end of a run lists
 
 
 class Console:
@@ -147,15 +147,15 @@ def problems(results: Sequence[Result], stopped: str | None) -> Iterator[str]:
     for result in results:
         if result.blame == "infra" and result.message != stopped:
             errors.setdefault(result.message, []).append(result)
-    for result in unsolved[:MOST_LISTED]:
+    for result in unsolved[:MOST_UNSOLVED]:
         yield f"UNSOLVED {parameter_id(result.task, result.attempt)}: {result.message}"
-    if len(unsolved) > MOST_LISTED:
-        yield f"... and {len(unsolved) - MOST_LISTED} more unsolved"
-    for message, (first, *others) in list(errors.items())[:MOST_LISTED]:
+    if len(unsolved) > MOST_UNSOLVED:
+        yield f"... and {len(unsolved) - MOST_UNSOLVED} more unsolved"
+    for message, (first, *others) in list(errors.items())[:MOST_ERRORS]:
         also = f" and {len(others)} more" if others else ""
         yield f"ERROR {parameter_id(first.task, first.attempt)}{also}: {message}"
-    if len(errors) > MOST_LISTED:
-        yield f"... and {len(errors) - MOST_LISTED} more kinds of error"
+    if len(errors) > MOST_ERRORS:
+        yield f"... and {len(errors) - MOST_ERRORS} more kinds of error"
 
 
 def shown_path(config: pytest.Config, path: Path) -> Path:

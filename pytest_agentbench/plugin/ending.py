@@ -20,7 +20,7 @@ from pytest_agentbench.report.document import Line, terminal_lines
 from pytest_agentbench.report.gates import GateResult, Gates
 from pytest_agentbench.report.metrics import Metrics, awaiting, metrics_document
 from pytest_agentbench.report.runs import runs_of
-from pytest_agentbench.report.summary import summary
+from pytest_agentbench.report.summary import brief_summary
 from pytest_agentbench.report.writing import write_leaderboard, write_report_files
 
 MOST_TRACEBACKS = 3
@@ -145,7 +145,9 @@ class _Report:
             lines.append(Line(""))
         page = shown_path(config, self.ledger.folder.path) / "report.html"
         last = Line(self.write_error, "warning") if self.write_error else Line(f"Report: {page}")
-        return [*lines, *terminal_lines(summary(self.document)), Line(""), last]
+        for name, metrics in self.document["suites"].items():
+            lines += [*terminal_lines(brief_summary(name, metrics)), Line("")]
+        return [*lines[:-1], last]
 
     def _remarks(self) -> Iterator[str]:
         tasks: dict[str, list[list[str]]] = {}

@@ -8,7 +8,7 @@ from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.records import Plan
 from pytest_agentbench.core.text import count, some
 from pytest_agentbench.report.document import Block, Line, Table, percent, plain
-from pytest_agentbench.report.metrics import Metrics, Row, rows_of
+from pytest_agentbench.report.metrics import Metrics, Row, causes_of, rows_of
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.statistics import ALPHA, clusters_needed, difference, grouped, holm, mean
 
@@ -75,14 +75,28 @@ def overall(old: Mapping[str, Row], new: Mapping[str, Row]) -> Metrics:
 
 
 def in_detail(old: Mapping[str, Row], new: Mapping[str, Row]) -> Metrics:
-    """The tasks that were fixed or broken, and the difference in each category."""
+    """The tasks that were fixed or broken, and the difference in each category and each cause of failure."""
     pairs = _scored(_paired(old, new))
     members = grouped((name, pair) for pair in pairs for name in set(pair.before.task.categories))
     return {
         "fixed": [_changed(pair) for pair in pairs if pair.change > 0],
         "broken": [_changed(pair) for pair in pairs if pair.change < 0],
         "categories": {name: _figures(members[name]) for name in sorted(members)},
+        "causes": _causes(pairs),
     }
+
+
+def _causes(pairs: Sequence[Pair]) -> Metrics:
+    """Each cause's attempts in both runs, and the change in its share of all. The one that grew most is first."""
+    sides = {"baseline": [pair.before for pair in pairs], "run": [pair.after for pair in pairs]}
+    causes: Metrics = {}
+    for side, rows in sides.items():
+        scored = sum(row.scored for row in rows)
+        for cause, attempts in causes_of(result for row in rows for result in row.results).items():
+            counts = causes.setdefault(cause, {"baseline": 0, "run": 0, "change": 0.0})
+            counts[side] = attempts
+            counts["change"] += attempts / scored if side == "run" else -attempts / scored
+    return dict(sorted(causes.items(), key=lambda item: -item[1]["change"]))
 
 
 def decide(comparisons: Sequence[Metrics]) -> None:
@@ -154,7 +168,8 @@ def _changed(pair: Pair) -> Metrics:
 
 
 def pair_summary(comparison: Metrics, run: str, baseline: str) -> list[Block]:
-    return [*findings(comparison, run, baseline), *_changes(comparison), *_categories(comparison, run, baseline)]
+    tables = [*cause_table(comparison, run, baseline), *_categories(comparison, run, baseline)]
+    return [*findings(comparison, run, baseline), *_changes(comparison), *tables]
 
 
 def verdicts(comparison: Metrics, run: str, baseline: str) -> Iterator[Line]:
@@ -222,6 +237,12 @@ def changed_task(change: Metrics) -> str:
     (was, of_then), (now, of_now) = change["baseline"], change["run"]
     passes = f" ({was}/{of_then} to {now}/{of_now})" if max(of_then, of_now) > 1 else ""
     return f"{change['task']}{passes}"
+
+
+def cause_table(comparison: Metrics, run: str, baseline: str) -> Iterator[Table]:
+    if causes := comparison["causes"]:
+        rows = [[cause, one["baseline"], one["run"], points(one["change"])] for cause, one in causes.items()]
+        yield Table(["cause", baseline, run, "points"], rows)
 
 
 def _categories(comparison: Metrics, run: str, baseline: str) -> Iterator[Table]:

@@ -1,4 +1,4 @@
-"""Exporting attempts: as rows for a spreadsheet, or as episodes in chat-format JSON Lines for training.
+"""Exporting attempts as episodes in chat-format JSON Lines, for training.
 
 A run folder may come from anywhere, so only files that really are pictures are copied, and no link is followed.
 """
@@ -8,22 +8,19 @@ import contextlib
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from fnmatch import fnmatchcase
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pytest_agentbench.core.errors import AgentbenchError, SetupError
 from pytest_agentbench.core.files import MIB, read_bytes, read_json, write_atomic
 from pytest_agentbench.core.pictures import MAX_PIXELS, WEB_FORMATS, read_header, redraw
-from pytest_agentbench.core.records import PlannedTask, Result, Usage, to_json
-from pytest_agentbench.core.text import canonical, count, suggest
+from pytest_agentbench.core.records import to_json
+from pytest_agentbench.core.text import count
 from pytest_agentbench.core.trajectory import MAX_CHARACTERS, Json, calls_in, is_cut
-from pytest_agentbench.report.loading import Side
-from pytest_agentbench.report.runs import SuiteRun, outcome_of
+from pytest_agentbench.report.rows import Chosen
 
-IDENTITY = ("run", "suite", "task", "attempt", "agent", "model", "outcome", "status", "score")
 MOST_INTERLEAVED = 8  # how many conversations an agent may alternate between, and still have each exported whole
 MOST_DATA_URLS_CACHED = 16  # neighbouring lines often share pictures, but all of a run's would not fit in memory
 MAX_IMAGE_BYTES = 64 * MIB
@@ -44,74 +41,6 @@ _SHORTFALLS = {
 }
 
 Kept = Literal["as_sent", "redrawn", "preview", "as_shown", "missing"]  # how close a picture is to the one sent
-
-
-# Choosing attempts
-
-
-class Chosen(NamedTuple):
-    """An attempt to export."""
-
-    run_name: str
-    run: SuiteRun
-    task: PlannedTask
-    result: Result
-
-    def identity(self) -> dict[str, Any]:
-        result, setup = self.result, self.run.plan.setup
-        who = setup.get("agent"), setup.get("model")
-        values = self.run_name, *result.key, *who, outcome_of(result), result.status, result.score
-        return dict(zip(IDENTITY, values, strict=True))
-
-    def row(self) -> dict[str, Any]:
-        """The attempt's row in the CSV."""
-        result = self.result
-        readings = {name: result.readings.get(name, 0.0) if result.scored else None for name in self.run.plan.readings}
-        return {
-            **self.identity(),
-            "categories": "|".join(self.task.categories),
-            "cluster": self.task.cluster,
-            "seconds": result.seconds,
-            "reruns": result.reruns,
-            **asdict(result.usage or Usage()),
-            "judge_cost_usd": result.judge_usage and result.judge_usage.cost_usd,
-            "flags": "|".join(result.flags),
-            "message": result.message,
-            **{f"reading: {name}": value for name, value in readings.items()},
-        }
-
-
-def choose(sides: Sequence[Side], tasks: Sequence[str], categories: Sequence[str]) -> list[Chosen]:
-    """The attempts whose task matches one of the patterns and one of the categories. An empty list allows any."""
-    chosen = list(_attempts(sides))
-    ids = dict.fromkeys(one.task.id for one in chosen)
-    names = {name for one in chosen for name in one.task.categories}
-    wanted = {task for pattern in tasks for task in _tasks_matching(pattern, ids)} or ids
-    kinds = {name for category in categories for name in _categories_named(category, names)}
-    return [one for one in chosen if one.task.id in wanted and (not kinds or kinds.intersection(one.task.categories))]
-
-
-def _attempts(sides: Sequence[Side]) -> Iterator[Chosen]:
-    for side in sides:
-        for run in side.runs.values():
-            name = side.label if side.is_named else str(side.path)
-            yield from (Chosen(name, run, task, result) for task, results in run.by_task() for result in results)
-
-
-def _tasks_matching(pattern: str, ids: Collection[str]) -> list[str]:
-    wanted = canonical(pattern)
-    if found := [
-        task for task in ids if canonical(task) == wanted or fnmatchcase(task.lower(), pattern.strip().lower())
-    ]:
-        return found
-    raise SetupError(f"No task matches {pattern!r}. {suggest(pattern, ids)}")
-
-
-def _categories_named(category: str, names: Collection[str]) -> list[str]:
-    if found := [name for name in names if canonical(name) == canonical(category)]:
-        return found
-    advice = suggest(category, sorted(names)) if names else "These tasks have none: leave --category out."
-    raise SetupError(f"There is no category {category!r}. {advice}")
 
 
 # Conversations, as Chat Completions messages in which pictures are still references

@@ -13,6 +13,7 @@ from xml.parsers import expat
 
 from pydantic import ValidationError
 
+from pytest_agentbench.core.causes import cause_of
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MIB, write_atomic
 from pytest_agentbench.core.records import MAX_ATTEMPTS, Key, Plan, Result, check_format, parameter_id, to_json
@@ -40,6 +41,7 @@ _OPTIONAL = (
     "retries",
     "goal",
     "last_reply",
+    "cause",
 )
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "'": "&apos;", "\n": "&#10;", "\t": "&#9;"}
 
@@ -47,6 +49,7 @@ _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "'": "&apos;", "\n": "&#10;"
 def result_properties(result: Result) -> list[tuple[str, str]]:
     fields = result.key._asdict() | {"status": result.status, "score": result.score, "seconds": result.seconds}
     fields |= {name: value for name in _OPTIONAL if (value := getattr(result, name))}
+    fields |= {} if result.steps is None else {"steps": result.steps}
     return [(STATUS, result.status), (RESULT, to_json(fields))]
 
 
@@ -75,16 +78,18 @@ def _suite(run: SuiteRun, strict: bool) -> Iterator[str]:
 
 
 def failure_context(result: Result, folder_url: str = "") -> str:
-    """The lines that follow a failure's message in an IDE or a junit viewer: the goal, the last reply and the page."""
+    """The lines that follow a failure's message in an IDE or a junit viewer: its cause, goal, reply and page."""
     address = urlencode({result.suite: parameter_id(result.task, result.attempt)}, errors="replace")
-    lines = {"Goal": result.goal, "Last reply": result.last_reply, "Page": f"{folder_url}report.html#{address}"}
+    lines = {"Cause": result.cause, "Goal": result.goal, "Last reply": result.last_reply}
+    lines["Page"] = f"{folder_url}report.html#{address}"
     return "\n".join(f"{label}: {text}" for label, text in lines.items() if text)
 
 
 def _outcome(element: str, result: Result) -> str:
     message = result.message or result.status
     text = "" if element == "skipped" else f"{message}\n{failure_context(result)}"
-    return f"<{element} {_attributes(message=message)}>{_escaped(text)}</{element}>"
+    kind = {"type": result.cause} if result.cause else {}
+    return f"<{element} {_attributes(message=message, **kind)}>{_escaped(text)}</{element}>"
 
 
 def _element(result: Result) -> str:
@@ -152,6 +157,8 @@ class _Reader:
         name = attributes.get("name") if tag == "property" else None
         if name == RESULT:
             result = Result.parse(attributes.get("value", ""))
+            if result.blame == "agent" and not result.cause:
+                result.cause = cause_of(result)
             results = self._results.setdefault(result.suite, {})
             if result.key not in results or not results[result.key].scored:
                 results[result.key] = result

@@ -28,7 +28,7 @@ _COUNTS = ("tasks", "runs", "planned", "scored", "passed", "complete")
 _OF_EACH_RUN = (*_COUNTS, "ci_method", "aggregation_mode", "usage", "stopped", "notes", "warnings", "review", "retries")
 _SCORES = ("pass_at_1", "ci95", "mean_score", "category_mean")
 _SCORE_TABLES = ("readings", "pass_at_k", "pass_hat_k")
-_DETAILS = ("fixed", "broken", "categories", "without_awaiting")
+_DETAILS = ("fixed", "broken", "categories", "causes", "without_awaiting")
 
 Tests = dict[tuple[str, str], Metrics]  # by the labels of the earlier and the later run
 
@@ -121,6 +121,7 @@ def _describe(side: Side, run: SuiteRun) -> Metrics:
         **{name: metrics[name] for name in _OF_EACH_RUN if name in metrics},
         **{name: metrics[name] if scored else None for name in _SCORES},
         **{name: metrics[name] if scored else {} for name in _SCORE_TABLES},
+        "causes": metrics["causes"],
         "categories": {name: _category(rates) for name, rates in metrics["categories"].items()},
         "per_attempt": {name: _mean_spent(run, name, scored) for name in ("cost_usd", "input_tokens", "output_tokens")},
         "cost_per_solved_usd": _mean_spent(run, "cost_usd", metrics["passed"]),

@@ -126,7 +126,16 @@ def _read_folder(folder: RunFolder) -> list[SuiteRun]:
 
 
 def _with_details(runs: list[SuiteRun], folder: RunFolder) -> list[SuiteRun]:
-    return [SuiteRun(run.plan, run.results, [folder] if folder.manifest.is_file() else []) for run in runs]
+    """Link runs from a junit file to their folder. Its results say what an earlier release left out of that file."""
+    if not folder.manifest.is_file():
+        return runs
+    for run in runs:
+        run.folders = [folder]
+        for key, result in run.results.items():
+            if result.steps is None and result.scored and (stored := folder.read_result(key)):
+                result.goal, result.steps = stored.goal, stored.steps
+                result.cause = stored.cause if stored.status == result.status else result.cause
+    return runs
 
 
 def latest_runs(home: Path, suite: str) -> list[Path]:

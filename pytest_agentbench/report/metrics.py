@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
 
+from pytest_agentbench.core.causes import cause_of
 from pytest_agentbench.core.clock import PARTS
 from pytest_agentbench.core.records import FORMAT, NOT_RUN, Plan, PlannedTask, Result, RetryKind, Usage
 from pytest_agentbench.core.review import unsolved
@@ -133,6 +134,7 @@ def _figures(run: SuiteRun) -> Metrics:
         "categories": categories,
         "groups": _groups(plan.category_hierarchy or {}, members),
         **_statuses(results),
+        "causes": causes_of(results),
         "flags": {
             name: {"label": plan.flags[name].label if name in plan.flags else name, "attempts": flags[name]}
             for name in sorted(flags)
@@ -256,6 +258,12 @@ def _statuses(results: Sequence[Result]) -> Metrics:
     for status, blame in sorted(pairs, key=lambda pair: (pair[0] == NOT_RUN, pair[1] != "none", pair[1], pair[0])):
         blames[status][blame] = pairs[status, blame]
     return {"statuses": {status: sum(by.values()) for status, by in blames.items()}, "status_blame": dict(blames)}
+
+
+def causes_of(results: Iterable[Result]) -> dict[str, int]:
+    """The number of unsolved attempts with each cause, commonest first."""
+    causes = Counter(result.cause or cause_of(result) for result in results if result.blame == "agent")
+    return dict(sorted(causes.items(), key=lambda item: (-item[1], item[0])))
 
 
 def _spending(usages: Sequence[Usage | None], passed: int) -> Metrics:

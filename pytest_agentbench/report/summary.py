@@ -1,6 +1,7 @@
 """A suite's metrics in words and tables.
 
-`SuiteSummary` names each part. The terminal and summary.md print the parts in order, and the page arranges them itself.
+`SuiteSummary` names each part. summary.md has them all in order, the end of a run shows the few that matter most, and
+the page arranges them itself.
 """
 
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from pytest_agentbench.report.metrics import Metrics, awaiting
 
 FEW_TASKS = 10
 MOST_REVIEWS_LISTED = 20
+MOST_IN_BRIEF = 5  # categories, and causes
 _OUTCOMES = {"none": "passed", "agent": "unsolved", "infra": "infra error"}  # by blame
 _METHODS = {"wilson": "Wilson", "bootstrap": "bootstrap", "none": "-"}
 
@@ -49,6 +51,7 @@ class SuiteSummary:
     categories: Table | None
     groups: Table | None
     statuses: Table
+    causes: Table | None  # of the unsolved attempts
     spending: list[Line]  # tokens, cost and time
     notes: list[Line]
     warnings: list[Line]
@@ -71,23 +74,54 @@ class SuiteSummary:
             categories=_categories(metrics),
             groups=_groups(metrics),
             statuses=_statuses(metrics),
-            spending=list(_spending(metrics)),
-            notes=list(_notes(metrics)),
+            causes=_causes(metrics),
+            spending=list(filter(None, [*_cost_lines(metrics), _latency_line(metrics), _time_line(metrics)])),
+            notes=[*_flag_lines(metrics), *_observed_lines(metrics), *_note_lines(metrics)],
             warnings=[Line(f"Warning: {warning}", "warning") for warning in metrics["warnings"]],
         )
 
     def blocks(self) -> list[Block]:
-        """The parts in the order in which the terminal and summary.md give them."""
+        """The parts in the order in which summary.md and `agentbench report` give them."""
         parts: list[Block | None] = [Heading(self.name), self.headline]
         parts += [self.awaiting_review, self.stopped, self.unscored, self.retries]
         parts += [self.setup, self.counts, *self.other_scores, self.review_counts]
-        parts += [self.reviews, self.pass_at_k, self.categories, self.groups, self.statuses]
+        parts += [self.reviews, self.pass_at_k, self.categories, self.groups, self.statuses, self.causes]
         return [part for part in (*parts, *self.spending, *self.notes, *self.warnings) if part]
 
 
 def summary(document: Metrics) -> list[Block]:
     """The summary of every suite in a metrics.json document."""
     return [block for name, metrics in document["suites"].items() for block in SuiteSummary.of(name, metrics).blocks()]
+
+
+def brief_summary(name: str, metrics: Metrics) -> list[Block]:
+    """What the terminal shows of a suite at the end of a run. It ends with the score and the commonest causes."""
+    whole, score = SuiteSummary.of(name, metrics), percent(metrics["pass_at_1"])
+    parts: list[Block | None] = [_weakest_categories(metrics), whole.groups, whole.pass_at_k]
+    parts += [whole.reviews] if awaiting(metrics) else []
+    parts += [whole.setup, *_cost_lines(metrics), _time_line(metrics), *_flag_lines(metrics), *_note_lines(metrics)]
+    parts += [whole.counts] if metrics["reruns"] or not metrics["complete"] else []
+    parts += [line for line in _readings(metrics) if f": {score}" not in line.text]
+    parts += [*whole.warnings, whole.retries, whole.stopped, whole.unscored, whole.awaiting_review]
+    parts += [Line(f"{name}: {whole.headline.text}", whole.headline.tone), _commonest_causes(metrics)]
+    return list(filter(None, parts))
+
+
+def _weakest_categories(metrics: Metrics) -> Line | None:
+    """The categories that are furthest below the score. One of a single task says nothing."""
+    overall = metrics["pass_at_1"] if metrics["complete"] else 0
+    weak = {name: one for name, one in metrics["categories"].items() if one["tasks"] > 1 and one["pass_at_1"] < overall}
+    names = sorted(weak, key=lambda name: weak[name]["pass_at_1"])[:MOST_IN_BRIEF]
+    listed = ", ".join(f"{name} {weak[name]['passed']}/{weak[name]['planned']}" for name in names)
+    return Line(f"Weakest categories: {listed}") if names else None
+
+
+def _commonest_causes(metrics: Metrics) -> Line | None:
+    causes = list(metrics["causes"].items())
+    listed = [f"{attempts} {cause}" for cause, attempts in causes[:MOST_IN_BRIEF]]
+    if others := sum(attempts for _, attempts in causes[MOST_IN_BRIEF:]):
+        listed.append(f"{others} other")
+    return Line(f"Unsolved: {', '.join(listed)}") if listed else None
 
 
 def headline(metrics: Metrics) -> str:
@@ -145,8 +179,9 @@ def _unscored(metrics: Metrics) -> Line | None:
     if metrics["complete"] or not metrics["scored"]:
         return None
     unscored = count(metrics["planned"] - metrics["scored"], "unscored attempt")
-    rates = f"{percent(metrics['scored_pass_at_1'])}; best case: {percent(metrics['best_case'])}"
-    return Line(f"pass@1 counts {unscored} as not passed. Over scored attempts: {rates}.")
+    so_far = f"{metrics['passed']}/{metrics['scored']}, or {percent(metrics['passed'] / metrics['scored'])}"
+    best = percent(metrics["best_case"])
+    return Line(f"pass@1 counts {unscored} as not passed. Over scored attempts: {so_far}; best case: {best}.")
 
 
 def _setup(metrics: Metrics) -> Line:
@@ -163,6 +198,14 @@ def _counts(metrics: Metrics) -> Line:
 
 
 def _other_scores(metrics: Metrics) -> Iterator[Line]:
+    yield from _readings(metrics)
+    if metrics["scored"] and metrics["ci_method"] == "wilson":
+        low, high = interval = metrics["bootstrap"]["ci95"]
+        found = span(interval) if low < high else "no width"
+        yield Line(f"Bootstrap interval, unreliable at this size or rate: {found}")
+
+
+def _readings(metrics: Metrics) -> Iterator[Line]:
     if not metrics["scored"]:
         return
     if metrics["aggregation_mode"] == "category_mean":
@@ -170,10 +213,6 @@ def _other_scores(metrics: Metrics) -> Iterator[Line]:
     for reading in metrics["readings"].values():
         within = f" (95% CI {span(reading['ci95'])}, Wilson)" if reading["ci95"] else ""
         yield Line(f"{reading['label'][:1].upper()}{reading['label'][1:]}: {percent(reading['value'])}{within}")
-    if metrics["ci_method"] == "wilson":
-        low, high = interval = metrics["bootstrap"]["ci95"]
-        found = span(interval) if low < high else "no width"
-        yield Line(f"Bootstrap interval, unreliable at this size or rate: {found}")
 
 
 def _review_counts(metrics: Metrics) -> Line | None:
@@ -231,24 +270,42 @@ def _statuses(metrics: Metrics) -> Table:
     return Table(["status", "outcome", "attempts", "share"], rows, text_columns=2)
 
 
-def _notes(metrics: Metrics) -> Iterator[Line]:
-    yield from (Line(f"{count(flag['attempts'], 'attempt')}: {flag['label']}") for flag in metrics["flags"].values())
-    yield from (Line(f"{name}: {values[0]}") for name, values in metrics["observed"].items() if len(values) == 1)
-    yield from (Line(f"Note: {note}") for note in metrics["notes"])
+def _causes(metrics: Metrics) -> Table | None:
+    unsolved = sum(metrics["causes"].values())
+    rows = [[cause, attempts, percent(attempts / unsolved)] for cause, attempts in metrics["causes"].items()]
+    return Table(["cause", "unsolved", "share"], rows) if rows else None
 
 
-def _spending(metrics: Metrics) -> Iterator[Line]:
+def _flag_lines(metrics: Metrics) -> list[Line]:
+    return [Line(f"{count(flag['attempts'], 'attempt')}: {flag['label']}") for flag in metrics["flags"].values()]
+
+
+def _observed_lines(metrics: Metrics) -> list[Line]:
+    return [Line(f"{name}: {values[0]}") for name, values in metrics["observed"].items() if len(values) == 1]
+
+
+def _note_lines(metrics: Metrics) -> list[Line]:
+    return [Line(f"Note: {note}") for note in metrics["notes"]]
+
+
+def _cost_lines(metrics: Metrics) -> Iterator[Line]:
     for who, usage in (("Model", metrics["usage"]), ("Judge model", metrics["judge_usage"])):
         if usage["calls"] or usage["cost_usd"] is not None:
             yield Line(f"{who}: {count(usage['calls'], 'call')}, {_tokens(usage)}; {_cost(usage)}")
+
+
+def _latency_line(metrics: Metrics) -> Line | None:
     latency = metrics["latency_seconds"]
     timed = {word: latency[name] for name, word in (("passed", "passed"), ("failed", "unsolved")) if latency[name]}
-    if timed:
-        parts = (f"{name} median {s['median']:.2f} s, p95 {s['p95']:.2f} s" for name, s in timed.items())
-        yield Line(f"Latency: {'; '.join(parts)}")
-    if (spent := metrics["time_spent"]) and spent["total_seconds"]:
-        shares = ", ".join(f"{part} {share}%" for part, share in _whole_percentages(spent["seconds"]).items())
-        yield Line(f"Time: {duration(spent['total_seconds'])} in {count(spent['attempts'], 'attempt')}: {shares}")
+    parts = [f"{name} median {s['median']:.2f} s, p95 {s['p95']:.2f} s" for name, s in timed.items()]
+    return Line(f"Latency: {'; '.join(parts)}") if parts else None
+
+
+def _time_line(metrics: Metrics) -> Line | None:
+    if not ((spent := metrics["time_spent"]) and spent["total_seconds"]):
+        return None
+    shares = ", ".join(f"{part} {share}%" for part, share in _whole_percentages(spent["seconds"]).items() if share)
+    return Line(f"Time: {duration(spent['total_seconds'])} in {count(spent['attempts'], 'attempt')}: {shares}")
 
 
 def _whole_percentages(amounts: dict[str, float]) -> dict[str, int]:

@@ -129,6 +129,7 @@ def test_a_failure_shows_the_goal_the_last_reply_and_the_page(project, scripted)
         goal = project.results()["mail-0"]["details"]["instruction"]
         for file, folder in (("own.xml", f"{(project.path / 'run').as_uri()}/"), ("run/junit.xml", "")):
             assert ElementTree.parse(project.path / file).find(".//failure").text.splitlines()[1:] == [
+                "Cause: far miss",
                 f"Goal: {goal}",
                 "Last reply: I would <click> at click(1, 1)",
                 f"Page: {folder}report.html#osworld-g-practice=mail-0",

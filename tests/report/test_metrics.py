@@ -24,7 +24,7 @@ def test_unscored_attempts_never_raise_the_score():
     assert metrics["statuses"] == {"PASSED": 3, "FAILED": 2, "RUN_ERROR": 1, "NOT_RUN": 3}
     assert (metrics["pass_at_k"]["3"]["value"], metrics["pass_hat_k"]["2"]["value"]) == approx((2 / 3, 1 / 9))
     assert "INCOMPLETE: pass@1 33.3%" in text_of(run)
-    assert "Over scored attempts: 58.3%; best case: 77.8%" in text_of(run)
+    assert "Over scored attempts: 3/5, or 60.0%; best case: 77.8%" in text_of(run)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pytest_agentbench.report.runs import SuiteRun
 
 OUTCOMES = {
     "P": {"status": "PASSED", "correct": True, "score": 1.0},
-    "F": {"status": "FAILED", "blame": "agent", "score": 0.0},
+    "F": {"status": "FAILED", "blame": "agent", "score": 0.0, "cause": "failed"},
     "E": {"status": "RUN_ERROR", "blame": "infra"},
     "-": {},
 }

@@ -18,7 +18,7 @@ from pytest_agentbench.benchmarks.androidworld.tasks import PhoneTask
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.clock import now, sleep
 from pytest_agentbench.core.errors import InfraError, SetupError, TurnOver, WrongFixture
-from pytest_agentbench.core.pictures import Size
+from pytest_agentbench.core.pictures import Size, look_alike
 from pytest_agentbench.core.settings import DEFAULT_TIME_LIMIT
 from pytest_agentbench.devices.phone import (
     MAX_ACTIONS_PER_STEP,
@@ -343,6 +343,7 @@ class Recording:
         self._attempt, self._settings, self._id = attempt, settings, uuid4().hex[:12]
         self._seconds: dict[str, float] = {}
         self._picture: _Picture | None = None  # of the coming step
+        self._last_picture: _Picture | None = None
         attempt.details |= {"seconds": self._seconds, "steps": self.steps}
         if not settings.save_screenshots:
             attempt.trajectory.keeps_pictures = "previews" if settings.save_previews else "none"
@@ -384,15 +385,24 @@ class Recording:
         self._attempt.trajectory.observe(step.result)
         self._attempt.trajectory.save()
         shown = {"screenshot": picture.path} if picture and picture.path else {}
-        record = {"reply": words[:MAX_CHARS_IN_RESULT], "actions": done, **shown}
+        record: dict[str, Any] = {"reply": words[:MAX_CHARS_IN_RESULT], "actions": done, **shown}
+        if self._repeats_on_another_screen(done):
+            record["screen_changed"] = True
         self.steps.append(record | {"result": step.result, "seconds": self._end_step()})
 
     def add_time(self, part: str, seconds: float) -> None:
         self._seconds[part] = round(self._seconds.get(part, 0) + seconds, 3)
 
+    def _repeats_on_another_screen(self, actions: list[dict[str, Any]]) -> bool:
+        """Whether the last step had these actions too, and they changed the screen, as scrolling on does."""
+        before, after = self._last_picture, self._picture
+        is_repeat = bool(self.steps) and self.steps[-1]["actions"] == actions
+        return bool(is_repeat and before and after and not look_alike(before.screen.image, after.screen.image))
+
     def _end_step(self) -> float:
         """Return how long the step took. Whatever part of the steps was not spent on the phone is the agent's."""
-        started, self._step_started, self._picture = self._step_started, now(), None
+        started, self._step_started = self._step_started, now()
+        self._last_picture, self._picture = self._picture, None
         on_phone = sum(self._seconds.get(part, 0) for part in ("screenshots", "actions", "pauses"))
         self._seconds["agent"] = round(max(self._step_started - self._first_step_started - on_phone, 0), 3)
         return round(self._step_started - started, 3)

@@ -205,7 +205,7 @@ def test_an_agent_that_drives_the_phone_is_reported_under_no_budget(project):
     run = project.pytest(*flags, "--bench-param=step_budget_map=none", "--bench-out=run")
     (result,) = project.results().values()
     assert (result["correct"], result["details"]["max_steps"], result["readings"]) == (True, None, {"upstream": 1}), run
-    assert "step budgets: none, so steps were not counted" in run.text
+    assert "step_budget_map none, so steps were not counted" in run.text
 
 
 def test_a_failed_command_is_the_agents_to_handle(practise):
