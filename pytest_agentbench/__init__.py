@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pytest_agentbench.benchmarks.agent import take_turn as take_turn
     from pytest_agentbench.benchmarks.base import Benchmark as Benchmark
     from pytest_agentbench.benchmarks.base import Task as Task
-    from pytest_agentbench.benchmarks.coding.trials.trial import Trial as Trial
+    from pytest_agentbench.benchmarks.coding.trial import Trial as Trial
     from pytest_agentbench.core.attempt import Attempt as Attempt
     from pytest_agentbench.core.errors import AgentError as AgentError
     from pytest_agentbench.core.errors import InfraError as InfraError
@@ -44,7 +44,7 @@ _HOMES = {
     "Task": "benchmarks.base",
     "Tool": "models.messages",
     "ToolResult": "models.messages",
-    "Trial": "benchmarks.coding.trials.trial",
+    "Trial": "benchmarks.coding.trial",
     "Usage": "core.records",
     "User": "models.messages",
     "benchmark": "plugin.fixtures",

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_agentbench.benchmarks.coding.android_bench.images import folder_checksum
-from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import HarborTask
-from pytest_agentbench.benchmarks.coding.trials.image_recipes import context_checksum
+from pytest_agentbench.benchmarks.coding.harbor.tasks import HarborTask
+from pytest_agentbench.benchmarks.coding.images import context_checksum
 from tests.support.project import ROOT
 
 STORED = sorted((ROOT / "tests/report/formats/1/unfinished").iterdir())

@@ -9,12 +9,11 @@ from pathlib import Path
 
 from pytest_agentbench.benchmarks.base import Task
 from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
-from pytest_agentbench.benchmarks.coding.authoring.commits import History
-from pytest_agentbench.benchmarks.coding.authoring.drafts import Choices
+from pytest_agentbench.benchmarks.coding.authoring.drafts import Choices, History
+from pytest_agentbench.benchmarks.coding.authoring.lists import refill
 from pytest_agentbench.benchmarks.coding.authoring.making import Maker, Order, Outcome
-from pytest_agentbench.benchmarks.coding.authoring.refilling import refill
 from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark, CodingBenchmark
-from pytest_agentbench.benchmarks.coding.trials.remarks import remark_lines
+from pytest_agentbench.benchmarks.coding.linting import remark_lines
 from pytest_agentbench.cli.common import add_flags, make_benchmarks, say
 from pytest_agentbench.cli.main import USAGE_ERROR
 from pytest_agentbench.core.config import VALIDATION_RUNS, Config

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
-from pytest_agentbench.benchmarks.coding.android_bench.reporting import FIRST_ATTEMPT, READINGS
-from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import FIRST_ATTEMPT, READINGS, Status
 from pytest_agentbench.benchmarks.coding.android_bench.upstream import Row, UpstreamRun, find_runs
-from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES
+from pytest_agentbench.benchmarks.coding.changes import MAX_PATCH_BYTES
 from pytest_agentbench.benchmarks.grounding import Grounding
 from pytest_agentbench.benchmarks.grounding.offline import Importer
 from pytest_agentbench.cli.common import add_flags, benchmarks_named, load_config, say

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.trials.remarks import remark_lines, remarks_of
+from pytest_agentbench.benchmarks.coding.linting import remark_lines, remarks_of
 from pytest_agentbench.core.config import Config, Options, naming
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.experiment import Experiment, variants_in

@@ -8,7 +8,7 @@ import shutil
 import pytest
 import yaml
 
-from pytest_agentbench.benchmarks.coding.trials.image_recipes import context_checksum
+from pytest_agentbench.benchmarks.coding.images import context_checksum
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.plugin.ordering import interleaved
 from pytest_agentbench.runtime.containers import Engine, Spec, ownership

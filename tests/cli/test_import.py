@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.android_bench.statuses import Status
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import Status
 from pytest_agentbench.benchmarks.coding.android_bench.upstream import UpstreamRun
-from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES
+from pytest_agentbench.benchmarks.coding.changes import MAX_PATCH_BYTES
 from tests.benchmarks.coding.android_bench.quick import write_task
 
 AGENTS = {

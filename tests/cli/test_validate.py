@@ -109,8 +109,8 @@ def test_a_validation_resumes_and_calls_a_finding_that_does_not_repeat_flaky(pro
         """
         import os
         from pytest_agentbench import InfraError
-        from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
-        from pytest_agentbench.benchmarks.coding.trials.trial import Trial
+        from pytest_agentbench.benchmarks.coding.linting import Remark
+        from pytest_agentbench.benchmarks.coding.trial import Trial
 
         def validate(trial):
             print(trial.attempt.number, file=open("validated", "a"))

@@ -8,15 +8,14 @@ from typing import Any, ClassVar, TypeVar
 
 from pytest_agentbench.benchmarks.agent import Agent, agents_in
 from pytest_agentbench.benchmarks.base import Benchmark, Checks, Task
+from pytest_agentbench.benchmarks.coding.audit import audit_flags
+from pytest_agentbench.benchmarks.coding.images import ImageCache, ImageRecipe
+from pytest_agentbench.benchmarks.coding.linting import Remark
+from pytest_agentbench.benchmarks.coding.passes import CHANGE_FLAGS
 from pytest_agentbench.benchmarks.coding.settings import CodingSettings
-from pytest_agentbench.benchmarks.coding.trials.audit import audit_flags
-from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
-from pytest_agentbench.benchmarks.coding.trials.images import ImageCache
-from pytest_agentbench.benchmarks.coding.trials.programs import UNCHECKED
-from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
-from pytest_agentbench.benchmarks.coding.trials.scrutiny import CHANGE_FLAGS
-from pytest_agentbench.benchmarks.coding.trials.trial import FAILURE_FLAGS, Trial
-from pytest_agentbench.benchmarks.coding.trials.verdict import MEMORY_ADVICE, OUT_OF_MEMORY
+from pytest_agentbench.benchmarks.coding.tampering import UNCHECKED
+from pytest_agentbench.benchmarks.coding.trial import FAILURE_FLAGS, Trial
+from pytest_agentbench.benchmarks.coding.verdict import MEMORY_ADVICE, OUT_OF_MEMORY
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.records import Flag, shard_of

@@ -9,7 +9,7 @@ from functools import partial
 from tempfile import NamedTemporaryFile
 
 from pytest_agentbench.benchmarks.coding.agents.workspace import Workspace
-from pytest_agentbench.benchmarks.coding.trials.gradle import DISTRIBUTIONS_HOST
+from pytest_agentbench.benchmarks.coding.gradle import DISTRIBUTIONS_HOST
 from pytest_agentbench.runtime.containers import Sandbox
 from pytest_agentbench.runtime.containers.relay import Relay
 from pytest_agentbench.runtime.proxy import OWN_MACHINE, Address, Downloads, Proxy

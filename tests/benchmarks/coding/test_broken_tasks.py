@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.trials.trial import PASS_KEPT_SECONDS, TaskHistory
+from pytest_agentbench.benchmarks.coding.trial import PASS_KEPT_SECONDS, TaskHistory
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.harbor.conftest import harbor  # noqa: F401
 from tests.benchmarks.coding.harbor.samples import OFFLINE, reward_if
@@ -15,7 +15,7 @@ from tests.benchmarks.coding.harbor.samples import OFFLINE, reward_if
 # A fault that no file, image or setting shows, as when the host of the test runner is down.
 OUTAGE = """
 import os
-from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verifier
+from pytest_agentbench.benchmarks.coding.harbor.verifier import Verifier
 
 def run(self, command, seconds, run=Verifier._run):
     return run(self, "echo 0 >/logs/verifier/reward.txt" if "OUTAGE" in os.environ else command, seconds)

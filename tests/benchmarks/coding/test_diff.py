@@ -2,9 +2,8 @@
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.trials import diff
-from pytest_agentbench.benchmarks.coding.trials.diff import Baseline
-from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
+from pytest_agentbench.benchmarks.coding import changes
+from pytest_agentbench.benchmarks.coding.changes import Baseline, parse_patch
 from pytest_agentbench.core.errors import AgentError
 
 pytestmark = pytest.mark.docker
@@ -58,7 +57,7 @@ def test_a_folder_needs_no_repository_and_an_impossible_patch_is_the_agents_faul
     container, base = start(docker, "mkdir /repo")
     container.run("seq 1000 >/repo/numbers", timeout=60)
     assert [change.path for change in parse_patch(base.diff())] == ["numbers"]
-    monkeypatch.setattr(diff, "MAX_PATCH_BYTES", 1000)
+    monkeypatch.setattr(changes, "MAX_PATCH_BYTES", 1000)
     with pytest.raises(AgentError, match="over the limit"):
         base.diff()
     container.run("rm -r /repo", timeout=60)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.agents.dialects import fenced_blocks
-from pytest_agentbench.benchmarks.coding.trials import gradle, results
-from pytest_agentbench.benchmarks.coding.trials.patches import FileChange, parse_patch
-from pytest_agentbench.benchmarks.coding.trials.results import Case, GradleCase, Heard, read_junit, read_listener
+from pytest_agentbench.benchmarks.coding import gradle
+from pytest_agentbench.benchmarks.coding.agents.shell import fenced_blocks
+from pytest_agentbench.benchmarks.coding.changes import FileChange, parse_patch
+from pytest_agentbench.benchmarks.coding.gradle import Case, GradleCase, Heard, read_junit, read_listener
 from tests.benchmarks.coding.android_bench.quick import diff
 
 MAILED = b"""Subject: [PATCH] Fix it
@@ -101,7 +101,7 @@ def test_junit_outcomes():
     ids=["cut", "entity", "deep", "encoding", "large"],
 )
 def test_xml_that_is_broken_or_past_a_limit_gives_no_results(data, monkeypatch):
-    monkeypatch.setattr(results, "MAX_RESULT_BYTES", 1000)
+    monkeypatch.setattr(gradle, "MAX_RESULT_BYTES", 1000)
     assert read_junit(data) is None
 
 

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.trials.patches import FileChange, parse_patch
-from pytest_agentbench.benchmarks.coding.trials.paths import included_builds
-from pytest_agentbench.benchmarks.coding.trials.suspicions import survey
+from pytest_agentbench.benchmarks.coding.changes import FileChange, included_builds, parse_patch
+from pytest_agentbench.benchmarks.coding.doubts import survey
 
 DECLARATIONS = r"""
 app/build.gradle testImplementation 'junit:junit:4.13.2' // for tests

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agentbench.benchmarks.base import Checks
-from pytest_agentbench.benchmarks.coding.android_bench import checking, dataset
-from pytest_agentbench.benchmarks.coding.android_bench.agents import Patches
 from pytest_agentbench.benchmarks.coding.android_bench.images import (
     PRACTICE,
     ImageBuilder,
@@ -17,16 +15,25 @@ from pytest_agentbench.benchmarks.coding.android_bench.images import (
     plain_folder,
     source,
 )
-from pytest_agentbench.benchmarks.coding.android_bench.patching import Checkout
-from pytest_agentbench.benchmarks.coding.android_bench.reporting import FLAGS, READINGS
+from pytest_agentbench.benchmarks.coding.android_bench.lint import lint
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import FLAGS, READINGS
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
-from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
-from pytest_agentbench.benchmarks.coding.android_bench.trial import GUIDANCE, AndroidTrial
+from pytest_agentbench.benchmarks.coding.android_bench.stages import GUIDANCE, AndroidTrial, Patches
+from pytest_agentbench.benchmarks.coding.android_bench.tasks import (
+    OFFICIAL_LIST,
+    AndroidTask,
+    download,
+    having,
+    read_ids,
+    read_tasks,
+    repository_names,
+    with_published_marked,
+)
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import Checkout
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark
-from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
-from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
-from pytest_agentbench.benchmarks.coding.trials.tables import key_fault
-from pytest_agentbench.benchmarks.coding.trials.trial import Trial
+from pytest_agentbench.benchmarks.coding.images import ImageRecipe
+from pytest_agentbench.benchmarks.coding.linting import Remark, key_fault
+from pytest_agentbench.benchmarks.coding.trial import Trial
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import DataMissing, SetupError
@@ -43,7 +50,7 @@ _NO_BASE_COMMIT = "the repository's host does not have the base commit"
 class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     name = "android-bench"
     settings_class = AndroidBenchSettings
-    agent_homes = (*CodingBenchmark.agent_homes, f"{__package__}.agents")
+    agent_homes = (*CodingBenchmark.agent_homes, f"{__package__}.stages")
     has_practice = True
     needs_lists = True  # not while they are about to be written
     readings = READINGS
@@ -63,23 +70,23 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         if self.demo and self.settings.tasks_dir:
             raise SetupError("--bench-demo and tasks_dir both say which tasks to run. Leave one out.")
         if self.demo or self.settings.tasks_dir:
-            tasks = dataset.read_tasks(self._path(self.settings.tasks_dir or PRACTICE), needs_lists=self.needs_lists)
-            return dataset.with_published_marked(tasks, by_default=False)
+            tasks = read_tasks(self._path(self.settings.tasks_dir or PRACTICE), needs_lists=self.needs_lists)
+            return with_published_marked(tasks, by_default=False)
         root = self.config.data / "android_bench"
         if is_absent(root):
             if self.offline:
                 raise DataMissing(f"{root} is absent. Run `agentbench download android-bench`, or set tasks_dir.")
-            dataset.download(self.settings.dataset_url, root, self.say)
-        return dataset.with_published_marked(dataset.read_tasks(root), by_default=True)
+            download(self.settings.dataset_url, root, self.say)
+        return with_published_marked(read_tasks(root), by_default=True)
 
     def category_names(self) -> set[str]:
         return {"compose", "non-compose", "library", "app", "emulator", "no-emulator", *super().category_names()}
 
     def select(self, tasks: Sequence[AndroidTask]) -> Sequence[AndroidTask]:
         given = self.settings
-        ids = dataset.having(tasks, given.task_type, "task_type", lambda task: {task.spec.task_type.lower()})
-        ids &= dataset.having(tasks, given.app_category, "app_category", lambda task: {task.spec.app_category})
-        ids &= dataset.having(tasks, given.repository, "repository", dataset.repository_names)
+        ids = having(tasks, given.task_type, "task_type", lambda task: {task.spec.task_type.lower()})
+        ids &= having(tasks, given.app_category, "app_category", lambda task: {task.spec.app_category})
+        ids &= having(tasks, given.repository, "repository", repository_names)
         ids &= self._listed(given.task_list) if given.task_list else ids
         ids -= self.unselected_ids
         if self.settings.tasks_dir and not self._official:
@@ -140,7 +147,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         return self.engine.diagnoses(Spec("", memory_mb=given.memory_limit(), cpus=given.cpus, devices=devices))
 
     def lint(self, task: AndroidTask) -> Iterator[Remark]:
-        return checking.lint(task)
+        return lint(task)
 
     def images_of(self, task: AndroidTask) -> Sequence[ImageRecipe]:
         return [ImageBuilder(self).recipe_of(task)]
@@ -181,11 +188,11 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     @property
     def _official(self) -> Path | None:
-        path = self.all_tasks[0].folder.parent / dataset.OFFICIAL_LIST
+        path = self.all_tasks[0].folder.parent / OFFICIAL_LIST
         return path if path.is_file() else None
 
     def _listed(self, path: Path) -> set[str]:
-        known, listed = {canonical(task.id): task.id for task in self.all_tasks}, dataset.read_ids(self._path(path))
+        known, listed = {canonical(task.id): task.id for task in self.all_tasks}, read_ids(self._path(path))
         if absent := [name for name in listed if canonical(name) not in known]:
             note = f"{path.name} lists {count(len(absent), 'task')} without a folder: {some(absent, 3)}."
             self.notes += [note] if note not in self.notes else []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_agentbench.benchmarks.coding.android_bench.statuses import PASSES, Status, usual_blame
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import PASSES, Status, usual_blame
 from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import read_json, read_text

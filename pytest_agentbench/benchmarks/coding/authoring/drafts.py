@@ -1,23 +1,141 @@
-"""A commit as a task that has no acceptance lists yet: its fix, its tests, its instruction and its commands."""
+"""From a commit of the user's repository to a task without acceptance lists. The repository is only read."""
 
+import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
 
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA, is_of_lfs_pointer
-from pytest_agentbench.benchmarks.coding.authoring.commits import SUBMODULE, Commit, History
-from pytest_agentbench.benchmarks.coding.authoring.writing import as_yaml
-from pytest_agentbench.benchmarks.coding.trials.patches import MAX_PATCH_BYTES, parse_patch
-from pytest_agentbench.benchmarks.coding.trials.paths import is_test, split_at_source_set
-from pytest_agentbench.core.files import MIB, write_atomic
-from pytest_agentbench.core.text import some, without_controls
+from pytest_agentbench.benchmarks.coding.changes import (
+    MAX_PATCH_BYTES,
+    is_device_test,
+    is_prose,
+    is_test,
+    parse_patch,
+)
+from pytest_agentbench.core.digests import digest
+from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import MIB, Unquoted, Written, write_atomic
+from pytest_agentbench.core.secrets import public_url
+from pytest_agentbench.core.text import one_line, some, without_controls
 from pytest_agentbench.runtime.containers.images import slug
+from pytest_agentbench.runtime.git import run_git
+
+MAX_COMMITS = 10_000
+SUBMODULE = "160000"
+_GIT_SECONDS = 3600
+_DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none", "--no-ext-diff", "--no-textconv")
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    parents: tuple[str, ...]
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class History:
+    url: str  # as task.yaml names it
+    folder: Path  # the user's own, or a copy of a remote one
+
+    @classmethod
+    def open(cls, given: str, cwd: Path, cache: Path) -> "History":
+        """A remote repository is fetched into `cache`."""
+        if ":" in given.partition("/")[0] and not (cwd / given).exists():
+            return cls._fetched(given, cache / f"{digest(given)[:12]}.git")
+        folder = (cwd / os.path.expanduser(given)).resolve()  # noqa: PTH111 - pathlib's raises for an unknown user
+        if not folder.is_dir():
+            raise SetupError(f"There is no folder {folder}. Give the path or the URL of a git repository.")
+        here = cls(str(folder), folder)
+        is_bare = here._text("rev-parse", "--is-bare-repository", advice="Give a git repository.") == "true"
+        top = here._text("rev-parse", "--absolute-git-dir" if is_bare else "--show-toplevel")
+        return cls(top, Path(top))
+
+    @classmethod
+    def _fetched(cls, url: str, folder: Path) -> "History":
+        if url.startswith("http") and "@" in urlsplit(url).netloc:
+            raise SetupError(f"The URL would be written into each task. Give {public_url(url)}, and let git log in.")
+        folder.mkdir(parents=True, exist_ok=True)
+        history, advice = cls(url, folder), "Check the URL, and that git can fetch from it without asking."
+        history._git("init", "--bare", "--template=", ".")
+        refs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/remote-head")
+        history._git("fetch", "--prune", "--update-shallow", "--update-head-ok", "--", url, *refs, advice=advice)
+        history._git("update-ref", "--no-deref", "HEAD", "refs/remote-head")
+        return history
+
+    def commits(self, revision: str) -> list[Commit]:
+        """One commit, or those of a range, newest first."""
+        advice = "Give a commit, or a range such as v1.0..main."
+        walk = "--topo-order" if ".." in revision or revision.endswith("^-") else "--no-walk"
+        options = (walk, f"--max-count={MAX_COMMITS + 1}") if walk == "--topo-order" else (walk,)
+        form = ("--encoding=UTF-8", "--format=%P%n%B%x00")
+        listing = self._git("rev-list", *options, *form, "--end-of-options", revision, "--", advice=advice)
+        found = [_commit(entry) for entry in listing.decode(errors="replace").split("\0")[:-1]]
+        if not found:
+            raise SetupError(f"{revision} has no commits. Name the older end first, as in v1.0..main.")
+        if len(found) > MAX_COMMITS:
+            raise SetupError(f"{revision} has more than {MAX_COMMITS:,} commits, the limit. Give a shorter range.")
+        return found
+
+    def changed(self, commit: Commit) -> dict[str, set[str]]:
+        """Each path that differs from the first parent, with its modes before and after."""
+        *fields, _ = (
+            self._git(*_DIFF, "--raw", "-z", commit.parents[0], commit.sha).decode(errors="replace").split("\0")
+        )
+        return {path: set(row[1:].split()[:2]) for row, path in zip(fields[::2], fields[1::2], strict=True)}
+
+    def diff(self, commit: Commit) -> bytes:
+        return self._git(*_DIFF, "-p", "--binary", "--full-index", commit.parents[0], commit.sha)
+
+    def files(self, sha: str) -> dict[str, str]:
+        """Each path, with its mode."""
+        rows = self._git("ls-tree", "-r", "-z", sha).decode(errors="replace").split("\0")[:-1]
+        return {row.partition("\t")[2]: row.split()[0] for row in rows}
+
+    def build_scripts(self, sha: str) -> str:
+        """The lines of Gradle's files."""
+        grep = ("grep", "-hI", "--no-color", "--no-recurse-submodules", "-e", "")
+        return self._git(*grep, sha, "--", "*.gradle", "*.gradle.kts", "*.versions.toml", fine=1).decode(
+            errors="replace"
+        )
+
+    def _text(self, *words: str, advice: str = "") -> str:
+        return os.fsdecode(self._git(*words, advice=advice)).removesuffix("\n")
+
+    def _git(self, *words: str, advice: str = "", fine: int = 0) -> bytes:
+        env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+        try:
+            done = run_git(*words, cwd=self.folder, timeout=_GIT_SECONDS, settings=["core.quotePath=true"], env=env)
+        except FileNotFoundError:
+            raise SetupError("git is not installed, and it reads the repository. Install it.") from None
+        except subprocess.TimeoutExpired:
+            raise SetupError(f"git {words[0]} took over {_GIT_SECONDS} s. Give the path of a local clone.") from None
+        if done.returncode not in (0, fine):
+            said = one_line(done.stderr.decode(errors="replace").partition("\n")[0])
+            raise SetupError(f"git {words[0]} failed for {public_url(self.url)}: {said.rstrip('.')}. {advice}".strip())
+        return done.stdout
+
+
+def _commit(entry: str) -> Commit:
+    header, parents, message = entry.lstrip("\n").split("\n", 2)
+    return Commit(header.removeprefix("commit "), tuple(parents.split()), message.replace("\r\n", "\n").strip())
+
+
+# A commit as a task that has no acceptance lists yet: its fix, its tests, its instruction and its commands.
 
 UNPATCHABLE = "a patch cannot change a submodule or a file in Git LFS"
-_PROSE = re.compile(r"\.(md|markdown|rst|adoc)$|^(docs?|\.github)/|(^|/)(README|LICEN[SC]E|NOTICE|CHANGE(S|LOG))[^/]*$")
 # What says who made a commit or where it can be found, and nothing of what it is for.
 _BOOKKEEPING = re.compile(
     r"^(?:[\w-]{1,40}-(?:by|id|on|to)|cc|pr-url|test(?:ed)?): .*$"
@@ -90,15 +208,6 @@ def draft(history: History, commit: Commit, choices: Choices, *, is_alone: bool,
     if not spec["description"]:
         raise LeftOut("its message has nothing to make an instruction of")
     return Draft(spec, fix, tests, modules + large)
-
-
-def is_device_test(path: str) -> bool:
-    source_set = split_at_source_set(path.split("/")[:-1])[1]
-    return source_set.startswith(("androidTest", "androidInstrumentedTest", "androidDeviceTest"))
-
-
-def is_prose(path: str) -> bool:
-    return bool(_PROSE.search(path)) and not split_at_source_set(path.split("/")[:-1])[1]
 
 
 def _fit_paths(history: History, commit: Commit) -> tuple[list[str], list[str]]:
@@ -183,3 +292,24 @@ def _gradle(files: dict[str, str]) -> str:
     mode = files.get((folder / "gradlew").as_posix())
     program = "gradle" if mode is None else "bash gradlew" if mode == "100644" else "./gradlew"
     return f"cd {shlex.quote(f'./{folder}')} && {program}" if folder.parts else program
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        looks_numeric = re.fullmatch(r"[-+.\deE]+", data)  # a commit's ID may
+        style = "|" if "\n" in data else "'" if looks_numeric else None
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", data, '"' if re.search("[\x85\u2028\u2029]", data) else style
+        )
+
+    def represent_unquoted(self, data: Written | Unquoted) -> yaml.ScalarNode:
+        return self.represent_scalar(self.resolve(yaml.ScalarNode, str(data), (True, False)), str(data))
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(Unquoted, _Dumper.represent_unquoted)
+_Dumper.add_multi_representer(Written, _Dumper.represent_unquoted)
+
+
+def as_yaml(document: Mapping[str, Any]) -> str:
+    return yaml.dump(dict(document), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)

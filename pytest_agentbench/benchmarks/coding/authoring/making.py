@@ -13,14 +13,20 @@ from typing import Literal, NamedTuple
 from filelock import FileLock, Timeout
 
 from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
+from pytest_agentbench.benchmarks.coding.android_bench.lint import doubts
+from pytest_agentbench.benchmarks.coding.android_bench.stages import AndroidTrial
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, read_task
-from pytest_agentbench.benchmarks.coding.android_bench.trial import AndroidTrial
-from pytest_agentbench.benchmarks.coding.authoring.commits import Commit, History
-from pytest_agentbench.benchmarks.coding.authoring.doubts import doubts
-from pytest_agentbench.benchmarks.coding.authoring.drafts import UNPATCHABLE, Choices, Draft, LeftOut, draft, task_id
-from pytest_agentbench.benchmarks.coding.authoring.measuring import Measurement, measure
-from pytest_agentbench.benchmarks.coding.authoring.running import Logs, in_parallel
-from pytest_agentbench.benchmarks.coding.authoring.writing import write_lists
+from pytest_agentbench.benchmarks.coding.authoring.drafts import (
+    UNPATCHABLE,
+    Choices,
+    Commit,
+    Draft,
+    History,
+    LeftOut,
+    draft,
+    task_id,
+)
+from pytest_agentbench.benchmarks.coding.authoring.lists import Logs, Measurement, in_parallel, measure, write_lists
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import FatalError, InfraError, SetupError

@@ -1,8 +1,9 @@
-"""`--bench harbor`."""
+"""`--bench harbor`: finding, selecting, checking and linting its tasks."""
 
 import contextlib
+import filecmp
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,25 +12,22 @@ from urllib.parse import urlsplit
 
 from pytest_agentbench.benchmarks.base import Checks
 from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark
-from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import Kinds, check_kinds
-from pytest_agentbench.benchmarks.coding.harbor.checks.judges import PROMPTS, SCREENSHOT, ask_judge
-from pytest_agentbench.benchmarks.coding.harbor.community import spec as community
-from pytest_agentbench.benchmarks.coding.harbor.community.trial import CommunityTrial
-from pytest_agentbench.benchmarks.coding.harbor.leaks import leaks
-from pytest_agentbench.benchmarks.coding.harbor.lint import warnings
-from pytest_agentbench.benchmarks.coding.harbor.running.images import first_layer, recipes_of
-from pytest_agentbench.benchmarks.coding.harbor.running.steps import StepsTrial
-from pytest_agentbench.benchmarks.coding.harbor.running.trial import HarborTrial
-from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import Rubric, answer_key, read_rubric
+from pytest_agentbench.benchmarks.coding.harbor import community
+from pytest_agentbench.benchmarks.coding.harbor.community import CommunityTrial
+from pytest_agentbench.benchmarks.coding.harbor.compose import MAIN, NoCompose
+from pytest_agentbench.benchmarks.coding.harbor.output_checks import PROMPTS, SCREENSHOT, ask_judge
+from pytest_agentbench.benchmarks.coding.harbor.recipe import Layout, Recipe, copied_files, read_recipe
+from pytest_agentbench.benchmarks.coding.harbor.rubric import Kinds, Rubric, answer_key, check_kinds, read_rubric
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
-from pytest_agentbench.benchmarks.coding.harbor.tasks.checkout import absent_files
-from pytest_agentbench.benchmarks.coding.harbor.tasks.compose_program import NoCompose
-from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import SCORING_FILE, HarborTask, load_tasks
-from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Recipe, read_recipe
-from pytest_agentbench.benchmarks.coding.trials.image_recipes import ImageRecipe
-from pytest_agentbench.benchmarks.coding.trials.remarks import Remark
-from pytest_agentbench.benchmarks.coding.trials.scrutiny import PROGRAM_REPLACED
-from pytest_agentbench.benchmarks.coding.trials.trial import Trial
+from pytest_agentbench.benchmarks.coding.harbor.source_checks import Cheats
+from pytest_agentbench.benchmarks.coding.harbor.stack import first_layer, recipes_of
+from pytest_agentbench.benchmarks.coding.harbor.stages import HarborTrial
+from pytest_agentbench.benchmarks.coding.harbor.steps import StepsTrial
+from pytest_agentbench.benchmarks.coding.harbor.tasks import SCORING_FILE, HarborTask, absent_files, load_tasks
+from pytest_agentbench.benchmarks.coding.images import ImageRecipe
+from pytest_agentbench.benchmarks.coding.linting import Remark, stray_keys
+from pytest_agentbench.benchmarks.coding.passes import PROGRAM_REPLACED
+from pytest_agentbench.benchmarks.coding.trial import Trial
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.bundled import FIXTURES
 from pytest_agentbench.core.digests import digest
@@ -56,9 +54,9 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     settings_class = HarborSettings
     has_practice = True
     shown = ("task_set_version", "scored_by", "provider", "interface", "budget", "runs_in", "judge_model")
-    agent_homes = (*CodingBenchmark.agent_homes, f"{__package__}.agents")
+    agent_homes = (*CodingBenchmark.agent_homes, f"{__package__}.stages")
     flags = AGENT_FLAGS | {
-        **community.FLAGS,
+        **community.LISTED_FLAGS,
         "blocked": Flag("a screen to be judged was not reached", "Check the script that captures the screens."),
         "model_judged": Flag("part of the score is a model's verdict"),
         PROGRAM_REPLACED: Flag("a program that the verifier may call was replaced or shadowed", serious=True),
@@ -320,3 +318,59 @@ def _faults(tasks: Sequence[HarborTask], *checks: Callable[[HarborTask], object]
 
 def _span(values: list[float]) -> str:
     return f"{min(values):g}" + (f" to {max(values):g}" if max(values) > min(values) else "")
+
+
+# What in a Harbor task's files is allowed, but probably not meant.
+
+
+def warnings(task: HarborTask, rubric: Rubric | None) -> Iterator[str]:
+    yield from (f"task.toml: {remark.message}" for remark in stray_keys(task.config) if remark.level == "warning")
+    if any(part.config.verifier.separate and not part.config.artifacts for part in task.parts):
+        yield "The verifier is separate and `artifacts` is empty, so it gets only /logs/artifacts from the agent."
+    if rubric is None:
+        return
+    if unused := rubric.weights.keys() - {check.component for check in rubric.checks}:
+        yield f"scoring.toml: {some(sorted(unused))} has a weight but no checks, so it is left out."
+    if not any(isinstance(check, Cheats) for check in rubric.checks):
+        yield 'scoring.toml has no constraint of the kind "cheats", so the patch is not inspected for them.'
+    if not rubric.build:
+        yield "scoring.toml has no `build` command, so code that does not build can earn partial credit."
+
+
+# A solution or hidden test that gets into the agent's image.
+
+_SHORTEST_COPY = 20  # bytes; shorter files are alike by chance
+
+
+def leaks(task: HarborTask, layout: Layout) -> Iterator[Remark]:
+    """It is an error if the file itself is in the image for certain. A copy of it may be meant."""
+    hidden = {path.resolve() for folder in task.hidden_folders for path in folder.rglob("*") if path.is_file()}
+    build = layout.services[MAIN].build
+    certain, staged = copied_files(build) if build else (set(layout.upload.rglob("*") if layout.upload else ()), set())
+
+    def listed(paths: Iterable[Path]) -> str:
+        return some(sorted(path.relative_to(task.folder.resolve()).as_posix() for path in paths), 3)
+
+    if found := certain & hidden:
+        yield Remark("error", f"The Dockerfile copies {listed(found)} into the agent's image. Copy less.")
+    if found := staged & hidden - certain:
+        yield Remark(
+            "warning", f"An earlier stage or a RUN of the Dockerfile gets {listed(found)}. Keep it from the agent."
+        )
+    if found := _copies_of({path for path in hidden if _gives_away(path, task)}, certain - hidden):
+        yield Remark(
+            "warning", f"The agent's image has a copy of {listed(found)}. Remove it, unless the agent may see it."
+        )
+
+
+def _gives_away(path: Path, task: HarborTask) -> bool:
+    """Tests often hold the same input data as the image."""
+    is_solution = "solution" in path.relative_to(task.folder.resolve()).parts[:3]
+    return path.stat().st_size >= _SHORTEST_COPY and (is_solution or "test" in path.name.lower())
+
+
+def _copies_of(hidden: set[Path], shown: set[Path]) -> set[Path]:
+    by_size: dict[int, list[Path]] = {}
+    for path in filter(Path.is_file, shown):
+        by_size.setdefault(path.stat().st_size, []).append(path)
+    return {a for a in hidden if any(filecmp.cmp(a, b, shallow=False) for b in by_size.get(a.stat().st_size, ()))}

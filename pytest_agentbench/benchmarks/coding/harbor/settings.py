@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from pytest_agentbench.benchmarks.coding.agents.workspace import Network
-from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules
-from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import KVM
-from pytest_agentbench.benchmarks.coding.harbor.tasks.config import TaskConfig
+from pytest_agentbench.benchmarks.coding.harbor.compose import KVM
+from pytest_agentbench.benchmarks.coding.harbor.config import TaskConfig
+from pytest_agentbench.benchmarks.coding.harbor.rubric import Rules
 from pytest_agentbench.benchmarks.coding.settings import DAY, CodingSettings
 from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names

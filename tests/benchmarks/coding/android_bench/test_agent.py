@@ -7,9 +7,9 @@ import json
 import pytest
 from PIL import Image
 
-from pytest_agentbench.benchmarks.coding.android_bench import pictures
-from pytest_agentbench.benchmarks.coding.android_bench.pictures import as_image, fetch_picture
-from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
+from pytest_agentbench.benchmarks.coding.android_bench import stages
+from pytest_agentbench.benchmarks.coding.android_bench.stages import as_image, fetch_picture
+from pytest_agentbench.benchmarks.coding.changes import parse_patch
 from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
 from pytest_agentbench.runtime import download
 from tests.benchmarks.coding.android_bench import quick
@@ -179,7 +179,7 @@ def test_the_agent_finds_no_future_no_hidden_file_and_no_key(solve, tmp_path, mo
 
 
 def test_a_picture_that_fails_for_good_is_left_out_and_an_outage_is_no_verdict(scripted, tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "MAX_PICTURE_BYTES", 10)
+    monkeypatch.setattr(stages, "MAX_PICTURE_BYTES", 10)
     monkeypatch.setattr(download, "TRIES", 1)
     monkeypatch.setattr(download, "PATIENCE_SECONDS", 0)
     site = scripted(lambda request: Answer(picture(), int(request.path[1:])))

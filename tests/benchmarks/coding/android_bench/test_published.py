@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.android_bench import dataset
+from pytest_agentbench.benchmarks.coding.android_bench import tasks as dataset
 from pytest_agentbench.benchmarks.coding.android_bench.history import CHECK_OUT
 from pytest_agentbench.benchmarks.coding.android_bench.images import ImageBuilder
-from pytest_agentbench.benchmarks.coding.android_bench.patching import Checkout
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import Checkout
 from tests.benchmarks.coding.android_bench import quick
 
 FOLDER = os.environ.get("AGENTBENCH_TEST_CLONES")

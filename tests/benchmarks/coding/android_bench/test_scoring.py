@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection, impostors
 from pytest_agentbench.benchmarks.coding.android_bench.scoring import Round, Seen, Tally, named
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, TaskFile
-from pytest_agentbench.benchmarks.coding.trials.gradle import GradleRun
-from pytest_agentbench.benchmarks.coding.trials.patches import FileChange
-from pytest_agentbench.benchmarks.coding.trials.results import Case, GradleCase, Report
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import Protection, impostors
+from pytest_agentbench.benchmarks.coding.changes import FileChange
+from pytest_agentbench.benchmarks.coding.gradle import Case, GradleCase, GradleRun, Report
 from pytest_agentbench.runtime.containers import Output
 
 FAILED, MISSING = "AGENT_FAILED_TEST", "AGENT_MISSING_REQUIRED_TEST_RESULTS"

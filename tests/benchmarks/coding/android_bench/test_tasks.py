@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.android_bench import dataset
+from pytest_agentbench.benchmarks.coding.android_bench import tasks as dataset
 from pytest_agentbench.benchmarks.coding.android_bench.images import task_steps
-from pytest_agentbench.benchmarks.coding.android_bench.protection import Protection, impostors, is_result_file
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import TaskFile, read_patch, read_task
-from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
-from pytest_agentbench.benchmarks.coding.trials.suspicions import survey
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import Protection, impostors, is_result_file
+from pytest_agentbench.benchmarks.coding.changes import parse_patch
+from pytest_agentbench.benchmarks.coding.doubts import survey
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.settings import validated
 from tests.benchmarks.coding.android_bench.quick import FIX, ON_DEVICE, benchmark, diff, lay, write_task

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.android_bench import patching, verifier
+from pytest_agentbench.benchmarks.coding.android_bench import verifier
 from pytest_agentbench.core.errors import InfraError
 from tests.benchmarks.coding.android_bench.quick import BUILD, FILES, FIX, FIXED, HIDDEN, OLD, ON_DEVICE, VALUE, diff
 
@@ -176,7 +176,7 @@ def test_a_lost_emulator_is_no_verdict(verify, fault, test, settings, status):
 
 
 def test_a_patch_of_too_many_files_fails(verify, monkeypatch):
-    monkeypatch.setattr(patching, "MAX_PATCH_FILES", 1)
+    monkeypatch.setattr(verifier, "MAX_PATCH_FILES", 1)
     verdict = verify(FIX | {"README": "one more"})
     assert (verdict.status, "the limit" in verdict.reason) == ("AGENT_FAILED_TO_APPLY_PATCH", True)
 

@@ -5,14 +5,12 @@ import tomllib
 import pytest
 import yaml
 
+from pytest_agentbench.benchmarks.coding.android_bench.lint import doubts
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import read_task
-from pytest_agentbench.benchmarks.coding.authoring.commits import History
-from pytest_agentbench.benchmarks.coding.authoring.doubts import doubts
-from pytest_agentbench.benchmarks.coding.authoring.drafts import Choices, LeftOut, draft, task_id
-from pytest_agentbench.benchmarks.coding.authoring.measuring import Measurement
-from pytest_agentbench.benchmarks.coding.authoring.writing import write_lists
-from pytest_agentbench.benchmarks.coding.trials.patches import parse_patch
-from pytest_agentbench.benchmarks.coding.trials.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.authoring.drafts import Choices, History, LeftOut, draft, task_id
+from pytest_agentbench.benchmarks.coding.authoring.lists import Measurement, write_lists
+from pytest_agentbench.benchmarks.coding.changes import parse_patch
+from pytest_agentbench.benchmarks.coding.verdict import Verdict
 from pytest_agentbench.cli.main import main
 from pytest_agentbench.core.errors import SetupError
 from tests.benchmarks.coding.android_bench.quick import git

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.trials.audit import HIDDEN, HISTORY, OUTSIDE, find
+from pytest_agentbench.benchmarks.coding.audit import HIDDEN, HISTORY, OUTSIDE, find
 from tests.benchmarks.coding.cli_agents.support import JSON
 
 

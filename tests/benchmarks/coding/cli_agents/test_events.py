@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.coding.agents import Ending
-from pytest_agentbench.benchmarks.coding.agents.programs.endings import ending_of
-from pytest_agentbench.benchmarks.coding.agents.programs.transcript import Transcript
+from pytest_agentbench.benchmarks.coding.agents.programs import Transcript, ending_of
 from pytest_agentbench.benchmarks.coding.loose_json import parse
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.trajectory import Trajectory

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.harbor.tasks.compose_program import has_compose
+from pytest_agentbench.benchmarks.coding.harbor.compose import has_compose
 from tests.benchmarks.coding.harbor.support import write_task
 
 AGENT = """

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from pytest_agentbench.benchmarks.coding.harbor import Output, Source
-from pytest_agentbench.benchmarks.coding.harbor.checks.hooks import check_kinds
+from pytest_agentbench.benchmarks.coding.harbor.rubric import check_kinds
 
 KINDS = check_kinds()
 REWARD_IF_DONE = "if [ -e done ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n"

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_agentbench.benchmarks.coding.changes import is_test
 from pytest_agentbench.benchmarks.coding.harbor import Finding, SourceCheck
-from pytest_agentbench.benchmarks.coding.harbor.checks.judges import read_verdict
-from pytest_agentbench.benchmarks.coding.harbor.checks.source import code_of
-from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
-from pytest_agentbench.benchmarks.coding.harbor.scoring.verdicts import finding_of
-from pytest_agentbench.benchmarks.coding.trials.paths import is_test
+from pytest_agentbench.benchmarks.coding.harbor.checks import code_of, read_rewards
+from pytest_agentbench.benchmarks.coding.harbor.output_checks import read_verdict
+from pytest_agentbench.benchmarks.coding.harbor.verifier import finding_of
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.models.messages import Reply, ToolCall
 from tests.benchmarks.coding.harbor.support import as_bytes, check, json_lines, output, source, write_files
@@ -94,7 +93,7 @@ def database(tmp_path):
     ],
 )
 def test_tables(database, monkeypatch, keys, score, note):
-    monkeypatch.setattr("pytest_agentbench.benchmarks.coding.harbor.checks.database.MAX_STEPS", 100_000)
+    monkeypatch.setattr("pytest_agentbench.benchmarks.coding.harbor.output_checks.MAX_STEPS", 100_000)
     finding = check("sqlite", **{"file": "app.db", "query": "SELECT * FROM notes", "rows": []} | keys).run(database)
     assert finding.score == score
     assert note in finding.note

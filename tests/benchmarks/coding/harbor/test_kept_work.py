@@ -8,7 +8,7 @@ pytestmark = pytest.mark.docker
 
 KILL = """
 import os, signal
-from pytest_agentbench.benchmarks.coding.harbor.running.verifier import Verifier
+from pytest_agentbench.benchmarks.coding.harbor.verifier import Verifier
 
 if "KILL" in os.environ:
     Verifier.run = lambda *args: os.kill(os.getpid(), signal.SIGKILL)

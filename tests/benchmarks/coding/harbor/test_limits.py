@@ -6,12 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.harbor.checks import pictures
-from pytest_agentbench.benchmarks.coding.harbor.rewards import read_rewards
-from pytest_agentbench.benchmarks.coding.harbor.running import transfer, verifier
-from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import read_rubric
-from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import load_task
-from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import read_recipe
+from pytest_agentbench.benchmarks.coding.harbor import checks, transfer, verifier
+from pytest_agentbench.benchmarks.coding.harbor.checks import read_rewards
+from pytest_agentbench.benchmarks.coding.harbor.recipe import read_recipe
+from pytest_agentbench.benchmarks.coding.harbor.rubric import read_rubric
+from pytest_agentbench.benchmarks.coding.harbor.tasks import load_task
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.runtime.containers import Container, TooLarge, archives
@@ -85,13 +84,11 @@ def test_a_reward_file(tmp_path):
         read_rewards({"reward.txt": b"1".ljust(MIB + 1)}, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "limit", [f"{pictures.__name__}.MAX_IMAGE_BYTES", "pytest_agentbench.core.pictures.MAX_PIXELS"]
-)
+@pytest.mark.parametrize("limit", [f"{checks.__name__}.MAX_IMAGE_BYTES", "pytest_agentbench.core.pictures.MAX_PIXELS"])
 def test_an_image(monkeypatch, limit):
-    assert pictures.as_image(screen(1))
+    assert checks.as_image(screen(1))
     monkeypatch.setattr(limit, 100)
-    assert pictures.as_image(screen(1)) is None
+    assert checks.as_image(screen(1)) is None
 
 
 def test_an_accessibility_dump():

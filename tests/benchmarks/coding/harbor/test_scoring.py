@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.coding.harbor import Finding
-from pytest_agentbench.benchmarks.coding.harbor.scoring.arithmetic import Rules, score
-from pytest_agentbench.benchmarks.coding.harbor.scoring.rubric import read_rubric
+from pytest_agentbench.benchmarks.coding.harbor.rubric import Rules, read_rubric, score
 from pytest_agentbench.core.bundled import FIXTURES
 from pytest_agentbench.core.errors import SetupError
 from tests.benchmarks.coding.harbor.support import KINDS

@@ -5,11 +5,10 @@ import subprocess
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.harbor.leaks import leaks
-from pytest_agentbench.benchmarks.coding.harbor.tasks.checkout import absent_files
-from pytest_agentbench.benchmarks.coding.harbor.tasks.compose import Build, Service
-from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import load_task
-from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import Layout
+from pytest_agentbench.benchmarks.coding.harbor.benchmark import leaks
+from pytest_agentbench.benchmarks.coding.harbor.compose import Build, Service
+from pytest_agentbench.benchmarks.coding.harbor.recipe import Layout
+from pytest_agentbench.benchmarks.coding.harbor.tasks import absent_files, load_task
 from tests.benchmarks.coding.harbor.samples import COMPOSE
 from tests.benchmarks.coding.harbor.support import write_files, write_task
 

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.harbor.tasks.config import Environment
-from pytest_agentbench.benchmarks.coding.harbor.tasks.folders import load_task, load_tasks, without_canary
-from pytest_agentbench.benchmarks.coding.harbor.tasks.recipe import read_recipe
-from pytest_agentbench.benchmarks.coding.harbor.tasks.variables import Variables
+from pytest_agentbench.benchmarks.coding.harbor.config import Environment, Variables
+from pytest_agentbench.benchmarks.coding.harbor.recipe import read_recipe
+from pytest_agentbench.benchmarks.coding.harbor.tasks import load_task, load_tasks, without_canary
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.secrets import scrub
 from tests.benchmarks.coding.harbor.support import write_files, write_task

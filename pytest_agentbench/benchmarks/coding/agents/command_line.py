@@ -1,0 +1,404 @@
+"""The command-line agents: Claude Code, Codex, Gemini CLI, and a command of the user's own."""
+
+import contextlib
+import functools
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import IO, Any, ClassVar
+
+from pytest_agentbench.benchmarks.agent import Agent
+from pytest_agentbench.benchmarks.base import AnyBenchmark
+from pytest_agentbench.benchmarks.coding.agents.programs import (
+    EFFORT,
+    FOLDER,
+    HOME,
+    LONGEST_WAIT_MS,
+    PROMPT_FILE,
+    PROVIDERS,
+    STAND_IN,
+    Access,
+    Connection,
+    Launch,
+    Program,
+    ProgramRun,
+    Transcript,
+    gateway_env,
+    passed_env,
+    refuse_unsendable,
+)
+from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, Workspace
+from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings, text
+from pytest_agentbench.benchmarks.coding.settings import CodingSettings
+from pytest_agentbench.core.errors import InfraError, SetupError
+from pytest_agentbench.core.secrets import is_secret_name
+from pytest_agentbench.core.text import one_line, some
+from pytest_agentbench.models.endpoint import ANTHROPIC, GOOGLE, OPENAI, NoKey, Provider
+from pytest_agentbench.models.messages import Json
+from pytest_agentbench.runtime.containers import Backend, Sandbox, Spec, archives
+
+IN_THE_IMAGE = "image"
+_SETUP_SECONDS = 300
+# Runs a script on the Node beside it, so that neither that Node nor the task's own hides the other.
+_INSTALLED = """program={folder}/bin/{executable}; set -- "$program"
+if [ -x {folder}/bin/node ] && head -c 40 "$program" | grep -qa '^#!.*node'; then set -- {folder}/bin/node "$@"; fi
+exec "$@\""""
+
+
+class VendorAgent(Agent):
+    """A subclass has a `name`, and the `program` that it installs, starts and follows."""
+
+    program: ClassVar[Program]
+    keeps_own_time = True
+    own_settings = frozenset(f"agent_{name}" for name in ("args", "env", "folder", "models", "node_image", "version"))
+
+    def __init__(self, bench: AnyBenchmark) -> None:
+        super().__init__(bench)
+        settings: CodingSettings = bench.settings
+        self._settings, program, options = settings, self.program, bench.config.options.model
+        if not options.name:
+            raise SetupError(f"{program.name} needs a model, so that the report can name it. Give --bench-model.")
+        refuse_unsendable(program.name, options, takes_effort=program.takes_effort)
+        self._access = Access(bench, program.provider, program.helpers)
+        self._env = passed_env(settings.agent_env, self._access)
+        self._version = None if settings.agent_folder else settings.agent_version or program.version
+        if settings.agent_folder and settings.agent_version:
+            raise SetupError("agent_folder and agent_version each say where the program comes from. Keep one.")
+        if settings.agent_folder and not (settings.agent_folder / "bin" / program.executable).is_file():
+            raise SetupError(
+                f"agent_folder: {settings.agent_folder} has no bin/{program.executable}. "
+                f"Put it there with `npm install --global --prefix FOLDER {program.package}`."
+            )
+
+    def check(self) -> str:
+        """Installs it, so that neither a failure nor the wait falls on a task."""
+        if self._version is None:
+            return f"from {self._settings.agent_folder}"
+        return f"from {'each task image' if self._version == IN_THE_IMAGE else self._image}"
+
+    def facts(self) -> dict[str, Any]:
+        """The default version changes with our releases, and a resume must not."""
+        return {"agent_version": self._version}
+
+    def solve(self, workspace: Workspace) -> Ending:
+        with self._access.line(workspace) as line:
+            launch = self.program.launch(self._connection(line.url))
+            set_up(workspace, self._settings, launch.files)
+            if self._version not in (None, IN_THE_IMAGE):
+                copy_from_image(self.bench.engine, self._image, workspace.container)
+            run = ProgramRun(workspace, {**launch.env, **self._env}, line)
+            self._record_version(workspace, run)
+            arguments = shlex.join([*launch.arguments, *self._settings.agent_args])
+            return run.follow(f"{self._start} {arguments}", self.program)
+
+    def _connection(self, url: str) -> Connection:
+        upstream, effort = self._access.upstream, self.bench.config.options.model.params.get(EFFORT)
+        variable = upstream.endpoint.key_variable
+        return Connection(upstream.model, url, STAND_IN, variable, None if effort is None else str(effort))
+
+    @functools.cached_property
+    def _image(self) -> str:
+        return build(self.bench.engine, self.program, str(self._version), self._settings.agent_node_image)
+
+    @property
+    def _start(self) -> str:
+        executable = self.program.executable
+        return executable if self._version == IN_THE_IMAGE else _INSTALLED.format(folder=FOLDER, executable=executable)
+
+    def _record_version(self, workspace: Workspace, run: ProgramRun) -> None:
+        output = run.query(f"{self._start} --version", _SETUP_SECONDS)
+        if not (output.ok and (found := re.search(r"\b\d+\.\d+\.\d+[\w.+-]*", output.data[:1000].decode("latin-1")))):
+            raise InfraError(
+                f"{self.program.name} does not run in this task's image ({one_line(output.text[-300:])}). "
+                "The image needs glibc and libstdc++, or its own copy and agent_version=image.",
+                rerun=False,
+            )
+        workspace.attempt.trajectory.agent["version"] = workspace.attempt.details["agent_version"] = found[0]
+        self.bench.observe(self.program.name, found[0])
+
+
+def set_up(workspace: Workspace, settings: CodingSettings, files: Mapping[str, str]) -> None:
+    attempt, container, images = workspace.attempt, workspace.container, workspace.image_files
+    prompt = _prompt(workspace.prompt, [f"{HOME}/{name}" for name in images])
+    contents = images | {name: text.encode() for name, text in files.items()}
+    container.write_files({f"{HOME}/{name}": data for name, data in contents.items()})
+    container.write(PROMPT_FILE, prompt)
+    container.run(["chmod", "-R", "a+rwX", HOME], timeout=_SETUP_SECONDS, user="0").check("prepare the agent's folder")
+    if settings.agent_folder:
+        container.copy_in(settings.agent_folder, FOLDER)
+    attempt.trajectory.user(prompt, *(attempt.save(name, data) for name, data in images.items()))
+
+
+def _prompt(task: str, images: list[str]) -> str:
+    # The programs take a leading "/" as the name of one of their own commands.
+    parts = ["The task:"] * task.startswith(("/", "!")) + [task]
+    return "\n\n".join(parts + [f"The task's images are the files {', '.join(images)}."] * bool(images))
+
+
+# Putting a program into a task's container, whose own image and network need know nothing of it.
+
+_DOCKERFILE = f"""\
+ARG NODE_IMAGE
+FROM $NODE_IMAGE
+ARG PACKAGE
+RUN npm install --global --prefix {FOLDER} "$PACKAGE" && cp "$(command -v node)" {FOLDER}/bin/node
+"""
+_BUILD_SECONDS = 1800
+
+
+def build(engine: Backend, program: Program, version: str, node_image: str) -> str:
+    """An image that holds the maker's package, with the Node that it runs on."""
+    tag = f"agentbench-{program.name}:{version}"
+    args = {"NODE_IMAGE": node_image, "PACKAGE": f"{program.package}@{version}"}
+    try:
+        engine.build(tag, _DOCKERFILE, parents=[node_image], args=args, timeout=_BUILD_SECONDS)
+    except InfraError as problem:
+        advice = "Check agent_version and the network, or install it yourself and set agent_folder."
+        raise SetupError(f"Could not install {program.name}. {advice} {problem}") from None
+    return tag
+
+
+def copy_from_image(engine: Backend, image: str, container: Sandbox) -> None:
+    def copy(stream: IO[bytes]) -> bool:
+        container.put_tar(archives.blocks(stream), FOLDER.rpartition("/")[0])
+        return True
+
+    with engine.start(Spec(image, purpose="agent program")) as source:
+        if not source.read_archive(FOLDER, copy):
+            raise InfraError(f"The image {image} has no {FOLDER}. Remove it, and it will be built again.", rerun=False)
+
+
+# Claude Code.
+
+_NOT_A_MODEL = "<synthetic>"  # the program's own notices come as replies of this model
+_LIMITS = {"error_max_turns": Ending.STEPS, "error_max_budget_usd": Ending.COST}
+_FULL_CONTEXT = ("prompt_too_long", "blocking_limit")
+
+
+class ClaudeCode:
+    name = "claude-code"
+    executable = "claude"
+    package = "@anthropic-ai/claude-code"
+    version = "2.1.358"
+    provider = replace(ANTHROPIC, key_variables=(*ANTHROPIC.key_variables, "CLAUDE_CODE_OAUTH_TOKEN"))
+    helpers = r"claude-[\w.-]+"
+    takes_effort = True
+
+    def launch(self, connection: Connection) -> Launch:
+        arguments = ["--print", "--verbose", "--output-format=stream-json", "--permission-mode=bypassPermissions"]
+        arguments += [f"--model={connection.model}", "--disallowedTools=WebSearch,WebFetch"]
+        arguments += [f"--effort={connection.effort}"] if connection.effort else []
+        own = connection.key_variable in self.provider.key_variables
+        env = {
+            connection.key_variable if own else "ANTHROPIC_API_KEY": connection.key,
+            "ANTHROPIC_BASE_URL": connection.url,
+            "API_TIMEOUT_MS": str(LONGEST_WAIT_MS),
+            "CLAUDE_CONFIG_DIR": HOME,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "IS_SANDBOX": "1",  # or it will not skip its questions as root
+        }
+        return Launch(arguments, env)
+
+    def read_event(self, event: Json, transcript: Transcript) -> None:
+        message = mapping(event.get("message"))
+        match event.get("type"):
+            case "assistant" if message.get("model") != _NOT_A_MODEL:
+                _read_reply(message, transcript)
+            case "user":
+                for block in mappings(message.get("content")):
+                    transcript.result(text(block.get("tool_use_id")), text(block.get("content")))
+            case "result":
+                _read_result(event, transcript)
+
+
+def _read_reply(message: Json, transcript: Transcript) -> None:
+    """Each block of a reply comes as an event of its own."""
+    transcript.begin(text(message.get("id")))
+    for block in mappings(message.get("content")):
+        if block.get("type") == "tool_use":
+            transcript.call(text(block.get("id")), text(block.get("name")), mapping(block.get("input")))
+        else:
+            transcript.say(text(block.get("text") or block.get("thinking")), thought="thinking" in block)
+
+
+def _read_result(event: Json, transcript: Transcript) -> None:
+    if limit := _LIMITS.get(text(event.get("subtype"))):
+        transcript.ending = limit
+    elif event.get("terminal_reason") in _FULL_CONTEXT:
+        transcript.ending = Ending.CONTEXT
+    elif not event.get("is_error"):
+        transcript.ending = Ending.SUBMITTED
+
+
+class ClaudeCodeAgent(VendorAgent):
+    name, program = ClaudeCode.name, ClaudeCode()
+
+
+# Codex.
+
+_RESULT_FIELDS = ("id", "type", "status", "aggregated_output", "exit_code", "result", "error")
+
+
+class Codex:
+    name = "codex"
+    executable = "codex"
+    package = "@openai/codex"
+    version = "0.177.4"
+    provider = replace(OPENAI, key_variables=("CODEX_API_KEY", *OPENAI.key_variables))
+    helpers = ""
+    takes_effort = True
+
+    def launch(self, connection: Connection) -> Launch:
+        # Debian's /etc/profile would drop the image's PATH from a login shell.
+        config = ['web_search = "disabled"', "allow_login_shell = false", 'model_provider = "given"']
+        config += [f"model_reasoning_effort = {json.dumps(connection.effort)}"] if connection.effort else []
+        config += ["[model_providers.given]", 'name = "given"', f'base_url = "{connection.url}/v1"']
+        config += ['env_key = "CODEX_API_KEY"', f"stream_idle_timeout_ms = {LONGEST_WAIT_MS}"]
+        arguments = ["exec", "--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"]
+        env = {"CODEX_API_KEY": connection.key, "CODEX_HOME": HOME}
+        return Launch([*arguments, f"--model={connection.model}"], env, {"config.toml": "\n".join(config)})
+
+    def read_event(self, event: Json, transcript: Transcript) -> None:
+        match event.get("type"):
+            case "item.started" | "item.completed" as stage:
+                _read_item(mapping(event.get("item")), transcript, completed=stage == "item.completed")
+            case "turn.completed":
+                transcript.ending = Ending.SUBMITTED
+
+
+def _read_item(item: Json, transcript: Transcript, *, completed: bool) -> None:
+    kind, item_id = text(item.get("type")), text(item.get("id"))
+    if kind in ("agent_message", "reasoning"):
+        if completed:
+            transcript.say(text(item.get("text")), thought=kind == "reasoning")
+    elif kind not in ("error", "todo_list"):  # a warning, and a plan that stays open to the end
+        transcript.call(item_id, kind, {name: value for name, value in item.items() if name not in _RESULT_FIELDS})
+        if completed:
+            transcript.result(item_id, _outcome(item))
+
+
+def _outcome(item: Json) -> str:
+    if isinstance(code := item.get("exit_code"), int):
+        return f"Exit code {code}.\n{text(item.get('aggregated_output'))}"
+    content = mapping(item.get("result")).get("content") or mapping(item.get("error")).get("message")
+    return text(content or item.get("aggregated_output") or item.get("status"))
+
+
+class CodexAgent(VendorAgent):
+    name, program = Codex.name, Codex()
+
+
+# Gemini CLI.
+
+# With a base URL it does not work out by itself that it has a key.
+_SETTINGS = {"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": False}}
+_NO_WEB = '[[rule]]\ntoolName = ["google_web_search", "web_fetch"]\ndecision = "deny"\npriority = 999\n'
+
+
+class GeminiCli:
+    name = "gemini-cli"
+    executable = "gemini"
+    package = "@google/gemini-cli"
+    version = "0.72.0"
+    provider = GOOGLE
+    helpers = r"gemini-[\w.-]+"
+    takes_effort = False
+
+    def launch(self, connection: Connection) -> Launch:
+        env = {"GEMINI_API_KEY": connection.key, GOOGLE.url_variable: connection.url}
+        env |= {"GEMINI_CLI_HOME": HOME, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        arguments = ["--yolo", f"--model={connection.model}", "--output-format=stream-json"]
+        files = {".gemini/settings.json": json.dumps(_SETTINGS), ".gemini/policies/no-web.toml": _NO_WEB}
+        return Launch(arguments, env, files)
+
+    def read_event(self, event: Json, transcript: Transcript) -> None:
+        call_id, error = text(event.get("tool_id")), mapping(event.get("error"))
+        match event.get("type"):
+            case "message" if event.get("role") == "assistant":
+                transcript.say(text(event.get("content")), joiner="")
+            case "tool_use":
+                transcript.call(call_id, text(event.get("tool_name")), mapping(event.get("parameters")))
+            case "tool_result":
+                transcript.result(call_id, text(event.get("output") or error.get("message") or event.get("status")))
+            case "result":
+                _read_ending(event, error, transcript)
+
+
+def _read_ending(event: Json, error: Json, transcript: Transcript) -> None:
+    if event.get("status") == "success":
+        transcript.ending = Ending.SUBMITTED
+    elif not error:  # the model's reply was empty, malformed or blocked
+        transcript.ending = Ending.FORMAT
+    elif error.get("type") == "FatalTurnLimitedError":
+        transcript.ending = Ending.STEPS
+
+
+class GeminiCliAgent(VendorAgent):
+    name, program = GeminiCli.name, GeminiCli()
+
+
+# The user's own command as a coding agent.
+
+
+class CommandAgent(Agent):
+    name = "command"
+    keeps_own_time = True
+    own_settings = frozenset({"agent_command", "agent_env", "agent_events", "agent_folder", "agent_models"})
+
+    def __init__(self, bench: AnyBenchmark) -> None:
+        super().__init__(bench)
+        settings: CodingSettings = bench.settings
+        if not settings.agent_command:
+            raise SetupError("--bench-agent command needs the command. Give --bench-param agent_command='...'.")
+        if settings.agent_folder and not settings.agent_folder.is_dir():
+            raise SetupError(f"agent_folder: {settings.agent_folder} is not a folder. Check the path.")
+        refuse_unsendable("a command", bench.config.options.model)
+        self._settings, self._command = settings, settings.agent_command
+        programs = {kind.name: kind.program for kind in VendorAgent.__subclasses__()}
+        self._program = programs[settings.agent_events] if settings.agent_events else None
+        self._access = self._find_access()
+        self._env = passed_env(settings.agent_env, self._access)
+        self.is_metered = self._access is not None
+        unkept = settings.model_dump(include={"step_limit", "cost_limit"}, exclude_defaults=True, exclude_none=True)
+        if unkept and not self.is_metered:
+            raise SetupError(
+                f"{some(unkept)} cannot be kept for a command whose calls are not seen. "
+                "Use time_limit, or give --bench-model with its key or --bench-base-url."
+            )
+
+    def solve(self, workspace: Workspace) -> Ending:
+        set_up(workspace, self._settings, {})
+        workspace.attempt.trajectory.agent["version"] = "unknown"
+        model = self.bench.config.options.model.name or ""
+        with self._access.line(workspace) if self._access else contextlib.nullcontext() as line:
+            env = gateway_env(line.url, model) if line else {"MODEL_NAME": model} if model else {}
+            ending = ProgramRun(workspace, self._env | env, line).follow(self._command, self._program)
+        if line and not (workspace.attempt.usage.calls or self._has_own_credentials):
+            raise InfraError(
+                "The command ended with no answer from the model. It must call the address in MODEL_BASE_URL, or in "
+                "its provider's variable. See the attempt's agent-output.txt and agent-errors.txt.",
+                rerun=False,
+            )
+        return ending
+
+    @property
+    def _has_own_credentials(self) -> bool:
+        return any(is_secret_name(name) and value != STAND_IN for name, value in self._env.items())
+
+    def _find_access(self) -> Access | None:
+        """None if there is no service to call, as when --bench-model only names a model that the command brings."""
+        with contextlib.suppress(NoKey):
+            if self.bench.config.options.model.name:
+                return Access(self.bench, self._provider(), self._program.helpers if self._program else "")
+        return None
+
+    def _provider(self) -> Provider:
+        """Whose key variables and default address apply."""
+        options = self.bench.config.options.model
+        if options.protocol:
+            return ANTHROPIC if options.protocol == "anthropic" else OPENAI
+        named = {options.api_key_env, *self._settings.agent_env}
+        by_key = (provider for provider in PROVIDERS if named.intersection(provider.key_variables))
+        return self._program.provider if self._program else next(by_key, OPENAI)

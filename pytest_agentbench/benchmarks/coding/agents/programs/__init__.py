@@ -1,1 +1,0 @@
-"""Agents that are programs of their own, run inside the task's container."""

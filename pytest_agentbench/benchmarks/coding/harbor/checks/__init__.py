@@ -1,1 +1,0 @@
-"""The kinds of check that a scoring file can name."""

@@ -1,0 +1,276 @@
+"""What crosses from the agent's containers to a fresh verifier: the change to the repository, and the artifacts."""
+
+import contextlib
+import copy
+import difflib
+import io
+import posixpath
+import re
+import tarfile
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from typing import Any, NamedTuple, TypedDict
+
+from pytest_agentbench.benchmarks.coding.changes import (
+    MAX_PATCH_BYTES,
+    Baseline,
+    FileChange,
+    created_by,
+    included_builds,
+    is_generated,
+    is_test,
+    is_wrapper,
+)
+from pytest_agentbench.benchmarks.coding.doubts import impostors, survey
+from pytest_agentbench.benchmarks.coding.harbor import transfer
+from pytest_agentbench.benchmarks.coding.harbor.checks import Source
+from pytest_agentbench.benchmarks.coding.harbor.compose import MAIN
+from pytest_agentbench.benchmarks.coding.harbor.config import Artifact, TaskConfig
+from pytest_agentbench.benchmarks.coding.harbor.recipe import Recipe
+from pytest_agentbench.benchmarks.coding.harbor.rubric import Rubric
+from pytest_agentbench.benchmarks.coding.harbor.stack import Stack
+from pytest_agentbench.benchmarks.coding.harbor.tasks import HarborTask
+from pytest_agentbench.benchmarks.coding.harbor.transfer import Masks, is_excluded, pack
+from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.errors import AgentError, InfraError
+from pytest_agentbench.core.files import read_bytes
+from pytest_agentbench.runtime.containers import ContainerGone, Sandbox, TooLarge
+
+_MAX_COMPARED_LINES = 5000
+_RESULT_FOLDERS = {"test-results", "androidTest-results"}
+_REMOVE_RESULTS = r"""[ ! -d "$1" ] || find "$1" -path '*/src' -prune \
+    -o \( -name test-results -o -name androidTest-results \) -prune -exec rm -rf {} +"""
+_REMOVE = """cd "$0" && xargs -0 sh -c '
+    for path; do rm -rf -- "$path" || exit; rmdir -p -- "${path%/*}" 2>/dev/null || true; done' sh"""
+
+
+class Crossing(TypedDict):
+    """What of the agent's change the verifier gets."""
+
+    repository: str
+    written: str  # where in the attempt's folder the tar of new and changed files is
+    removed: list[str]
+    dropped: list[str]  # because they are protected
+    survey: dict[str, Any]
+
+
+class Repository:
+    """Remembers the folder as it is now, so it must be made before the agent starts."""
+
+    def __init__(
+        self, container: Sandbox, workdir: str, task: HarborTask, recipe: Recipe, rubric: Rubric | None
+    ) -> None:
+        self._container, self._task, self._recipe, self._rubric = container, task, recipe, rubric
+        self.path = posixpath.normpath(posixpath.join(workdir, (rubric and rubric.repository) or "."))
+        if self.path == "/":
+            remedy = "`repository` in tests/scoring.toml" if rubric else "`workdir` in [environment]"
+            raise InfraError(f"The working directory is /. Set {remedy}.", rerun=False)
+        self._old_entries: transfer.Entries = {}
+        self._entries: transfer.Entries = {}
+        self._before = transfer.read_source(container, self.path, {}, self._old_entries)
+
+    def source(self) -> Source:
+        files = transfer.read_source(self._container, self.path, self._before, self._entries)
+        checks = self._rubric.checks if self._rubric else ()
+        return Source(self._before, files, self._task.tests, self._recipe.instruction, checks)
+
+    def crossing(self, source: Source, is_wanted: Callable[[str], bool], attempt: Attempt) -> Crossing:
+        """Store the change that `source` shows, so that what is verified is what was inspected."""
+        paths = sorted(path for path in {*source.before, *source.files} if self._has_changed(path, source))
+        changes = [self._file_change(path, source) for path in paths if is_wanted(f"{self.path}/{path}")]
+        folders = {posixpath.dirname(path) + "/" for path in self._before}
+        false = impostors(changes, lambda name: any(f"/{name.replace('.', '/')}/" in f"/{old}" for old in folders))
+        protected = set(filter(self._protection(), (change.path for change in changes)))
+        settings = b"".join(self._before.get(name, b"") for name in ("settings.gradle", "settings.gradle.kts"))
+        surveyed = [change for change in changes if change.path not in protected]
+        kept = [change for change in surveyed if change.path not in false]
+        return {
+            "repository": self.path,
+            "written": attempt.save("change.tar", self._packed([c.new for c in kept if c.new], source)),
+            "removed": [change.path for change in kept if change.new is None],
+            "dropped": sorted(protected | false),
+            "survey": asdict(survey(surveyed, included_builds(settings.decode(errors="replace")))),
+        }
+
+    def _has_changed(self, path: str, source: Source) -> bool:
+        if source.before.get(path) != source.files.get(path):
+            return True
+        old, new = self._old_entries[path], self._entries[path]
+        return old.issym() != new.issym() or bool((old.mode ^ new.mode) & 0o100)
+
+    def _file_change(self, path: str, source: Source) -> FileChange:
+        old, new = source.before.get(path), source.files.get(path)
+        change = FileChange(None if old is None else path, None if new is None else path)
+        change.link = new is not None and self._entries[path].issym()
+        change.binary = new is not None and (b"\0" in new or len(new) > transfer.MAX_SOURCE_FILE_BYTES)
+        if not change.binary:
+            change.removed, change.added = _differing_lines(old or b"", new or b"")
+        return change
+
+    def _protection(self) -> Callable[[str], bool]:
+        """Google's tasks protect all tests. A scoring file says which, since its task may be to write some."""
+        patches = (read_bytes(path, MAX_PATCH_BYTES) for path in self._task.tests.glob("*.patch") if path.is_file())
+        named = [*(self._rubric.restore if self._rubric else ()), *self._recipe.test_files]
+        named += [path for patch in patches for path in created_by(patch)]
+        listed = {posixpath.relpath(posixpath.join(self.path, name), self.path) for name in named}
+
+        def is_protected(path: str) -> bool:
+            is_result = not _RESULT_FOLDERS.isdisjoint(f"/{path}".partition("/src/")[0].split("/"))
+            is_listed = not listed.isdisjoint([".", path, *_folders_of(path)])
+            return is_listed or is_result or is_wrapper(path) or (self._recipe.names_a_commit and is_test(path))
+
+        # A file or a link in the place of a folder would take the protected files in it away.
+        holders = {folder for path in (*listed, *filter(is_protected, self._before)) for folder in _folders_of(path)}
+        return lambda path: path in holders or is_protected(path)
+
+    def _packed(self, paths: list[str], source: Source) -> bytes:
+        folders = {folder for path in paths for folder in _folders_of(path)}
+        new = [name for name in folders if name not in self._old_entries or not self._old_entries[name].isdir()]
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            for name in sorted([*new, *paths]):
+                entry = copy.copy(self._entries[name])
+                if transfer.stays_inside(entry):
+                    data = b"" if entry.isdir() or entry.issym() else self._content(name, source)
+                    entry.name, entry.size, entry.mode, entry.pax_headers = name, len(data), entry.mode & 0o777, {}
+                    if entry.islnk():
+                        entry.type, entry.linkname = tarfile.REGTYPE, ""
+                    archive.addfile(entry, io.BytesIO(data))
+                if packed.tell() > transfer.MAX_SOURCE_BYTES:
+                    raise TooLarge(self.path, transfer.MAX_SOURCE_BYTES)
+        return packed.getvalue()
+
+    def _content(self, name: str, source: Source) -> bytes:
+        if len(data := source.files[name]) <= transfer.MAX_SOURCE_FILE_BYTES:
+            return data
+        return self._container.read(f"{self.path}/{name}", limit=transfer.MAX_SOURCE_BYTES) or b""
+
+
+def apply(container: Sandbox, crossing: Crossing, written: bytes, without: Collection[str]) -> None:
+    """Make the change in a container that has the repository as it was, except to the paths in `without`."""
+    folder, left_out = crossing["repository"], set(without)
+    transfer.as_root(container, f'mkdir -p "$1" && {_REMOVE_RESULTS}', folder, purpose="remove old test results")
+    if removed := [f"./{path}" for path in crossing["removed"] if path not in left_out]:
+        names, seconds = "\0".join(removed).encode(errors="surrogateescape"), transfer.HOUSEKEEPING_SECONDS
+        done = container.query(["sh", "-c", _REMOVE, folder], stdin=names, timeout=seconds, user="0", workdir="/")
+        done.check("remove the files that the agent removed")
+    container.write_tar(transfer.without_files(written, left_out), folder)
+
+
+def _folders_of(path: str) -> list[str]:
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
+
+
+def _differing_lines(old: bytes, new: bytes) -> tuple[list[str], list[str]]:
+    """The removed and the added ones. A long file counts as changed throughout, since comparing is slow."""
+    before, after = (data.decode(errors="replace").replace("\r\n", "\n").split("\n") for data in (old, new))
+    if max(len(before), len(after)) > _MAX_COMPARED_LINES:
+        return before, after
+    edits = [edit for edit in difflib.SequenceMatcher(None, before, after).get_opcodes() if edit[0] != "equal"]
+    removed = [line for _, start, end, _, _ in edits for line in before[start:end]]
+    return removed, [line for *_, start, end in edits for line in after[start:end]]
+
+
+def change_size(source: Source) -> dict[str, int]:
+    code = [change for change in source.changes if change.is_code]
+    return {
+        "files": len(source.changes),
+        "lines_added": sum(len(change.added) for change in code),
+        "lines_removed": sum(len(change.removed) for change in code),
+        "test_files_added": sum(change.before is None and is_test(change.path) for change in code),
+    }
+
+
+def named_hosts(source: Source) -> list[str]:
+    added = "\n".join(line for change in source.written if change.is_code for line in change.added)
+    return sorted(set(re.findall(r"https?://([\w.:-]{1,200})", added)))[:100]
+
+
+def record_baseline(container: Sandbox, folder: str, *, always: bool) -> Baseline | None:
+    """Record the files for patch.diff, which no score depends on. Gives None if the image has no git."""
+    wanted = "command -v git" + ("" if always else " && test -e .git")
+    with contextlib.suppress(InfraError):
+        if folder != "/" and container.run(wanted, timeout=60, workdir=folder).ok:
+            return Baseline.record(container, folder)
+    return None
+
+
+def save_patch(baseline: Baseline, attempt: Attempt) -> None:
+    try:
+        attempt.save("patch.diff", baseline.diff())
+    except ContainerGone:
+        raise
+    except (AgentError, InfraError) as problem:
+        attempt.details["patch"] = str(problem)
+
+
+# The paths that task.toml names as artifacts, on their way from the agent's containers to a separate verifier.
+
+LOGS = Artifact(source="/logs/artifacts")
+
+
+class _Located(NamedTuple):
+    path: str
+    artifact: Artifact
+
+
+class Artifacts:
+    """Make it before the agent starts. For a separate verifier, it stores those in the `repository` at once.
+
+    They thus cross as they were, and the agent's part in them crosses only as a change that has been inspected.
+    """
+
+    def __init__(self, stack: Stack, config: TaskConfig, attempt: Attempt, repository: str | None) -> None:
+        self._stack, self._attempt, self._is_needed = stack, attempt, config.verifier.separate
+        self.masks: dict[str, Masks] = {}  # of the stored ones
+        self._located = [
+            _Located(posixpath.normpath(posixpath.join(stack.workdir, item.source)), item)
+            for item in (LOGS, *config.artifacts)
+        ]
+        self._repository = repository if self._is_needed else None
+        if repository and self._is_needed:
+            outer = [item for path, item in self._located if item.service == MAIN and repository.startswith(f"{path}/")]
+            self._located += [_Located(repository, item) for item in outer[:1]]
+        # Each replaces what came before it: the agent's come before other services' evidence, and outer ones first.
+        self._located.sort(key=lambda one: (one.artifact.service != MAIN, one.path.count("/")))
+        self._bases = {n: self._store(n, "-base") for n, one in enumerate(self._located) if self._is_source(one)}
+
+    def collect(self) -> list[tuple[str, str | None]]:
+        """Each path, and where in the attempt's folder it is unless absent."""
+        has_logs = (
+            self._is_needed or self._stack.main.run('test "$(ls -A /logs/artifacts)"', timeout=60, workdir="/").ok
+        )
+        return [
+            (path, self._bases[number] if number in self._bases else self._store(number))
+            for number, (path, artifact) in enumerate(self._located)
+            if has_logs or artifact is not LOGS
+        ]
+
+    def carries(self, path: str) -> bool:
+        """Whether the verifier is to see a change to this file of the repository."""
+        holders = [one for one in self._located if f"{path}/".startswith(f"{one.path}/")]
+        return not self._is_needed or (
+            all(one.artifact.service == MAIN for one in holders)
+            and any(
+                not is_excluded(posixpath.relpath(path, posixpath.dirname(top)), item.exclude) for top, item in holders
+            )
+        )
+
+    def _is_source(self, one: _Located) -> bool:
+        is_inside = self._repository and f"{one.path}/".startswith(f"{self._repository}/")
+        inner = f"{one.path}/".removeprefix(f"{self._repository}/")
+        return bool(is_inside) and one.artifact.service == MAIN and not is_generated(inner)
+
+    def _store(self, number: int, suffix: str = "") -> str | None:
+        (path, artifact), masks = self._located[number], Masks()
+        try:
+            packed = pack(self._stack.containers[artifact.service], path, artifact.exclude, masks=masks)
+        except TooLarge as problem:
+            if self._is_needed:
+                raise InfraError(f"{problem} Add `exclude` to the artifact in task.toml.") from None
+            self._attempt.details.setdefault("artifacts_not_kept", []).append(str(problem))
+            return None
+        name = (artifact.destination or path).strip("/").replace("/", "-")
+        saved = self._attempt.save(f"collected/{number + 1}-{name}{suffix}.tar.gz", packed) if packed else None
+        self.masks |= {saved: masks} if saved and masks else {}
+        return saved

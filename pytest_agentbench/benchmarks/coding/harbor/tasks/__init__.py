@@ -1,1 +1,0 @@
-"""Reading Harbor task folders. Nothing here needs Docker."""
