@@ -9,12 +9,14 @@ from pathlib import Path
 from pytest_agentbench.cli.common import add_flags, as_json, say
 from pytest_agentbench.core.config import Options
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.experiment import variants_in
 from pytest_agentbench.core.files import write_atomic
 from pytest_agentbench.core.folder import RunFolder
 from pytest_agentbench.core.records import Decision, now
 from pytest_agentbench.core.text import one_line, printable
 from pytest_agentbench.report.document import as_latex, as_markdown, as_text
 from pytest_agentbench.report.gates import Gates
+from pytest_agentbench.report.html.attempts import SHARED_IMAGES
 from pytest_agentbench.report.html.leaderboard_page import leaderboard_page
 from pytest_agentbench.report.junit import has_decisions, junit_xml, read_junit
 from pytest_agentbench.report.leaderboard import leaderboard_document
@@ -24,7 +26,13 @@ from pytest_agentbench.report.metrics import Metrics, metrics_document
 from pytest_agentbench.report.reviewing import MAX_LINE_CHARACTERS, MAX_REASON_CHARACTERS, decide, review_listing
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.summary import summary
-from pytest_agentbench.report.writing import leaderboard_csv, write_leaderboard_files, write_report_files
+from pytest_agentbench.report.writing import (
+    leaderboard_csv,
+    refresh_leaderboard,
+    write_leaderboard,
+    write_leaderboard_files,
+    write_report_files,
+)
 
 # agentbench report
 
@@ -44,6 +52,10 @@ def run_report(args: argparse.Namespace) -> int:
     options = Options.parse({"fail_under": args.fail_under, "baseline": args.baseline}, "Bad option")
     paths = args.paths or [RunFolder.latest(Path.cwd()).path]
     inputs = {path.resolve() for path in paths}
+    is_for_one_run = args.json or args.markdown or args.jenkins or options.baseline or options.fail_under is not None
+    if args.out and len(paths) == 1 and not is_for_one_run and (variants := _variants_of(paths[0])):
+        print(_write_experiment(variants, args.out))
+        return 0
     if args.out:
         _check_out(RunFolder(args.out), inputs)
     if args.jenkins and args.jenkins == (home := RunFolder(args.jenkins.parent)).junit and home.manifest.exists():
@@ -81,12 +93,32 @@ def _with_decisions_in(junit: Path, runs: list[SuiteRun]) -> list[SuiteRun]:
     return runs
 
 
-def _write_report(out: RunFolder, runs: list[SuiteRun], document: Metrics) -> None:
+def _variants_of(path: Path) -> list[Path]:
+    """The folders of an experiment's variants. A run has none, and nor has a folder with one variant's shards."""
+    inner = variants_in(RunFolder(path))
+    names = {plan.variant for plans in inner.values() for plan in plans.values()}
+    return [path / folder for folder in inner] if len(names) == len(inner) > 1 else []
+
+
+def _write_experiment(variants: list[Path], out: Path) -> str:
+    """Write each variant's reports and the leaderboard, with one copy of each image. Returns the leaderboard's text."""
+    for variant in variants:
+        _check_out(RunFolder(out / variant.name), {variant.resolve()})
+    (out / SHARED_IMAGES).mkdir(parents=True, exist_ok=True)
+    with RunFolder(out).locked("Wait for it to end."):
+        for variant in variants:
+            copy = RunFolder(out / variant.name)
+            runs = _with_decisions_in(copy.junit, load_runs([variant]))
+            _write_report(copy, runs, metrics_document(runs), copy_images=False)
+        return write_leaderboard([out / variant.name for variant in variants], out)
+
+
+def _write_report(out: RunFolder, runs: list[SuiteRun], document: Metrics, *, copy_images: bool = True) -> None:
     plans = out.read_manifest()[1] if out.manifest.exists() else {}
     if any(plan.shard for plan in plans.values()):  # a shard's own files go on describing that shard alone
         runs = [replace(run, plan=plans.get(run.plan.suite, run.plan)) for run in runs]
         document = metrics_document(runs)
-    write_report_files(out.path, runs, document, copy_images=True)
+    write_report_files(out.path, runs, document, copy_images=copy_images)
 
 
 # agentbench compare
@@ -146,6 +178,8 @@ def run_review(args: argparse.Namespace) -> int:
     is_deciding = args.state or args.reason is not None
     for line in decide(path, args.task, _decision(args)) if is_deciding else review_listing(path, args.task):
         print(printable(line))
+    if is_deciding:
+        refresh_leaderboard(path.parent if path.name == "junit.xml" else path)
     return 0
 
 

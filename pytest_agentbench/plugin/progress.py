@@ -1,4 +1,4 @@
-"""Showing how far the runs have come: a live bar in a terminal, plain lines in a log, and a live page for each."""
+"""Showing how far the runs have come: a live bar in a terminal, plain lines in a log, and the live pages."""
 
 import threading
 import time
@@ -17,7 +17,7 @@ from pytest_agentbench.core.text import count
 from pytest_agentbench.plugin.console import Console
 from pytest_agentbench.plugin.resuming import public_resume_command
 from pytest_agentbench.plugin.workers import Place
-from pytest_agentbench.report.html.live import LivePage
+from pytest_agentbench.report.html.live import live_pages
 
 PROGRESS_SECONDS = 15.0
 TICK_SECONDS = 0.5
@@ -138,7 +138,7 @@ class Watch:
             ledger.listeners.append(activity.note)
             runs.append(Watched(variant, ledger, activity))
         self.progress = Progress(console, runs)
-        self._pages = [LivePage(run.ledger, run.activity) for run in runs]
+        self._pages = live_pages(experiment, {run.label: run.activity for run in runs})
         for page in self._pages:
             page.start()
 

@@ -11,6 +11,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 from pytest_agentbench.core.text import count, one_line, printable
@@ -242,4 +243,5 @@ def duration(seconds: float) -> str:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.0995 or not amount else f"${amount:.3g}"
+    """Whole cents; below ten cents, three significant digits, and never an exponent."""
+    return f"${amount:,.2f}" if amount >= 0.0995 or not amount else f"${Decimal(f'{amount:.3g}'):f}"

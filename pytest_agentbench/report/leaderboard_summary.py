@@ -1,5 +1,6 @@
 """A leaderboard in words and tables, from its document alone."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_agentbench.core.text import count, some
@@ -18,7 +19,7 @@ def leaderboard_summary(document: Metrics, *, in_detail: bool) -> list[Block]:
     baseline = document["baseline"]
     for name, suite in document["suites"].items():
         blocks += [Heading(name), *verdicts(suite), *remarks(suite), ranking(suite), *legend(suite)]
-        for part in (readings, spending, categories, pairs, settings):
+        for part in (unranked, readings, spending, categories, pairs, settings):
             blocks += part(suite)
         for label, test in suite["comparisons"].items() if in_detail else ():
             blocks += [Heading(f"{name}: {label} against {baseline}"), *repeated_verdicts(suite, label, baseline)]
@@ -30,8 +31,52 @@ def in_order(suite: Metrics) -> dict[str, Metrics]:
     return {place["run"]: suite["runs"][place["run"]] for place in suite["ranking"]}
 
 
+def with_scores(suite: Metrics) -> dict[str, Metrics]:
+    """The runs in order, without those that stopped early: their rates are biased by the moment of stopping."""
+    return {label: run for label, run in in_order(suite).items() if not run.get("settled")}
+
+
+def best(suite: Metrics) -> str | None:
+    """The highest-ranked run of a real agent."""
+    ranked = (place["run"] for place in suite["ranking"] if place["rank"])
+    return next((label for label in ranked if suite["runs"][label]["agent"] not in words.SCRIPTED_AGENTS), None)
+
+
+def rivals(suite: Metrics, label: str) -> list[str]:
+    """The real agents' runs that a test with enough tasks could not tell from this one."""
+    tests = (test for test in suite["pairs"] if test["verdict"] == "no_difference" and not test["too_few_tasks"])
+    pairs = ({test["run"], test["baseline"]} for test in tests)
+    others = [other for pair in pairs if label in pair for other in pair - {label}]
+    return [other for other in others if suite["runs"][other]["agent"] not in words.SCRIPTED_AGENTS]
+
+
+def lead(suite: Metrics, leader: str) -> str:
+    """A sentence on how sure the leader's place is."""
+    tests = [test for test in suite["pairs"] if leader in (test["run"], test["baseline"]) and test["complete"]]
+    if others := rivals(suite, leader):
+        return f"It cannot be told from {count(len(others), 'other run')}."
+    if any(test["too_few_tasks"] for test in tests):
+        return "There are too few independent tasks to tell it from the others."
+    return "It is significantly better than every other ranked agent." if tests else "No other run is complete."
+
+
+def best_value(suite: Metrics, leader: str) -> str | None:
+    """The cheapest of the leader and its rivals. None if that cannot be told, for lack of tasks or of a known cost."""
+    if any(test["too_few_tasks"] for test in suite["pairs"]):
+        return None
+    runs = {label: suite["runs"][label] for label in (leader, *rivals(suite, leader))}
+    if any(run["per_attempt"]["cost_usd"] is None or run["usage"]["cost_is_lower_bound"] for run in runs.values()):
+        return None
+    return min(runs, key=lambda label: runs[label]["per_attempt"]["cost_usd"])
+
+
 def who(run: Metrics) -> str:
     return " ".join(str(name) for name in (run["agent"], run["model"]) if name not in (None, "model"))
+
+
+def unless_in(label: str, name: str) -> str:
+    """An agent's or a model's name, unless the label says as much. A variant's label has `_` for a model's `/`."""
+    return "" if re.sub(r"[\W_]+", "", name) in re.sub(r"[\W_]+", "", label) else name
 
 
 def verdicts(suite: Metrics) -> Iterator[Line]:
@@ -57,6 +102,12 @@ def repeated_verdicts(suite: Metrics, label: str, baseline: str) -> Iterator[Lin
         yield from words.verdicts(suite["comparisons"][label], label, baseline)
 
 
+def pair_verdicts(suite: Metrics) -> Iterator[tuple[str, str, list[Line]]]:
+    """Each pair both ways round: the run that is taken for the baseline, the other, and the verdicts."""
+    for test in (*suite["pairs"], *map(_swapped, suite["pairs"])):
+        yield test["baseline"], test["run"], list(words.verdicts(test, test["run"], test["baseline"]))
+
+
 def _swapped(test: Metrics) -> Metrics:
     """The test with its two runs exchanged, in the fields that the verdicts and the table of pairs use."""
     swapped = {
@@ -71,7 +122,7 @@ def _swapped(test: Metrics) -> Metrics:
     return test | swapped
 
 
-def remarks(suite: Metrics) -> Iterator[Line]:
+def remarks(suite: Metrics, *, with_stops: bool = True) -> Iterator[Line]:
     for test in (test for test in suite["pairs"] if test["same_run"]):
         both = f"{test['run']} and {test['baseline']}"
         yield Line(f"{both} started at the same instant: they are one run, given twice.", "warning")
@@ -82,7 +133,8 @@ def remarks(suite: Metrics) -> Iterator[Line]:
             yield Line(f"{label}: {retries.text}", retries.tone)
         if does := words.SCRIPTED_AGENTS.get(run["agent"]):
             yield Line(f"{label} is the {run['agent']} agent, which {does}: its score is no model's.", "warning")
-    yield from (Line(f"Stopped, in {text}", "warning") for text in _texts_with_runs(suite, "stopped"))
+    if with_stops:
+        yield from (Line(f"Stopped, in {text}", "warning") for text in _texts_with_runs(suite, "stopped"))
     yield from (Line(f"Warning for {text}", "warning") for text in _texts_with_runs(suite, "warnings"))
     yield from (Line(f"Note for {text}") for text in _texts_with_runs(suite, "notes"))
 
@@ -104,19 +156,21 @@ def ranking(suite: Metrics) -> Table:
                 "rank": place["rank"],
                 "run": label,
                 "path": None if run["named"] else run["path"],
-                "agent": None if who(run) == label else who(run),
+                "agent": unless_in(label, who(run)),
                 "group": " ".join(place["groups"]),
                 "passed": f"{run['passed']}/{run['planned']}",
                 "pass@1": score(run),
-                "95% CI": span(run["ci95"]),
-                "method": run["ci95"] and run["ci_method"].replace("wilson", "Wilson"),
-                "on shared tasks": differ_in_tasks(suite) and percent(place["pass_at_1"]),
+                "95% CI": run["complete"] and span(run["ci95"]),
+                "method": run["complete"] and run["ci95"] and run["ci_method"].replace("wilson", "Wilson"),
+                "on shared tasks": differ_in_tasks(suite) and run["complete"] and percent(place["pass_at_1"]),
             }
         )
     return _table(rows, ("rank", "run", "path", "agent", "group"))
 
 
 def score(run: Metrics) -> str:
+    if run.get("settled"):
+        return "STOPPED EARLY"
     state = " INCOMPLETE" if not run["complete"] else " AWAITS REVIEW" if awaiting(run) else ""
     return (percent(run["pass_at_1"]) if run["scored"] else "no score") + state
 
@@ -132,7 +186,10 @@ def legend(suite: Metrics) -> Iterator[Line]:
         yield Line(f"The order is by the {count(suite['shared_tasks'], 'task')} that every run has.")
     if not suite["shared_tasks"]:
         yield Line("No task is in every run, so none has a rank.")
-    if any(run["scored"] and not run["complete"] for run in suite["runs"].values()):
+
+
+def unranked(suite: Metrics) -> Iterator[Line]:
+    if any(run["scored"] and not run["complete"] for run in with_scores(suite).values()):
         yield Line("An INCOMPLETE run has no rank, and its unscored attempts count as failed.")
 
 
@@ -149,14 +206,14 @@ def other_scores(run: Metrics) -> dict[str, float]:
 
 
 def readings(suite: Metrics) -> Iterator[Table]:
-    runs = in_order(suite).values()
+    runs = with_scores(suite).values()
     scores = [other_scores(run) for run in runs]
     names = dict.fromkeys(name for of_run in scores for name in of_run)
     rows = [[name, *(percent(of_run.get(name)) for of_run in scores)] for name in names]
     if any(run["scored"] and abs(run["mean_score"] - run["pass_at_1"]) > 1e-9 for run in runs):
         rows.append(["mean score", *(f"{run['mean_score']:.3f}" if run["scored"] else "-" for run in runs)])
     if rows:
-        yield Table(["second reading", *in_order(suite)], rows)
+        yield Table(["second reading", *with_scores(suite)], rows)
 
 
 def spending(suite: Metrics) -> Iterator[Block]:
@@ -183,7 +240,7 @@ def _spent(run: Metrics) -> dict[str, str | None]:
 
 
 def categories(suite: Metrics) -> Iterator[Table]:
-    runs = in_order(suite)
+    runs = with_scores(suite)
     if names := sorted({name for run in runs.values() for name in run["categories"]}):
         rows = [[name, *(_category_cell(run["categories"].get(name)) for run in runs.values())] for name in names]
         yield Table(["category", *runs], rows)
@@ -222,7 +279,8 @@ def _pair_cells(test: Metrics) -> dict[str, object]:
     }
 
 
-def settings(suite: Metrics) -> Iterator[Block]:
+def settings(suite: Metrics, *, a_row_each: bool = False) -> Iterator[Block]:
+    """The settings that differ, with a column for each run, or with `a_row_each`."""
     labels = list(suite["runs"])
     scripted = {label for label, run in suite["runs"].items() if run["agent"] in words.SCRIPTED_AGENTS}
     rows = [
@@ -232,7 +290,9 @@ def settings(suite: Metrics) -> Iterator[Block]:
         if len({plain(value) for label, value in of.items() if value is not None or label not in scripted}) > 1
     ]
     if rows:
-        yield Table(["setting that differs", *labels], rows, text_columns=1 + len(labels))
+        lines: Sequence[Sequence[str]] = [["run" if a_row_each else "setting that differs", *labels], *rows]
+        headers, *body = zip(*lines, strict=True) if a_row_each else lines
+        yield Table(headers, body, text_columns=len(headers))
     elif len(labels) > 1:
         yield Line("No setting differs.")
 

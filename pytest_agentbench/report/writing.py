@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.core.files import write_atomic
+from pytest_agentbench.core.files import read_json, write_atomic
 from pytest_agentbench.core.folder import LEADERBOARD_FILES
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import to_json
 from pytest_agentbench.report.document import Block, Line, as_csv, as_latex, as_markdown, as_text
+from pytest_agentbench.report.html.attempts import LEADERBOARD_FOLDER
 from pytest_agentbench.report.html.leaderboard_page import leaderboard_page
-from pytest_agentbench.report.html.pages import write_report_page
+from pytest_agentbench.report.html.pages import publish, write_report_page
 from pytest_agentbench.report.junit import junit_xml
 from pytest_agentbench.report.leaderboard import leaderboard_document
 from pytest_agentbench.report.leaderboard_summary import leaderboard_summary, other_scores
@@ -59,7 +60,7 @@ def write_leaderboard(folders: Sequence[Path], out: Path) -> str:
     try:
         document = leaderboard_document(sides)
     except SetupError as problem:
-        for name in LEADERBOARD_FILES:
+        for name in (*LEADERBOARD_FILES, f"{LEADERBOARD_FOLDER}/now.js"):
             (out / name).unlink(missing_ok=True)
         return as_text([*problems, Line(f"No leaderboard. {problem}")])
     write_leaderboard_files(out, sides, document, problems)
@@ -69,9 +70,21 @@ def write_leaderboard(folders: Sequence[Path], out: Path) -> str:
 def write_leaderboard_files(out: Path, sides: Sequence[Side], document: Metrics, more: Sequence[Block] = ()) -> None:
     blocks = [*leaderboard_summary(document, in_detail=False), *more]
     texts = f"{to_json(document, 1)}\n", as_markdown(blocks), leaderboard_csv(document), as_latex(blocks)
-    contents = [*(text.encode() for text in texts), leaderboard_page(document, sides, out, more)]
-    for name, content in zip(LEADERBOARD_FILES, contents, strict=True):
-        write_atomic(out / name, content)
+    *names, page = LEADERBOARD_FILES
+    for name, text in zip(names, texts, strict=True):
+        write_atomic(out / name, text.encode())
+    publish(out / page, leaderboard_page(document, sides, out, more), out / LEADERBOARD_FOLDER)
+
+
+def refresh_leaderboard(run: Path) -> None:
+    """Write the leaderboard beside a run folder again, if it ranks that run and no runs but the folder's neighbours."""
+    home = run.resolve().parent
+    try:
+        labels = list(next(iter(read_json(home / "leaderboard.json")["suites"].values()))["runs"])
+    except (SetupError, LookupError, TypeError, AttributeError, StopIteration):  # none, or another program's
+        return
+    if run.resolve().name in labels and set(labels) <= {folder.name for folder in home.iterdir()}:
+        write_leaderboard([home / label for label in labels], home)
 
 
 def leaderboard_csv(document: Metrics) -> str:

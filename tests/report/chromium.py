@@ -30,8 +30,10 @@ def visit(browser):
     """`visit(path)` opens a page. The test fails if it logs an error, or asks for anything but a file."""
     context = browser.new_context(offline=True, viewport={"width": 1360, "height": 900})
 
-    def open_page(path, link=""):
+    def open_page(path, link="", size=None):
         page = context.new_page()
+        if size:
+            page.set_viewport_size({"width": size[0], "height": size[1]})
         page.on("pageerror", lambda error: open_page.errors.append(str(error)))
         page.on("console", lambda message: open_page.errors.append(message.text))
         page.on("request", lambda request: open_page.requests.append(request.url))

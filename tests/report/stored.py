@@ -3,6 +3,8 @@
 import contextlib
 import io
 import itertools
+import random
+import re
 import signal
 
 from pytest_agentbench.cli.main import main
@@ -100,3 +102,38 @@ def agentbench(*words):
             return Outcome(main([str(word) for word in words]), output.getvalue())
     finally:
         signal.signal(signal.SIGTERM, handler)
+
+
+# Real models' names, each with a made-up chance of passing and a made-up cost of an attempt.
+TWELVE = {
+    "anthropic/claude-sonnet-4-5-20250929": (0.86, 0.031),
+    "google/gemini-2.5-computer-use-preview-10-2025": (0.84, 0.012),
+    "openai/computer-use-preview-2025-03-11": (0.7, 0.024),
+    "Qwen/Qwen3-VL-235B-A22B-Instruct-FP8": (0.8, 0.0011),
+    "Qwen/Qwen3-VL-235B-A22B-Thinking-FP8": (0.8, 0.0012),
+    "Qwen/Qwen3-VL-30B-A3B-Instruct": (0.66, 0.00031),
+    "Qwen/Qwen3-VL-8B-Instruct": (0.58, 0.0000415),
+    "ByteDance-Seed/UI-TARS-1.5-7B": (0.6, 0.000045),
+    "meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8": (0.42, 0.00052),
+    "mistralai/Mistral-Small-3.2-24B-Instruct-2506": (0.38, 0.00019),
+    "moonshotai/Kimi-VL-A3B-Thinking-2506": (0.5, 0.00021),
+    "unsloth/gemma-3-27b-it-qat-GGUF:UD-Q4_K_XL": (0.3, 0),
+}
+
+
+def twelve_runs(tasks=60):
+    """A run of each of those models, by the name that an experiment would give it."""
+    runs = {}
+    for model, (skill, cost) in TWELVE.items():
+        chance = random.Random(model)
+        outcomes = [
+            "".join("P" if chance.random() < skill ** (0.3 + 1.4 * (n % 7) / 6) else "F" for _ in range(2))
+            for n in range(tasks)
+        ]
+        run = made_run(outcomes, setup={"model": model}, category=lambda n: ("icons", "layout", "text")[n % 3])
+        for result in run.results.values():
+            result.usage, result.goal = Usage(1, cost_usd=cost), f"Open item {result.task[1:]} in the side bar."
+            result.cause = "" if result.correct else chance.choice(["near miss", "near miss", "far miss", "unreadable"])
+            result.steps = 1
+        runs[re.sub("[/:]", "_", model)] = run
+    return runs

@@ -71,6 +71,16 @@ def test_a_run_that_took_in_its_images_carries_them_to_another_machine(tmp_path,
     assert (tmp_path / "out" / attempt["steps"][0]["images"][0]).read_bytes() == data
 
 
+def test_a_resume_keeps_the_copies_of_images(project):
+    flags = "--bench=osworld-g", "--bench-demo", "--bench-agent=oracle", "--bench-out=run", "-kmail-0"
+    project.pytest(*flags)
+    (before,) = report(run := project.path / "run", out=run)
+    project.pytest(*flags, "--bench-resume", "--bench-runs=2")
+    (copy,) = before["steps"][0]["images"]
+    assert copy.startswith("report-files/images/")
+    assert [attempt["steps"][0]["images"] for attempt in embedded(run)] == [[copy]] * 2
+
+
 def test_details_are_those_of_the_attempt_that_counts(tmp_path):
     for name, outcomes in (("first", "FE"), ("again", "PP")):
         write_folder(tmp_path / name, made_run(outcomes), lambda _, name=name: [{"message": name}])
@@ -97,9 +107,9 @@ def test_bundles_of_an_earlier_report_are_removed(tmp_path, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(pages, "EMBEDDED_BYTES", 0)
         assert report(folder.path, out=folder.path) == []
-    assert [path.name for path in folder.path.glob("report-files/*")] == ["details-1.js"]
+    assert [path.name for path in folder.path.glob("report-files/details*")] == ["details-1.js"]
     assert len(report(folder.path, out=folder.path)) == 2
-    assert not list(folder.path.glob("report-files/*"))
+    assert not list(folder.path.glob("report-files/details*"))
 
 
 @pytest.mark.parametrize("name", ["result.json", "trajectory.json"])

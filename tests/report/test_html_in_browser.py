@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import shutil
 
 import pytest
@@ -119,10 +118,12 @@ def test_a_coding_attempt_shows_its_commands_diff_and_tests(project, docker, scr
     page = visit(project.path / "run/report.html")
     expect(page.locator(".call").first).to_have_text(f"bash echo nearly | tee {quick.VALUE}")
     expect(page.locator(".call + .output").first).to_contain_text("nearly")
-    own = page.locator("details", has_text=re.compile(r"^patch\.diff"))  # the solution check has a patch too
-    expect(own.locator(".diff .removed")).to_have_text("-wrong")
-    expect(own.locator(".diff .added")).to_have_text("+nearly")
+    expect(page.locator(".diff .removed")).to_have_text("-wrong")
+    expect(page.locator(".diff .added")).to_have_text("+nearly")  # and not the solution check's patch too
     expect(page.locator("dt:text-is('failed_tests') + dd")).to_have_text(quick.FIXED)
+    page.locator("h4:text('which the harness ran') + details > summary").click()
+    page.locator(".trial summary", has_text="patch.diff").click()
+    expect(page.locator(".trial .diff .removed")).to_have_text("-wrong")
 
 
 @pytest.mark.docker
@@ -147,6 +148,94 @@ def test_every_unmet_check_of_a_harbor_attempt_is_named_and_marked(project, dock
     (instruction,) = (ROOT / "fixtures").glob("**/archive-notes/instruction.md")
     expect(page.locator(".goal")).to_contain_text(instruction.read_text())
     assert out_of_view(page, ".checks p, dd") == []
+
+
+def test_details_have_no_nulls_no_paths_of_this_machine_and_no_repetition(project, visit):
+    project.pytest("--bench=osworld-g", "--bench-demo", "--bench-agent=oracle", "--bench-out=run", "-kmail-0")
+    stored = project.results()["mail-0"]["details"]
+    assert (stored["reply"], stored["image"].startswith("/")) == (None, True)
+    page = visit(project.path / "run/report.html")
+    expect(page.locator(".stored > dl > dt")).to_have_text(["image_size", "target", "points", "hits"])
+
+
+def test_causes_and_categories_filter_on_a_click_and_repeats_stay_together(tmp_path, visit):
+    run = made_run(["PP", "PF", "FF", "FP"], category=lambda n: "odd" if n % 2 else "even")
+    for steps, result in enumerate(run.results.values(), 1):
+        result.goal, result.steps = f"Do {result.task}.", steps
+        result.cause = "" if result.correct else "gave up" if result.task == "t003" else "near miss"
+    page = visit(report(write_junit(tmp_path / "a.xml", run), out=tmp_path / "out"))
+    causes = page.locator(".causes button")
+    expect(causes).to_have_text(["near miss3", "gave up1"])
+    assert names(page) == [f"t00{task}{repeat}" for task in (3, 1, 2, 0) for repeat in ("", "-run2")]
+    rows = page.locator(".list tbody tr").all_inner_texts()
+    assert [row.split("\t") for row in rows[:3]] == [
+        ["Do t003."],
+        ["t003", "gave up", "7"],
+        ["t003-run2", "PASSED", "8"],
+    ]
+    causes.first.click()
+    expect(causes.first).to_have_attribute("aria-pressed", "true")
+    assert names(page) == ["t001-run2", "t002", "t002-run2"]
+    page.get_by_role("button", name="odd").click()
+    expect(causes).to_have_text(["near miss1", "gave up1"])
+    assert (names(page), page.url.partition("&")[2]) == (["t001-run2"], "cause=near+miss&category=odd")
+    page.get_by_label("Repeat 1").click()
+    expect(page.locator("h3")).to_have_text("t001 PASSED")
+    causes.first.click()
+    assert names(page) == ["t003", "t003-run2", "t001", "t001-run2"]
+
+
+def test_a_filmstrip_has_every_screen_of_an_episode_with_its_action(phone_run, visit):
+    page = visit(phone_run[0], f"androidworld-practice={TAPS}")
+    expect(page.locator(".filmstrip button")).to_have_text(["1", "2", "3", "end"])
+    expect(page.locator(".filmstrip image")).to_have_count(4)
+    expect(page.locator(".filmstrip .mark.click")).to_have_count(3)
+    page.locator(".filmstrip button").nth(2).click()
+    expect(page.locator(".position")).to_have_text("Step 3 of 3")
+
+
+def test_back_returns_to_the_attempt_before_whatever_steps_were_seen(phone_run, visit):
+    page = visit(phone_run[0])
+    for name in (SKIPS, TAPS):
+        page.locator(".list .name", has_text=name).click()
+        page.get_by_role("button", name="Next").click()
+    page.go_back()
+    expect(page.locator("h3")).to_contain_text(SKIPS)
+    expect(page.locator(".position")).to_have_text("Step 2 of 2")
+    page.go_forward()
+    expect(page.locator("h3")).to_contain_text(TAPS)
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [("used all 3 of its steps", TAPS), ("said that the task was done", SKIPS), ("shutter", TAPS), ("open_app", SKIPS)],
+)
+def test_the_search_knows_the_reason_on_the_screen_and_the_models_words(phone_run, visit, words, found):
+    page = visit(phone_run[0])
+    page.get_by_label("Search").fill(words)
+    expect(page.locator(".list .name")).to_have_text([found])
+    expect(page.locator(".detail")).to_contain_text(words)
+
+
+@pytest.mark.parametrize("size", [(390, 660), (1280, 600), (1280, 900)], ids=str)
+def test_a_link_to_a_step_has_the_whole_screen_in_view(phone_run, visit, tmp_path, size):
+    (screen := tmp_path / "screen.png").write_bytes(picture(size=(1600, 1500)))
+    steps = [shown("A long goal. " * 20, screen), {"source": "agent", "message": "Hm."}] * 2
+    wide = report(write_folder(tmp_path / "run", made_run("F" * 30), lambda _: steps).path, out=tmp_path / "run")
+    for path, link in ((phone_run[0], f"androidworld-practice={TAPS}"), (wide, "quiz=t020")):
+        page = visit(path, f"{link}&step=2", size)
+        expect(page.locator(".position")).to_contain_text("Step 2")
+        for part in ("figure svg", ".controls"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+
+
+def test_an_incomplete_run_has_no_rate_without_a_label(tmp_path, visit):
+    run = made_run(["PP"] * 5 + ["P-"] * 6 + ["FF"] * 7 + ["--"] * 6, category=lambda n: "ab"[n % 2])
+    page = visit(report(write_junit(tmp_path / "a.xml", run), out=tmp_path / "out"))
+    expect(page.locator(".facts")).to_contain_text("30 scored, 16 passed")
+    expect(page.locator(".unscored")).to_contain_text("Over scored attempts: 16/30, or 53.3%")
+    expect(page.locator(".score")).to_have_text("Incomplete")
+    assert ("%" in page.locator(".rates").inner_text(), page.locator(".plot").count()) == (False, 0)
 
 
 def test_an_episode_that_ran_out_of_steps_ends_on_the_scored_screen_and_says_why(phone_run, visit):
@@ -186,13 +275,13 @@ def test_captions_are_in_the_phones_pixels_and_a_second_look_is_no_step(tmp_path
     page.keyboard.press("ArrowRight")
     expect(page.locator(".position")).to_have_text("Step 1 of 1")
     expect(page.locator("figcaption")).to_have_text("click (540, 1200)")
-    expect(page.locator(".mark circle").first).to_have_attribute("cx", "180")
+    expect(page.locator("figure .mark circle").first).to_have_attribute("cx", "180")
 
 
 def test_an_incomplete_run_says_why_and_how_to_finish(phone_run, visit, tmp_path):
     path, terminal = phone_run
     for page in (visit(path), visit(report(path.parent, out=tmp_path / "again"))):
-        expect(page.locator(".cause")).to_contain_text("HTTP 400: this key may not send pictures")
+        expect(page.locator(".problem")).to_contain_text("HTTP 400: this key may not send pictures")
         expect(page.locator(".command")).to_have_text(terminal.partition("To finish the run: ")[2].splitlines()[0])
         expect(page.locator("header p")).to_contain_text("agent mine.py:solve")
 
@@ -212,7 +301,7 @@ def test_the_address_is_what_is_on_the_screen(phone_run, visit):
         expect(other.get_by_label("Search")).to_have_value("stopwatch")
         expect(other.get_by_label("Outcome")).to_have_value("Unsolved")
         expect(other.locator("[aria-sort=ascending]")).to_have_text("task")
-        assert names(other) == [SKIPS]
+        expect(other.locator(".list .name")).to_have_text([SKIPS])
 
     is_the_same(visit(phone_run[0], page.url.partition("#")[2]))
     page.goto(phone_run[0].with_name("run.json").as_uri())
@@ -239,7 +328,7 @@ def test_search_keys_counts_and_shortened_text(tmp_path, visit):
     folder.write(first, "artifacts/log.html", f"{HOSTILE}{lines}".encode())
     page = visit(report(folder.path, out=tmp_path / "out"))
 
-    expect(page.locator("tr", has_text="RUN_ERROR").first).to_contain_text("unsolved")
+    expect(page.locator(".statuses li", has_text="RUN_ERROR")).to_contain_text("unsolved")
     expect(page.locator(".facts")).to_contain_text("0 infra errors")
     assert page.get_by_label("Outcome").locator("option").all_inner_texts()[1:] == ["Passed (1)", "Unsolved (2)"]
 
@@ -263,7 +352,7 @@ def test_search_keys_counts_and_shortened_text(tmp_path, visit):
     expect(page.locator("h3")).to_contain_text("t001")
     for words, found in (("heron", ["t002"]), ("feed", ["t001", "t002"]), (" noon  FEED", ["t002"])):
         page.get_by_label("Search").fill(words)
-        assert names(page) == found
+        expect(page.locator(".list .name")).to_have_text(found)
 
 
 def test_a_near_miss_has_both_marks_in_the_close_up_and_at_full_size(tmp_path, visit):
@@ -301,6 +390,7 @@ def test_hostile_text_is_text_everywhere_and_the_policy_is_a_second_wall(tmp_pat
     run = made_run("F", suite=HOSTILE, category=lambda n: HOSTILE, setup={"model": HOSTILE}, notes=[HOSTILE])
     (result,) = run.results.values()
     result.status, result.message, result.flags, result.details = HOSTILE, HOSTILE, (HOSTILE,), {HOSTILE: HOSTILE}
+    result.cause = result.goal = HOSTILE
     call = {"function_name": HOSTILE, "arguments": {"text": HOSTILE}}
     step = {"source": HOSTILE, "message": f"{HOSTILE}\u202e", "reasoning_content": HOSTILE, "tool_calls": [call]}
     folder = write_folder(
@@ -308,7 +398,8 @@ def test_hostile_text_is_text_everywhere_and_the_policy_is_a_second_wall(tmp_pat
     )
     folder.write(result.key, "artifacts/patch.diff", HOSTILE.encode())
     page = visit(report(folder.path, out=folder.path))
-    for part in ("h1", "header p", ".facts", ".forest", ".list", ".reason", "dt", "dd", ".call", ".output", ".diff"):
+    summary = "h1", "header p", ".facts", ".forest", ".statuses", ".causes", ".aim", ".list .badge"
+    for part in (*summary, ".reason", "dt", "dd", ".call", ".output", ".diff"):
         expect(page.locator(part)).to_contain_text(HOSTILE)
     expect(page.locator(".step > .message")).to_have_text(f"{HOSTILE}\\u202e")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
@@ -345,15 +436,18 @@ def test_five_thousand_attempts_draw_one_page_and_load_one_bundle(tmp_path, visi
 
     def episode(result):
         reply = {"source": "agent", "message": f"{result.task} run {result.attempt}. {'Hm. ' * 100}"}
+        reply["reasoning_content"] = f"said-{result.task}-{result.attempt}"
         return [shown("Go.", screen), reply] * 3
 
     folder = write_folder(tmp_path / "run", made_run(["PF" * 5] * 500), episode)
     path = report(folder.path, out=folder.path)
-    page = visit(path)
-    expect(page.locator(".pager")).to_contain_text("1–100 of 5,000 attempts")
-    page.get_by_label("Search").fill("t499-run10")
+    page = visit(path, "quiz=t499-run10")
+    expect(page.locator(".pager")).to_contain_text("4901–5000 of 5,000 attempts")
     expect(page.locator(".words")).to_contain_text("t499 run 10.")
-    assert sum(url.endswith(".js") for url in visit.requests) == 1 < len(list(folder.path.glob("report-files/*.js")))
+    assert sum("details-" in url for url in visit.requests) == 1 < len(list(folder.path.glob("*/details-*.js")))
+    page.get_by_label("Search").fill("said-t321-7")  # which only the details have
+    expect(page.locator(".words")).to_contain_text("t321 run 7.")
+    assert names(page) == ["t321-run7"]
     assert path.stat().st_size < 3_000_000
     alone = visit(shutil.copy(path, tmp_path / "alone.html"), "quiz=t499")
     expect(alone.locator(".detail .warning")).to_contain_text("report-files")
@@ -365,8 +459,8 @@ def test_a_comparison_in_light_and_dark(tmp_path, visit):
     files = [write_junit(tmp_path / f"{number}.xml", run) for number, run in enumerate(runs)]
     agentbench("compare", *files, "--html", tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
-    expect(page.locator(".strong")).to_contain_text("B is better than A: +50.0 points")
-    assert [dot.get_attribute("cx") for dot in page.locator(".plot circle").all()] == ["75.0%", "100.0%", "50.0%"]
+    expect(page.locator(".verdict")).to_contain_text("B is better than A: +50.0 points")
+    assert [dot.get_attribute("cx") for dot in page.locator(".forest circle").all()] == ["75.0%", "100.0%", "50.0%"]
     for scheme, colour in (("light", "rgb(245, 246, 248)"), ("dark", "rgb(15, 18, 24)")):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", colour)
@@ -381,7 +475,7 @@ def test_passes_that_await_review_come_first_and_a_decision_is_shown(visit, tmp_
     report(folder.path, out=folder.path)
     assert agentbench("review", folder.path, "t002", "--reject", "--reason", HOSTILE).code == 0
     page = visit(folder.path / "report.html")
-    assert page.locator(".list .badge").all_inner_texts() == ["AWAITS REVIEW", "FAILED", "REJECTED", "PASSED"]
+    assert page.locator(".list .badge").all_inner_texts() == ["AWAITS REVIEW", "failed", "rejected in review", "PASSED"]
     expect(page.locator(".review pre")).to_have_text(HOSTILE)
     page.locator(".list .name", has_text="t002").click()
     expect(page.locator(".review li")).to_contain_text(f"UTC: {HOSTILE}")

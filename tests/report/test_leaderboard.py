@@ -104,18 +104,21 @@ def test_an_experiment_ends_in_files_whatever_became_of_its_variants(experiment,
     ]
     assert (suite["runs"]["dead"]["pass_at_1"], suite["runs"]["dead"]["ci95"]) == (None, None)
     assert (suite["runs"]["dead"]["categories"]["a"]["pass_at_1"], suite["frontier"]) == (None, ["good"])
-    files = {path.suffix: path.read_text() for path in tmp_path.glob("out/leaderboard.*")}
+    files = {path.suffix: path.read_text() for path in tmp_path.glob("out/leaderboard.*") if path.is_file()}
     for shown in (text, files[".md"], files[".tex"], files[".html"]):
-        for phrase in ("good is better than poor", "no score INCOMPLETE", "Stopped, in dead: The key was refused."):
+        for phrase in ("good is better than poor", "INCOMPLETE", "The key was refused."):
             assert phrase in shown
         for phrase in ("Note for dead, half: Practice.", "Note for good: Its own.", "never is left out"):
             assert phrase in shown
+    assert re.search(r"dead .* no score INCOMPLETE +- +-\n", text), text
+    assert re.search(r"half .* 87.5% INCOMPLETE +- +-\n", text), text
+    assert "Stopped, in dead: The key was refused." in text
     assert [row["pass_at_1"] for row in rows_in(files[".csv"])] == ["0.75", "0.125", "0.875", ""]
     assert json.loads(files[".json"])["suites"]["quiz"]["ranking"] == suite["ranking"]
     assert "no score" in write_leaderboard(folders[:1], tmp_path / "out")
     assert "every pair has an INCOMPLETE run" in write_leaderboard(folders[:3], tmp_path / "out")
     assert "No leaderboard" in write_leaderboard(folders[4:], tmp_path / "out")
-    assert not list(tmp_path.glob("out/leaderboard.*"))
+    assert not [path for path in tmp_path.glob("out/leaderboard.*") if path.is_file() or any(path.iterdir())]
 
 
 @pytest.mark.parametrize("outcomes", ["-" * 40, "E" * 40, "P" + "-" * 39])
@@ -158,7 +161,7 @@ def test_a_folder_is_its_runs_unless_they_are_shards(experiment, tmp_path):
     assert {name: run["scored"] for name, run in runs.items()} == dict.fromkeys(
         ["A", "x", "y", "old/x", "old/y", "my run", "E"], 40
     )
-    assert len(list(tmp_path.glob("files/leaderboard.*"))) == 5
+    assert sum(path.is_file() for path in tmp_path.glob("files/leaderboard.*")) == 5
     agentbench("compare", "shards").refused("holds one run")
     agentbench("compare", "out", "out").refused("both called x", "NAME=PATH")
     agentbench("compare", *["a=b.xml"] * 101).refused("At most 100")

@@ -16,8 +16,10 @@ from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import Usage
 from pytest_agentbench.plugin.bar import drawn
 from pytest_agentbench.plugin.progress import Progress, Watched
+from pytest_agentbench.report.html import attempts as attempts_shown
 from pytest_agentbench.report.html import live, pages
-from pytest_agentbench.report.html.live import LivePage
+from pytest_agentbench.report.html.live import LiveReport
+from pytest_agentbench.report.writing import seal_and_report
 from tests.report.chromium import browser as browser
 from tests.report.chromium import visit as visit
 from tests.report.stored import HOSTILE, agentbench, made_run
@@ -85,7 +87,7 @@ def unstyled(text):
 
 
 def forgive_missing_files(visit):
-    """A page learns of a run's end by missing its live files."""
+    """A page may ask for a live file just as the run's end removes it."""
     visit.errors[:] = [text for text in visit.errors if not re.search("ERR_FILE_NOT_FOUND|folder report-files", text)]
 
 
@@ -95,7 +97,7 @@ def test_the_page_follows_a_run_to_its_end_and_keeps_the_readers_place(project, 
     project.write("mine.py", GATED_AGENT)
     flags = "--bench=androidworld", "--bench-demo", "--bench-agent=mine.py:solve", "--bench-out=run"
     running = project.start(*flags, f"-k{FIRST} or {SECOND}")
-    wait_for((project.path / "run/report-files/live-now.js").exists)
+    wait_for((project.path / "run/report-files/now.js").exists)
     page = visit(project.path / "run/report.html", f"androidworld-practice={FIRST}")
     for step in (1, 2):
         expect(page.locator(".words")).to_contain_text(f"Reached {FIRST}-{step}.")
@@ -107,7 +109,6 @@ def test_the_page_follows_a_run_to_its_end_and_keeps_the_readers_place(project, 
     expect(page.locator(".position")).to_have_text("Step 2 of 2")
 
     page.get_by_role("button", name="Back").click()
-    page.locator(".detail summary").last.click()
     page.get_by_label("Search").fill("photo")
     page.evaluate("scrollTo(0, 420)")
 
@@ -115,7 +116,7 @@ def test_the_page_follows_a_run_to_its_end_and_keeps_the_readers_place(project, 
         expect(page.locator(".words")).to_contain_text(f"Reached {FIRST}-1.")
         expect(page.get_by_label("Search")).to_be_focused()
         expect(page.locator(".list .name")).to_have_text([FIRST])
-        return page.locator(".detail details[open]").count(), page.locator(".panes").bounding_box()["y"]
+        return page.locator(".panes").bounding_box()["y"]
 
     before = pytest.approx(place(), abs=1)  # a page scrolls by whole pixels
     project.write(f"{SECOND}-1", "")
@@ -125,7 +126,7 @@ def test_the_page_follows_a_run_to_its_end_and_keeps_the_readers_place(project, 
     expect(page.locator(".headline")).to_contain_text("pass@1 0.0%")
     assert place() == before
     assert "\x1b" not in running.wait().text
-    assert not (project.path / "run/report-files").exists()
+    assert [file.name for file in project.path.glob("run/report-files/*")] == ["now.js"]
     forgive_missing_files(visit)
 
 
@@ -135,7 +136,7 @@ def test_a_killed_runs_page_has_its_results_and_says_how_to_go_on(opened, visit,
     monkeypatch.setattr(live, "SILENCE_SECONDS", -1)
     (_, ledger, activity), attempts = opened(7)
     ledger.keep_resume_command(f"pytest {HOSTILE}")
-    (live_page := LivePage(ledger, activity)).write_page()
+    (live_page := LiveReport(ledger, activity)).write_page()
     for attempt in (next(attempts) for _ in range(5)):
         attempt.trajectory.user(f"Do {attempt.task}. {HOSTILE}")
         attempt.finish(None)
@@ -146,20 +147,134 @@ def test_a_killed_runs_page_has_its_results_and_says_how_to_go_on(opened, visit,
     expect(page.locator(".banner .command")).to_be_visible()
     expect(page.locator(".banner .command")).to_have_text(f"pytest {HOSTILE}")
     agentbench("report", ledger.folder.path, "--out", ledger.folder.path)
-    expect(page.locator(".cause")).to_contain_text("The run was killed")
+    expect(page.locator(".problem")).to_contain_text("The run was killed")
     expect(page.locator(".goal")).to_contain_text("Do t004.")
     forgive_missing_files(visit)
 
 
+@pytest.mark.browser
+def test_a_running_attempts_link_keeps_its_focus_and_its_click_through_refreshes(opened, visit, expect):
+    (_, ledger, activity), attempts = opened(5)
+    (live_page := LiveReport(ledger, activity)).write_page()
+    first, second, third = (next(attempts) for _ in range(3))
+    live_page.refresh()
+    page = visit(ledger.folder.path / "report.html")
+    link = page.locator(".works").get_by_role("button", name="t002")
+    link.focus()
+    first.finish(None)
+    live_page.refresh()
+    expect(page.locator(".works button")).to_have_text(["t001", "t002"])
+    expect(link).to_be_focused()
+
+    link.hover()
+    page.mouse.down()
+    second.finish(None)  # which would move the link from under the pointer
+    with page.expect_event("requestfinished"):
+        live_page.refresh()
+    page.evaluate("readBundle('now')")
+    page.mouse.up()
+    expect(page.locator("h3")).to_contain_text(third.task)
+    expect(page.locator(".works button")).to_have_text(["t002"])
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("scrolled", [60, 700])
+def test_the_rows_and_the_scrolling_are_kept_when_the_run_ends(opened, visit, expect, scrolled):
+    (_, ledger, activity), attempts = opened(320)
+    (live_page := LiveReport(ledger, activity)).write_page()
+    for attempt in attempts:
+        attempt.finish("agent")
+    live_page.refresh()
+    page = visit(ledger.folder.path / "report.html")
+    for _ in range(2):
+        page.get_by_role("button", name="Later").click()
+    page.get_by_label("Attempts").evaluate("box => { box.scrollTop = 500 }")
+    page.evaluate(f"scrollTo(0, {scrolled})")
+
+    def place():
+        expect(page.locator(".pager")).to_contain_text("201–300 of 320")
+        expect(page.get_by_label("Attempts")).to_have_js_property("scrollTop", 500)
+        return page.locator("h1" if scrolled < 100 else ".panes").bounding_box()["y"]
+
+    before = place()
+    seal_and_report(ledger)
+    expect(page.locator(".headline")).to_contain_text("pass@1 0.0%")
+    assert place() == pytest.approx(before, abs=1)
+
+
+@pytest.mark.browser
+def test_the_page_of_an_incomplete_run_follows_its_resume(project, visit, expect):
+    project.write("conftest.py", QUICK)
+    project.write("mine.py", GATED_AGENT)
+    for step in (1, 2):
+        project.write(f"{FIRST}-{step}", "")
+    flags = "--bench=androidworld", "--bench-demo", "--bench-agent=mine.py:solve", "--bench-out=run"
+    flags += (f"--bench-param=sample_ids={FIRST},{SECOND}",)
+    project.pytest(*flags, "-x")
+    page = visit(project.path / "run/report.html", f"androidworld-practice={FIRST}&step=2")
+    expect(page.locator(".score")).to_have_text("Incomplete")
+    running = project.start(*flags, "--bench-resume")
+    expect(page.locator(".works")).to_contain_text(SECOND)
+    expect(page.locator(".words")).to_contain_text(f"Reached {FIRST}-2.")
+    for step in (1, 2):
+        project.write(f"{SECOND}-{step}", "")
+    expect(page.locator(".score:not(.incomplete)")).to_have_text("0.0%")
+    expect(page.locator(".words")).to_contain_text(f"Reached {FIRST}-2.")
+    running.wait()
+    forgive_missing_files(visit)
+
+
+@pytest.mark.browser
+def test_the_leaderboard_follows_an_experiment_and_its_resume(project, scripted, visit, expect):
+    may_answer = threading.Event()
+
+    def answer(request):
+        if request.json["model"] == "dead":
+            return error(401, "This key is revoked.")
+        if request.json["model"].startswith("slow") and b"<d>" in request.body:
+            may_answer.wait(240)
+        return chat("no" if b"<a>" in request.body else "yes") | {"model": request.json["model"]}
+
+    def start(*models, resume=()):
+        may_answer.clear()
+        flags = f"--bench-base-url={server.url}", *(f"--bench-model={name}" for name in models)
+        return project.start("--bench=asking", "--bench-out=run", *flags, *resume)
+
+    def row(name):
+        return page.locator(".ranking tr", has=page.get_by_role("link", name=name, exact=True))
+
+    project.write("conftest.py", QUICK)
+    project.write("test_asking.py", ASKING_SUITE)
+    server = scripted(answer)
+    running = start("slow", "dead")
+    wait_for((project.path / "run/leaderboard.html").exists)
+    page = visit(project.path / "run/leaderboard.html")
+    expect(row("slow").locator("td")).to_contain_text(["slow", "running", "3/4 done: 2 passed", "66.7%"])
+    expect(row("dead")).to_contain_text(re.compile("stopped.*This key is revoked"))
+    may_answer.set()
+    expect(row("slow").locator(".result")).to_have_text("75.0%")
+    expect(row("dead").locator(".problem").first).to_contain_text("This key is revoked")
+    expect(row("dead").locator(".command")).to_contain_text("--bench-model=dead --bench-out=run --bench-resume")
+    running.wait()
+
+    running = start("slow", "slower", resume=["--bench-resume"])
+    expect(row("slower")).to_contain_text("3/4 done")
+    expect(page.locator(".variants .badge")).to_have_text(["finished", "running", "stored"])
+    may_answer.set()
+    expect(page.locator(".ranking .number")).to_have_count(3)
+    running.wait()
+    forgive_missing_files(visit)
+
+
 def test_refreshing_costs_no_more_for_each_attempt_or_step_as_a_run_grows(opened, monkeypatch):
-    spent, describe = Counter(), live.described
+    spent, describe = Counter(), attempts_shown.described
     monkeypatch.setattr(live, "SHEET", 10)
-    monkeypatch.setattr(live, "described", lambda *args: spent.update(reads=1) or describe(*args))
+    monkeypatch.setattr(attempts_shown, "described", lambda *args: spent.update(reads=1) or describe(*args))
     monkeypatch.setattr(pages, "write_atomic", lambda path, data: spent.update(bytes=len(data), writes=1))
 
     def cost(tasks, steps):
         (_, ledger, activity), attempts = opened(tasks, f"{steps}-")
-        (page := LivePage(ledger, activity)).write_page()
+        (page := LiveReport(ledger, activity)).write_page()
         spent.clear()
         for attempt in attempts:
             for _ in range(steps):
@@ -180,7 +295,7 @@ def test_refreshing_costs_no_more_for_each_attempt_or_step_as_a_run_grows(opened
 def test_a_page_that_cannot_be_written_costs_nothing_but_itself(opened):
     (_, ledger, activity), attempts = opened(2)
     (blocker := ledger.folder.path / "report-files").touch()
-    (page := LivePage(ledger, activity)).write_page()
+    (page := LiveReport(ledger, activity)).write_page()
     next(attempts).finish(None)
     page.refresh()
     assert ledger.stopped is None

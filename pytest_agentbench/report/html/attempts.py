@@ -3,6 +3,7 @@
 A run folder may come from anywhere. Text is read only from files that a walk of it finds, and the walk follows no link.
 """
 
+import filecmp
 import hashlib
 import json
 import os
@@ -10,7 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from pytest_agentbench.core.activity import RunningAttempt
@@ -20,7 +21,9 @@ from pytest_agentbench.core.records import Result
 from pytest_agentbench.core.review import are_copies
 from pytest_agentbench.report.runs import SuiteRun
 
-FILES = "report-files"
+FILES = "report-files"  # beside report.html
+LEADERBOARD_FOLDER = "leaderboard.files"  # beside leaderboard.html; no variant may have this name
+SHARED_IMAGES = f"{LEADERBOARD_FOLDER}/images"
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")  # not SVG, which is text and can hold scripts
 INERT_SUFFIXES = (".txt", ".log", ".json", ".jsonl", ".diff", ".patch")  # a browser runs no script in these
 MAX_IMAGE_BYTES = 64 * MIB
@@ -28,7 +31,6 @@ _SIGNATURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP
 MOST_CHARACTERS = 20_000  # of one message or observation
 LOG_BYTES, DIFF_BYTES, ATTEMPT_BYTES = 32_000, 200_000, 500_000
 GLIMPSE_BYTES = 200  # of each file, once the attempt has used up its bytes
-MOST_SEARCHED = 5_000  # characters of a goal's words
 MOST_ARTIFACTS = 100
 MOST_DEPTH = 16
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -39,20 +41,21 @@ Files = dict[str, str]  # each file's place in the attempt's folder, and its pat
 Locate = Callable[[str], str | None]
 
 
-class Description(NamedTuple):
-    json: str  # for attempt.js
-    words: str  # for the search
-
-
 class _Shortened(str):
     """A text whose middle is left out."""
 
 
 class FileUrls:
-    """The URLs of the screenshots and texts that a page links to. With `copy`, all the files are put under `out`."""
+    """The URLs of the screenshots and texts that a page links to.
+
+    Images from outside `out` are copied if there is a folder for them, so a resume keeps up what a report has begun.
+    That is the page's own folder, which `copy` asks for, or else the one that an experiment's variants share.
+    """
 
     def __init__(self, out: Path, *, copy: bool) -> None:
-        self._out, self._copy = out.resolve(), copy
+        self._out = out.resolve()
+        own, shared = f"{FILES}/images", f"../{SHARED_IMAGES}"
+        self._copies = own if copy else next((name for name in (own, shared) if (self._out / name).is_dir()), None)
         self._inside = f"{self._out}{os.sep}"
         self._outside: dict[tuple[str, Path], str | None] = {}
 
@@ -79,8 +82,9 @@ class FileUrls:
             name = _copy_name(path)
             # Two leading slashes name another machine, on Windows.
             is_local = Path(path).is_absolute() and not re.match(r"[\\/]{2}", path)
-            url = self._url(Path(path), name) if is_local else None
-            self._outside[path, run] = url or self._url(run / name, name)  # an earlier report's copy
+            copies = [run / FILES / "images" / name, run.parent / SHARED_IMAGES / name]  # of earlier reports
+            sources = [Path(path), *copies] if is_local else copies
+            self._outside[path, run] = next(filter(None, (self._url(source, name) for source in sources)), None)
         return self._outside[path, run]
 
     def _relative(self, path: str) -> str:
@@ -89,17 +93,17 @@ class FileUrls:
     def _url(self, path: Path, name: str) -> str | None:
         if not _is_image(path):
             return None
-        if path == self._out / name:
-            return name
-        if not self._copy:
+        if not self._copies:
             return path.as_uri()
-        write_atomic(self._out / name, path.read_bytes())
-        return name
+        copy = self._out / self._copies / name
+        if not (copy.is_file() and filecmp.cmp(path, copy, shallow=False)):
+            write_atomic(copy, path.read_bytes())
+        return f"{self._copies}/{name}"
 
 
 def _copy_name(path: str) -> str:
     suffix = next((suffix for suffix in IMAGE_SUFFIXES if path.lower().endswith(suffix)), ".png")
-    return f"{FILES}/images/{_digest(path)}{suffix}"
+    return _digest(path) + suffix
 
 
 def _digest(path: str) -> str:
@@ -128,7 +132,7 @@ class StoredAttempts:
                 if task.is_dir(follow_symlinks=False):
                     self._task_folders[task.name].append((root, task.path))
 
-    def describe(self, result: Result) -> Description | None:
+    def describe(self, result: Result) -> str | None:
         """What the page shows of an attempt, or None if no run folder has it."""
         for root, task in self._task_folders.get(safe_name(result.task), ()) if self._task_folders else ():
             if found := described(f"{task}{os.sep}attempt-{result.attempt}", root, result, self._urls):
@@ -136,19 +140,18 @@ class StoredAttempts:
         return None
 
 
-def described(folder: str, root: Path, result: Result, urls: FileUrls) -> Description | None:
-    """Read what the page shows of the attempt in `folder`. None if it is absent, or holds another result."""
+def described(folder: str, root: Path, result: Result, urls: FileUrls) -> str | None:
+    """What the page shows of the attempt in `folder`, as JSON. None if it is absent, or holds another result."""
     files = {} if os.path.islink(folder) else dict(_walk(folder))  # noqa: PTH114 (Path is slow for this loop)
     try:
         stored = _load(files, "result.json")
         if not (files and _is_same(stored, result)):
             return None
-        shown = {"details": stored.get("details"), **_contents(files, root, urls)}
-        return Description(_encode(shown), _words(shown["details"], shown["steps"]))
+        return _encode(_contents(dict(stored.get("details") or {}), files, root, urls))
     except _DAMAGE as problem:
         if isinstance(problem, OSError) and problem.filename not in files.values():
             raise  # the report could not be written
-        return Description(_encode({"problem": f"This attempt's files cannot be shown: {problem!r}"[:400]}), "")
+        return _encode({"problem": f"This attempt's files cannot be shown: {problem!r}"[:400]})
 
 
 def latest_steps(attempt: RunningAttempt, folder: Path, root: Path, urls: FileUrls) -> dict[str, Any]:
@@ -164,19 +167,13 @@ def latest_steps(attempt: RunningAttempt, folder: Path, root: Path, urls: FileUr
         return {"goal": "", "steps": []}
 
 
-def _words(details: Any, steps: list[dict[str, Any]]) -> str:
-    """The distinct words of the attempt's goal, for the page's search. attempt.js finds the goal in the same places."""
-    given = [details.get(name) for name in ("goal", "instruction")] if isinstance(details, dict) else []
-    prompts = (step.get("text") for step in steps if step.get("source") == "user")
-    goal = next((text for text in (*given, next(prompts, None)) if isinstance(text, str)), "")
-    return " ".join(dict.fromkeys(goal.lower().split()))[:MOST_SEARCHED]
-
-
-def _contents(files: Files, root: Path, urls: FileUrls) -> dict[str, Any]:
+def _contents(details: dict[str, Any], files: Files, root: Path, urls: FileUrls) -> dict[str, Any]:
     unseen = {name: path for name, path in files.items() if name.startswith("artifacts/")}
+    pictures = set()
 
     def locate(path: str) -> str | None:
         unseen.pop(path, None)
+        pictures.add(path)
         return urls.of_artifact(files[path]) if path in files else urls.of_reference(path, root)
 
     steps = [_step(step, locate) for step in _load(files, "trajectory.json").get("steps", ())]
@@ -185,7 +182,9 @@ def _contents(files: Files, root: Path, urls: FileUrls) -> dict[str, Any]:
         for step in shortened:
             step["whole"] = whole
     unlisted = max(len(unseen) - MOST_ARTIFACTS, 0)
-    return {"steps": steps, "artifacts": list(_artifacts(unseen, urls)), "unlisted": unlisted}
+    # A screenshot's path tells of the machine that ran the task, and the page shows the picture itself.
+    details = {name: value for name, value in details.items() if not (isinstance(value, str) and value in pictures)}
+    return {"details": details, "steps": steps, "artifacts": list(_artifacts(unseen, urls)), "unlisted": unlisted}
 
 
 def _artifacts(files: Files, urls: FileUrls) -> Iterator[dict[str, Any]]:

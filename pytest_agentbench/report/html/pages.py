@@ -10,8 +10,8 @@ import functools
 import hashlib
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,9 +19,9 @@ from markupsafe import Markup
 
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MIB, write_atomic
-from pytest_agentbench.core.records import Key, PlannedTask, Result, to_json
+from pytest_agentbench.core.records import Key, Result, to_json
 from pytest_agentbench.core.text import count, printable
-from pytest_agentbench.report.document import describe_setup, percent, span
+from pytest_agentbench.report.document import percent, span
 from pytest_agentbench.report.html.attempts import FILES, FileUrls, StoredAttempts
 from pytest_agentbench.report.metrics import Metrics
 from pytest_agentbench.report.runs import SuiteRun, outcome_of
@@ -30,11 +30,13 @@ from pytest_agentbench.report.summary import SuiteSummary
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-SCRIPTS = (
-    *("elements.js", "bundles.js", "values.js", "screens.js", "steps.js", "player.js", "attempt.js"),
-    *("filters.js", "list.js", "place.js", "page.js"),
+SHARED_SCRIPTS = ("elements.js", "bundles.js", "rows.js", "following.js")
+REPORT_ASSETS = (
+    *("report.css", "values.js", "screens.js", "steps.js", "player.js", "attempt.js"),
+    *("search.js", "filters.js", "list.js", "report.js"),
 )
 MOST_ERRORS_LISTED = 3
+GOAL_CHARACTERS = 160  # in a row
 EMBEDDED_BYTES = 2 * MIB
 BUNDLE_BYTES = MIB // 2
 DETAILS, LIVE = "details", "live"  # how the names of the scripts in report-files/ start
@@ -45,11 +47,13 @@ ASSETS = Path(__file__).with_name("assets")
 
 
 class Details(NamedTuple):
-    """Where each attempt's details are, and the words by which the search finds a task."""
+    """Where each attempt's details are."""
 
     places: Mapping[Key, Place] = {}
-    words: Mapping[tuple[str, str], str] = {}  # of each task's goals, by suite and task
     first_bundle: str = "[]"  # as JSON
+
+    def row(self, result: Result) -> list[Any]:
+        return row_of(result, self.places.get(result.key))
 
 
 def write_report_page(
@@ -60,34 +64,22 @@ def write_report_page(
     kept = _details_in(out / "report.html") if keep_details else None
     details = kept or _packed_details(out, shown, FileUrls(out, copy=copy_images))
     suites = [_suite(run, document["suites"][run.plan.suite]) for run in shown]
-    data = {"listings": _listings(shown, details), "first_bundle": embedded(details.first_bundle)}
-    title = ", ".join(document["suites"]) or "No tasks"
-    write_atomic(out / "report.html", render("report.html", SCRIPTS, title=title, suites=suites, **data))
-    remove_bundles(out, LIVE)  # which tells a live page that is still open to load this one
-
-
-def write_live_page(out: Path, runs: Sequence[SuiteRun], settings: Mapping[str, Any], command: str | None) -> None:
-    """Write the report.html of a run in progress. `settings` are for live.js, and `command` resumes the run."""
-    shown = [run for run in runs if run.plan.own_tasks()]
-    suites = [{"name": run.plan.suite, "setup": describe_setup(run.plan.setup, run.plan.shown)} for run in shown]
-    data = {"listings": _listings(shown, Details()), "live": embedded(to_json(settings)), "suites": suites}
-    title = f"{', '.join(run.plan.suite for run in runs)} (in progress)"
-    page = render("live.html", (*SCRIPTS, "live.js"), title=title, commands=[command] if command else [], **data)
-    write_atomic(out / "report.html", page)
-
-
-def _listings(runs: Sequence[SuiteRun], details: Details) -> Markup:
-    return embedded(to_json([_listing(run, details) for run in runs]))
+    data = {"listings": to_json([listing(run, details.row) for run in shown]), "first-bundle": details.first_bundle}
+    page = render("report.html", REPORT_ASSETS, data, title=", ".join(document["suites"]) or "No tasks", suites=suites)
+    publish(out / "report.html", page, out / FILES)
+    remove_bundles(out / FILES, LIVE)
 
 
 def _suite(run: SuiteRun, metrics: Metrics) -> dict[str, Any]:
     """What report.html shows of one suite, above its list of attempts."""
-    return {
-        "summary": SuiteSummary.of(run.plan.suite, metrics),
-        "metrics": metrics,
-        "problems": [] if metrics["complete"] else _why_incomplete(run),
-        "commands": [] if metrics["complete"] else _resume_commands(run),
-    }
+    return {"summary": SuiteSummary.of(run.plan.suite, metrics), "metrics": metrics, "trouble": trouble(run, metrics)}
+
+
+def trouble(run: SuiteRun, metrics: Metrics) -> dict[str, list[str]] | None:
+    """Why a run is incomplete, and how to finish it. None if it is complete, or stopped early by design."""
+    if metrics["complete"] or metrics.get("settled"):
+        return None
+    return {"problems": _why_incomplete(run), "commands": _resume_commands(run)}
 
 
 def _why_incomplete(run: SuiteRun) -> list[str]:
@@ -135,83 +127,79 @@ class Bundles:
         if not self._number:
             self.embedded = items
         elif self._items:
-            write_bundle(self._out, f"{self._name}-{self._number}", items)
+            write_bundle(self._out / FILES, f"{self._name}-{self._number}", items)
         self._number, self._size, self._items = self._number + 1, 0, []
 
 
-def write_bundle(out: Path, name: str, json_text: str) -> None:
+def write_bundle(files: Path, name: str, json_text: str) -> None:
     """Write data as a script, since a page on disk may load nothing else."""
-    write_atomic(out / FILES / f"{name}.js", f'receiveBundle("{name}",{json_text});\n'.encode())
+    write_atomic(files / f"{name}.js", f'receiveBundle("{name}",{json_text});\n'.encode())
 
 
-def remove_bundles(out: Path, name: str) -> None:
-    for stale in (out / FILES).glob(f"{name}-*.js"):
+def remove_bundles(files: Path, name: str) -> None:
+    for stale in files.glob(f"{name}-*.js"):
         stale.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        (out / FILES).rmdir()
 
 
 def _packed_details(out: Path, runs: Sequence[SuiteRun], urls: FileUrls) -> Details:
-    remove_bundles(out, DETAILS)
+    remove_bundles(out / FILES, DETAILS)
     bundles, places = Bundles(out), {}
-    goals: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for run in runs:
         stored = StoredAttempts(run, urls)
         for result in (result for _, results in run.by_task() for result in results) if run.folders else ():
             if found := stored.describe(result):
-                places[result.key] = bundles.add(found.json)
-                goals[result.suite, result.task] |= dict.fromkeys(found.words.split())
+                places[result.key] = bundles.add(found)
     bundles.close()
-    return Details(places, {task: " ".join(words) for task, words in goals.items()}, bundles.embedded)
+    return Details(places, bundles.embedded)
 
 
 def _details_in(page: Path) -> Details | None:
     """Read the attempts' details back from an existing page. None if it is absent, damaged or of a run in progress."""
     try:
         data = dict(_EMBEDDED.findall(page.read_text(encoding="utf-8")))
-        tasks = {
-            (listed["suite"], task[0]): task for listed in json.loads(data["listings"]) for task in listed["tasks"]
-        }
         places = {
-            Key(*name, number): row[_PLACE] for name, task in tasks.items() for number, row in enumerate(task[2], 1)
+            Key(listed["suite"], task[0], number): row[_PLACE]
+            for listed in json.loads(data["listings"])
+            for task in listed["tasks"]
+            for number, row in enumerate(task[2], 1)
         }
-        return Details(places, {name: "".join(task[3:]) for name, task in tasks.items()}, data["first-bundle"])
+        return Details(places, data["first-bundle"])
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
 
 
-def row_of(result: Result, place: Place | None) -> list[Any]:
-    """An attempt's row for list.js. It is a list, since a mapping's keys would fill most of a large page."""
+def row_of(result: Result, place: Place | int | None) -> list[Any]:
+    """An attempt's row for rows.js. It is a list, since a mapping's keys would fill most of a large page."""
     figures = result.score, result.seconds, result.usage and result.usage.cost_usd, result.reruns
-    cells = [outcome_of(result), result.status, *figures, result.message, result.flags, place]
-    return [*cells, result.review] if result.review else cells
+    cells = [outcome_of(result), result.status, *figures, result.message, result.flags, place, result.review]
+    return [*cells, result.cause, result.steps, result.goal[:GOAL_CHARACTERS]]
 
 
-def _listing(run: SuiteRun, details: Details) -> dict[str, Any]:
-    """The data that report.html embeds for a suite's list of attempts: its flags, and a row for each attempt."""
+def listing(run: SuiteRun, row: Callable[[Result], list[Any]]) -> dict[str, Any]:
+    """The data that a page embeds for one suite of one run: its flags, and each task with a row for each attempt."""
+    tasks = [[task.id, task.categories, list(map(row, results))] for task, results in run.by_task()]
+    return {
+        "suite": run.plan.suite,
+        "flags": {name: flag.label for name, flag in run.plan.flags.items()},
+        "tasks": tasks,
+    }
 
-    def entry(task: PlannedTask, results: list[Result]) -> list[Any]:
-        rows = [row_of(result, details.places.get(result.key)) for result in results]
-        return [task.id, task.categories, rows, details.words.get((run.plan.suite, task.id), "")]
 
-    flags = {name: flag.label for name, flag in run.plan.flags.items()}
-    return {"suite": run.plan.suite, "flags": flags, "tasks": [entry(*pair) for pair in run.by_task()]}
-
-
-def render(template: str, assets: Sequence[str], allowed: str = "", /, **values: Any) -> bytes:
-    """Render a page from its template, with its styles and scripts inside it.
-
-    `assets` are the page's scripts, and any styles that it has besides page.css. `allowed` adds to its content security
-    policy.
-    """
-    style, script = (_joined(["page.css", *assets], suffix) for suffix in (".css", ".js"))
-    values |= {"style": Markup(style), "script": Markup(script), "policy": allowed + _policy(style, script)}
+def render(template: str, assets: Sequence[str], data: Mapping[str, str], /, **values: Any) -> bytes:
+    """Render a page with its styles and scripts inside it: the shared ones, and `assets`. `data` is JSON, by name."""
+    style, script = (_joined(["page.css", *SHARED_SCRIPTS, *assets], suffix) for suffix in (".css", ".js"))
+    # With every `<` escaped, no text can end the script element that holds it.
+    values["data"] = {name: Markup(text.replace("<", "\\u003c")) for name, text in data.items()}
+    values |= {"style": Markup(style), "script": Markup(script), "policy": _policy(style, script)}
     return _environment().get_template(template).render(**values, percent=percent, span=span).encode()
 
 
-def embedded(json_text: str) -> Markup:
-    """Escape every `<` in JSON, so that no text can end the script element that holds it."""
-    return Markup(json_text.replace("<", "\\u003c"))
+def publish(path: Path, page: bytes, files: Path) -> str:
+    """Write a page, and name its edition in `files`, so that an earlier edition that is open in a browser reloads."""
+    edition = hashlib.sha256(page).hexdigest()[:16]
+    write_atomic(path, page.replace(b"<html", f'<html data-edition="{edition}" data-files="{files.name}"'.encode(), 1))
+    write_bundle(files, "now", to_json({"edition": edition}))
+    return edition
 
 
 @functools.cache
@@ -226,9 +214,9 @@ def _environment() -> "Environment":
 def _policy(style: str, script: str) -> str:
     """The content security policy: only this page's style and script apply, and no string can become markup."""
     return (
-        f"default-src 'none'; img-src 'self' file: data:; style-src {_hash(style)}; "
-        f"script-src {_hash(script)} 'strict-dynamic'; "
-        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types bundles"
+        f"default-src 'none'; img-src 'self' file: data:; object-src 'self' file:; frame-src 'self' file:; "
+        f"style-src {_hash(style)}; script-src {_hash(script)} 'strict-dynamic'; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types bundles reports"
     )
 
 

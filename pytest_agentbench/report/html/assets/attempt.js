@@ -10,11 +10,30 @@ function drawDiff(text) {
   return el("pre.diff", el("div", text.trimEnd().split("\n").map((line) => el(`div.${kindOf(line)}`, line || " "))));
 }
 
-function drawArtifact({ name, bytes, diff, image, text, whole }) {
+function drawArtifact({ name, bytes, diff, image, text, whole }, isOpen) {
   const title = [name.replace("artifacts/", ""), el("span.muted", ` ${plural(bytes, "byte")}`)];
   if (image) return fold(title, () => screenHolder({ url: image, marks: [] }));
   if (!text) return el("p.unopened", title, bytes > 0 && el("span.muted", ", in the attempt's folder"));
-  return fold(title, () => [diff ? drawDiff(text) : el("pre.output.log", text), drawWhole(whole, "file")], diff);
+  return fold(title, () => [diff ? drawDiff(text) : el("pre.output.log", text), drawWhole(whole, "file")], diff && isOpen);
+}
+
+const folderOf = (artifact) => artifact.name.split("/").slice(1, -1)[0];
+
+/** The harness's own trials, such as a solution check. Each has a folder of files, and details of that name with a status. */
+const trialsOf = (details, artifacts) => [...new Set(artifacts.map(folderOf))].filter((folder) => typeof details[folder]?.status === "string");
+
+function drawFiles(details, artifacts, unlisted) {
+  const trials = trialsOf(details, artifacts);
+  const own = artifacts.filter((artifact) => !trials.includes(folderOf(artifact)));
+  const drawTrial = (folder) => {
+    const inside = artifacts.filter((artifact) => folderOf(artifact) === folder);
+    return fold(`${folder}: ${details[folder].status}`, () => el("div.trial", drawValue(withoutBlanks(details[folder])), inside.map((artifact) => drawArtifact(artifact, false))));
+  };
+  return [
+    own.length > 0 && [el("h4", "Files"), own.map((artifact) => drawArtifact(artifact, true))],
+    unlisted > 0 && el("p.muted", `and ${unlisted} more`),
+    trials.length > 0 && [el("h4", "Checks of the task, which the harness ran"), trials.map(drawTrial)],
+  ];
 }
 
 const areChecks = (checks) => isRecord(checks) && Object.keys(checks).length > 0 && Object.values(checks).every((check) => Number.isFinite(check?.score));
@@ -24,7 +43,7 @@ function drawChecks(checks) {
   const rows = Object.entries(checks).map(([name, { score, passed = score >= 1, note, component, factor, ...others }]) => {
     const role = factor === undefined ? component : passed ? "constraint, kept" : `constraint, broken: the score is multiplied by ${factor}`;
     const facts = [role, score % 1 !== 0 && `score ${+score.toFixed(4)}`, ...Object.entries(others).map(([key, value]) => `${key} ${inline(value)}`)];
-    const about = el("div", el("b", name), " ", el("span.muted", facts.filter(Boolean).join(" \u00b7 ")), note && el("p", inline(note)));
+    const about = el("div", el("b", name), " ", el("span.muted", dotted(facts)), note && el("p", inline(note)));
     return el(passed ? "li.met" : "li.unmet", el("span.badge", passed ? "met" : "not met"), about);
   });
   const unmet = rows.filter((row) => row.matches(".unmet"));
@@ -62,24 +81,30 @@ function drawPlayer(frames, goal, ending, cursor) {
   return player(frames, (frame) => [frame.steps.filter(isSaid).map((step) => drawStep(step)), close(frame)], cursor);
 }
 
-function drawStored(attempt, { problem, steps, artifacts, unlisted, details }, cursor) {
-  if (problem) return [drawReason(attempt, attempt.message), el("p.warning", problem)];
-  const given = isRecord(details) ? details : {};
-  const goalKey = ["goal", "instruction"].find((key) => typeof given[key] === "string");
-  const goal = given[goalKey] ?? steps.find((step) => step.source === "user")?.text ?? "";
-  const ending = typeof given.ended === "string" && endingOf(given, attempt);
+/** What the page says of an attempt above its steps. The search knows the same words. */
+function storyOf(attempt, { steps, details }) {
+  const goal = [details?.goal, details?.instruction, steps.find((step) => step.source === "user")?.text].find((text) => typeof text === "string") ?? "";
+  const ending = typeof details?.ended === "string" && endingOf(details, attempt);
+  return { goal, ending, reason: reasonOf(attempt, goal, ending) };
+}
+
+function drawStored(attempt, stored, cursor) {
+  if (stored.problem) return [drawReason(attempt, attempt.message), el("p.warning", stored.problem)];
+  const { steps, artifacts, unlisted } = stored;
+  const details = isRecord(stored.details) ? stored.details : {};
+  const { goal, ending, reason } = storyOf(attempt, stored);
   const frames = framesOf(steps, Boolean(ending));
-  const others = Object.entries(given).filter(([key, value]) => key !== goalKey && !(key === "checks" && areChecks(value)));
-  const facts = others.length > 0 && [el("h4", "Details"), drawValue(Object.fromEntries(others))];
-  const files = artifacts.length > 0 && [el("h4", "Files"), artifacts.map(drawArtifact), unlisted > 0 && el("p.muted", `and ${unlisted} more`)];
+  const texts = new Set([goal, ...steps.map((step) => step.text)]);
+  const shownElsewhere = ["categories", ...(ending && frames.length ? ["ended", "steps"] : []), areChecks(details.checks) && "checks", ...trialsOf(details, artifacts)];
+  const facts = withoutBlanks(Object.fromEntries(Object.entries(details).filter(([key, value]) => !shownElsewhere.includes(key) && !texts.has(value))));
   return [
-    drawReason(attempt, reasonOf(attempt, goal, ending)),
+    drawReason(attempt, reason),
     drawGoal(goal),
     frames.length > 0 && drawPlayer(frames, goal, ending, cursor),
-    areChecks(given.checks) && drawChecks(given.checks),
-    facts,
+    areChecks(details.checks) && drawChecks(details.checks),
+    Object.keys(facts).length > 0 && [el("h4", "Details"), drawValue(facts)],
     !frames.length && steps.length > 0 && [el("h4", "Trajectory"), drawTimeline(steps)],
-    files,
+    drawFiles(details, artifacts, unlisted),
   ];
 }
 
@@ -90,8 +115,6 @@ function drawLatest({ goal, step, steps }, cursor) {
   if (!steps.length) return el("p.muted", "It has recorded no step yet.");
   return [drawGoal(goal), el("h4", step ? `The latest step: ${step}` : "So far"), frame ? drawPlayer([frame], goal, false, cursor) : drawTimeline(steps)];
 }
-
-const drawBadge = ({ outcome, status }) => el(`span.badge.${outcome}`, outcome === "awaiting" ? "AWAITS REVIEW" : status);
 
 function drawReview({ verdict, evidence, decisions }, flagLabels) {
   const drawFlag = ([flag, lines]) => [el("p.strong", flagLabels.get(flag) ?? flag), lines.length > 0 && el("pre.output", lines.join("\n"))];
@@ -115,15 +138,15 @@ async function drawBody(attempt, cursor) {
 function factsOf(attempt) {
   const score = attempt.score !== null && `score ${+attempt.score.toFixed(4)}`;
   const figures = attempt.work ? [attempt.work.doing] : [score, seconds(attempt.seconds), dollars(attempt.cost)];
-  return [...figures, attempt.reruns && plural(attempt.reruns, "rerun"), attempt.categories.join(", ")].filter(Boolean).join(" \u00b7 ");
+  return dotted(figures, attempt.reruns && plural(attempt.reruns, "rerun"), attempt.categories.join(", "));
 }
 
-/** Resolves once the attempt is drawn in `pane`, its first screen included. */
-async function drawAttempt(pane, attempt, flagLabels, cursor) {
+/** Resolves once the attempt is drawn in `pane`, its first screen included. `choose(other)` goes to another repeat. */
+async function drawAttempt(pane, attempt, flagLabels, cursor, choose) {
   const body = el("div.stored");
   fill(
     pane,
-    el("h3", attempt.name, " ", drawBadge(attempt)),
+    el("div.title", el("h3", attempt.name, " ", drawBadge(attempt), " ", drawCause(attempt)), drawRepeats(attempt, choose)),
     el("p.muted.about", factsOf(attempt)),
     attempt.flags.map((flag) => el("p.muted", `Flag: ${flagLabels.get(flag) ?? flag}`)),
     attempt.review && drawReview(attempt.review, flagLabels),

@@ -18,6 +18,24 @@ function fill(node, ...children) {
   return node;
 }
 
+/** As `fill`, but what has not changed stays, with its focus and its selection. `data-key` tells list items apart. */
+function update(node, ...children) {
+  const keyOf = (child) => child?.dataset?.key ?? child?.nodeName;
+  const merge = (old, fresh) => {
+    if (old instanceof Text) return old.data !== fresh.data && (old.data = fresh.data);
+    for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+    const wanted = [...fresh.childNodes];
+    const keys = new Set(wanted.map(keyOf));
+    for (const child of [...old.childNodes]) if (!keys.has(keyOf(child))) child.remove();
+    wanted.forEach((child, index) => {
+      const held = old.childNodes[index] ?? null;
+      keyOf(held) === keyOf(child) ? merge(held, child) : old.insertBefore(child, held);
+    });
+    while (old.childNodes.length > wanted.length) old.lastChild.remove();
+  };
+  merge(node, fill(document.createElement(node.tagName), children));
+}
+
 /** `el("p.muted", "text")` */
 function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -55,9 +73,17 @@ function reveal(box, row) {
   box.scrollTop = Math.min(Math.max(box.scrollTop, least), row.offsetTop - row.offsetHeight);
 }
 
+/** Scroll the page, if need be, until a node is wholly in view. `scrollIntoView` would move a page around a frame too. */
+function bringIntoView(node, margin = 0) {
+  const { top, bottom } = node.getBoundingClientRect();
+  scrollBy(0, Math.min(top, Math.max(bottom + margin - innerHeight, 0)));
+}
+
 /** A link to a file of the run, which opens beside the report. */
 const fileLink = (label, href) => set(el("a", label), { href, target: "_blank" });
 
 const seconds = (value) => (value === null ? "" : value < 120 ? `${value.toFixed(value < 10 ? 2 : 1)} s` : `${(value / 60).toFixed(1)} min`);
-const dollars = (value) => (value === null ? "" : `$${value >= 1 ? value.toFixed(2) : +value.toPrecision(2)}`);
+const dollars = (value) => (value === null ? "" : `$${value >= 0.0995 || !value ? value.toFixed(2) : value.toLocaleString("en", { maximumSignificantDigits: 3 })}`);
+const percent = (rate) => `${(100 * rate).toFixed(1)}%`;
+const dotted = (...parts) => parts.flat().filter(Boolean).join(" \u00b7 ");
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

@@ -1,9 +1,9 @@
 // The search box and the menus that narrow a list.
 
-const OUTCOMES = { running: "Running", awaiting: "Awaits review", unsolved: "Unsolved", error: "Infra error", unrun: "Not run", passed: "Passed" };
 const collator = new Intl.Collator("en", { numeric: true });
 const MENUS = {
   Outcome: (a) => (a.outcome === "awaiting" ? [OUTCOMES.awaiting, OUTCOMES.passed] : [OUTCOMES[a.outcome]]),
+  Cause: (a) => (a.cause ? [a.cause] : []),
   Status: (a) => [a.status],
   Category: (a) => a.categories,
   Flag: (a) => a.flags,
@@ -13,11 +13,11 @@ class Filters {
   constructor(attempts, onchange) {
     this.attempts = attempts;
     // Without `autocomplete`, Back would fill in the controls behind the list's back.
-    this.search = set(el("input"), { type: "search", placeholder: "Search tasks, goals and reasons", "aria-label": "Search", autocomplete: "off" });
-    this.search.oninput = onchange;
+    this.search = set(el("input"), { type: "search", placeholder: "Search goals, reasons and replies", "aria-label": "Search", autocomplete: "off" });
+    this.search.oninput = () => onchange();
     this.menus = Object.entries(MENUS).map(([title, valuesOf]) => {
       const select = set(el("select", el("option", `${title}: any`)), { "aria-label": title, autocomplete: "off" });
-      return { key: title.toLowerCase(), valuesOf, select: Object.assign(select, { onchange }), options: new Map() };
+      return { key: title.toLowerCase(), valuesOf, select: Object.assign(select, { onchange: () => onchange() }), options: new Map() };
     });
     this.controls = [this.search, this.menus.map((menu) => menu.select)];
     this.count();
@@ -43,14 +43,20 @@ class Filters {
     return this.menus.filter((menu) => menu.select.selectedIndex > 0);
   }
 
-  /** The attempts that have every word of the search, in any order, and each menu's choice. */
+  choiceOf(key) {
+    return this.chosen().find((menu) => menu.key === key)?.select.value;
+  }
+
+  /** Make a choice in a menu, or undo it if it is made already. */
+  toggle(key, value) {
+    const menu = this.menus.find((one) => one.key === key);
+    (this.choiceOf(key) === value ? menu.select.options[0] : this.option(menu, value)).selected = true;
+  }
+
+  /** The attempts that have every word of the search and each menu's choice, whatever their cause. */
   matching() {
-    const [words, menus] = [this.search.value.toLowerCase().split(/\s+/).filter(Boolean), this.chosen()];
-    const hasWords = (a) => {
-      const text = [a.name, a.status, a.message, a.task.words, ...a.categories].join(" ").toLowerCase();
-      return words.every((word) => text.includes(word));
-    };
-    return this.attempts.filter((a) => menus.every((menu) => menu.valuesOf(a).includes(menu.select.value)) && (!words.length || hasWords(a)));
+    const [words, menus] = [wordsIn(this.search.value), this.chosen()];
+    return this.attempts.filter((a) => menus.every((menu) => menu.key === "cause" || menu.valuesOf(a).includes(menu.select.value)) && hasWords(a, words));
   }
 
   /** The choices, as pairs for the address. */

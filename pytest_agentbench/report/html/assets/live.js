@@ -1,25 +1,26 @@
-// The page of a run in progress. It asks report-files/ for what is new, and becomes the final report when the run ends.
+// The report of a run in progress: the rows of the attempts that end, and the latest step of those that are running.
 
-const live = embedded("live");
 const attemptAt = ([suite, task, number]) => lists.find((list) => list.suite === suite).tasks.get(task).attempts[number - 1];
-let [rowsRead, running, wasHeard] = [0, [], false];
+let [rowsRead, running, hasStarted] = [0, [], false];
 
-/** Take in the rows of the attempts that have ended since the last time. */
+/** The rows of the attempts that have ended since the last time. */
 async function readRows(total) {
-  while (rowsRead < total) {
-    const sheet = Math.floor(rowsRead / live.sheet);
-    for (const [key, row, words] of (await readBundle(`live-rows-${sheet}`)).slice(rowsRead % live.sheet, total - sheet * live.sheet)) {
-      const attempt = Object.assign(attemptAt(key), { row }, fieldsOf(row));
-      if (!attempt.task.words.includes(words)) attempt.task.words += ` ${words}`;
-    }
-    rowsRead = Math.min(total, (sheet + 1) * live.sheet);
+  const rows = [];
+  while (rowsRead + rows.length < total) {
+    const [sheet, from] = [Math.floor((rowsRead + rows.length) / live.sheet), (rowsRead + rows.length) % live.sheet];
+    const more = (await readBundle(`live-rows-${sheet}`)).slice(from, total - sheet * live.sheet);
+    if (!more.length) break; // a resume has begun the sheets again
+    rows.push(...more);
   }
+  return rows;
 }
 
-function markRunning(works) {
+function takeIn(rows, works) {
+  for (const [key, row] of rows) Object.assign(attemptAt(key), { row, words: undefined }, fieldsOf(row));
+  rowsRead += rows.length;
   for (const attempt of running) Object.assign(attempt, fieldsOf(attempt.row), { work: null });
   for (const work of works) work.content = JSON.stringify(work.steps); // before drawing adds to them
-  running = works.map((work) => Object.assign(attemptAt(work.key), { work, outcome: "running", status: "RUNNING", message: "" }));
+  running = works.map((work) => Object.assign(attemptAt(work.key), { work, goal: work.goal, outcome: "running", status: "RUNNING", cause: "", message: "" }));
 }
 
 /** Draw the list again, with the chosen row where it was on the screen. */
@@ -43,63 +44,46 @@ async function redrawAttempt(list) {
 }
 
 function drawProgress(list, cost) {
-  const total = (...outcomes) => list.all.filter((a) => outcomes.includes(a.outcome)).length;
-  const [passed, unsolved, errors] = [total("passed", "awaiting"), total("unsolved"), total("error")];
-  const [scored, done] = [passed + unsolved, passed + unsolved + errors];
-  const counts = [`${passed} passed`, total("awaiting") > 0 && `${total("awaiting")} of them awaiting review`, `${unsolved} unsolved`, plural(errors, "infra error")];
+  const total = (outcome) => list.all.filter((a) => a.outcome === outcome).length;
+  const awaiting = total("awaiting");
+  const { score, share, bar, done } = progressOf({ planned: list.all.length, passed: total("passed") + awaiting, unsolved: total("unsolved"), errors: total("error") });
   return [
-    el("div.score.incomplete", scored ? `${((100 * passed) / scored).toFixed(1)}%` : "No score yet"),
-    scored > 0 && el("p.headline", `Running score: ${passed}/${scored} of the attempts scored so far`),
-    set(el("progress"), { value: done, max: list.all.length }),
-    el("p.done", `${done}/${list.all.length} done: ${counts.filter(Boolean).join(", ")}`),
-    cost > 0 && el("p.muted", `The run has cost ${dollars(cost)} so far.`),
+    el("div.score.incomplete", score),
+    el("p.headline", share && `Running score: ${share}`),
+    bar,
+    el("p.done", done, awaiting > 0 && `; ${awaiting} awaiting review`),
+    el("p.muted", cost > 0 && `The run has cost ${dollars(cost)} so far.`),
   ];
 }
 
 function drawWorks(list, time) {
-  const row = (attempt) => {
+  const drawWork = (attempt) => {
     const { step, doing, since } = attempt.work;
-    const name = button(attempt.name, () => list.root.scrollIntoView(list.choose(attempt)));
-    return el("li", name, el("span.muted", [time - since < 120 ? `${Math.round(time - since)} s` : seconds(time - since), step && `step ${step}`, doing].filter(Boolean).join(" \u00b7 ")));
+    const name = button(attempt.name, () => list.bringIntoView(list.choose(attempt, true)));
+    const facts = dotted(time - since < 120 ? `${Math.round(time - since)} s` : seconds(time - since), step && `step ${step}`, doing);
+    return set(el("li", name, el("span.muted", facts)), { "data-key": attempt.name });
   };
-  const rows = running.filter((attempt) => list.tasks.get(attempt.task.id) === attempt.task).map(row);
+  const rows = running.filter((attempt) => list.tasks.get(attempt.task.id) === attempt.task).map(drawWork);
   return rows.length ? rows : el("li.muted", "Nothing");
 }
 
-async function takeIn(now) {
-  const isSilent = Date.now() / 1000 - now.time > live.silence;
-  const works = isSilent ? [] : now.running;
-  const hasMoved = rowsRead < now.rows || JSON.stringify(works.map((work) => work.key)) !== JSON.stringify(running.map(({ work }) => work.key));
-  const shown = lists.map((list) => [list.selected, contentOf(list.selected)]);
-  await readRows(now.rows);
-  markRunning(works);
+async function onNews(now, isSilent) {
+  const [rows, works] = [await readRows(now?.rows ?? 0), isSilent ? [] : now.running];
+  await whenReleased();
+  const hasMoved = rows.length || JSON.stringify(works.map((work) => work.key)) !== JSON.stringify(running.map(({ work }) => work.key));
+  const shown = lists.map((list) => contentOf(list.selected));
+  takeIn(rows, works);
   lists.forEach((list, index) => {
-    const [section, [selected, content]] = [list.root.parentNode, shown[index]];
+    update(list.section.querySelector(".progress"), drawProgress(list, now?.cost));
+    update(list.section.querySelector(".works"), drawWorks(list, now?.time));
+    if (!hasStarted) return list.filters.count();
     if (hasMoved) redrawList(list);
-    if (!wasHeard && !location.hash) list.follow(list.suite, "", new Map());
-    else if (list.selected && (list.selected !== selected || content !== contentOf(selected))) redrawAttempt(list);
-    else if (list.selected) fill(list.detail.querySelector(".about"), factsOf(selected));
-    fill(section.querySelector(".progress"), drawProgress(list, now.cost));
-    fill(section.querySelector(".works"), drawWorks(list, now.time));
+    if (contentOf(list.selected) !== shown[index]) redrawAttempt(list);
+    else if (list.selected) update(list.detail.querySelector(".about"), factsOf(list.selected));
   });
-  fill(document.querySelector(".stopping"), now.stopped && !isSilent && `Stopping: ${now.stopped}`);
-  showSilence(isSilent);
+  fill(document.querySelector(".stopping"), !isSilent && now.stopped && `Stopping: ${now.stopped}`);
+  if (!hasStarted) await start().then(() => (hasStarted = true));
 }
 
-function showSilence(isSilent) {
-  document.querySelector(".banner").hidden = !isSilent;
-  for (const badge of document.querySelectorAll("header .badge")) badge.hidden = isSilent;
-}
-
-/** The live files go once the final report is written, and a resumed run has files of its own. */
-async function poll() {
-  const now = await readBundle("live-now").catch(() => null);
-  const isOurs = now?.id === live.id;
-  // A copy of this page without its folder must not reload for ever.
-  if (!isOurs && (wasHeard || performance.getEntriesByType("navigation")[0].type !== "reload")) return reloadInPlace(active);
-  if (isOurs) await takeIn(now).then(() => (wasHeard = true), console.warn);
-  else showSilence(true);
-  setTimeout(poll, 1000 * live.seconds);
-}
-
-if (lists.length) poll();
+// Until it has started, the page has no choices of its own to pass on.
+if (lists.length) keepCurrent(roots, () => (hasStarted ? choices() : (placeBeforeReload?.choices ?? [{ address: location.hash }])), onNews);

@@ -61,7 +61,8 @@ function framesOf(steps, isEpisode) {
 /** `drawWords(frame)` goes beside the screen. `cursor.step` is the frame to start on, and `cursor.moved(id)` hears of others. */
 function player(frames, drawWords, cursor) {
   const [picture, words, position] = [el("div.screen"), el("div.words"), el("span.position")];
-  const slider = set(el("input"), { type: "range", min: 0, max: frames.length - 1, "aria-label": "Step", autocomplete: "off" });
+  const still = (frame, index) => set(button([thumbnail(frame.screen), /^\d+$|end/.test(frame.id) && frame.id], () => seek(index)), { title: printable(`${frame.title}: ${frame.gist}`) });
+  const filmstrip = el("div.filmstrip", frames.length > 1 && frames.map(still));
   const entry = (frame, index) => el("li", el("span", /^\d+$/.test(frame.id) && frame.id), button(frame.gist, () => seek(index)));
   const outline = el("ol.outline", frames.map(entry));
   let current = 0;
@@ -69,19 +70,18 @@ function player(frames, drawWords, cursor) {
 
   async function draw(index) {
     const frame = frames[(current = Math.max(0, Math.min(index, frames.length - 1)))];
-    slider.value = current;
     fill(position, frame.title);
-    outline.querySelector(".current")?.classList.remove("current");
-    outline.children[current].classList.add("current");
+    for (const { children } of [outline, filmstrip]) [...children].forEach((child, at) => child.classList.toggle("current", at === current));
     const figure = await drawScreen(frame.screen);
     if (frame !== frames[current]) return;
     fill(picture, figure);
     fill(words, drawWords(frame));
     reveal(outline, outline.children[current]);
+    filmstrip.scrollLeft = (filmstrip.children[current]?.offsetLeft ?? 0) - filmstrip.clientWidth / 2;
   }
   function show(index) {
     draw(index);
-    cursor.moved(frames[current].id);
+    cursor.moved(frames[current].id, current);
   }
   function pause() {
     clearInterval(timer);
@@ -99,8 +99,13 @@ function player(frames, drawWords, cursor) {
   }
 
   const toggle = button("Play", () => (timer ? pause() : play()));
-  slider.oninput = () => seek(slider.valueAsNumber);
-  const controls = el("div.controls", toggle, button("Back", () => seek(current - 1)), button("Next", () => seek(current + 1)), slider, position);
-  const node = el("div.player", frames.length > 1 && controls, el("div.stage", picture, el("div.aside", frames.length > 1 && outline, words)));
-  return Object.assign(node, { step: (by) => seek(current + by), drawn: draw(frames.findIndex((frame) => frame.id === cursor.step)) });
+  const controls = el("div.controls", toggle, button("Back", () => seek(current - 1)), button("Next", () => seek(current + 1)), position);
+  const node = el("div.player", frames.length > 1 && [filmstrip, controls], el("div.stage", picture, el("div.aside", frames.length > 1 && outline, words)));
+  const indexOf = (id) => frames.findIndex((frame) => frame.id === id);
+  /** Show the step that another player shows: the one of that number, or else the one as far along. */
+  const accompany = (id, index) => {
+    pause();
+    draw(id !== "end" && indexOf(id) >= 0 ? indexOf(id) : index);
+  };
+  return Object.assign(node, { frames: frames.length, accompany, step: (by) => seek(current + by), drawn: draw(indexOf(cursor.step)) });
 }

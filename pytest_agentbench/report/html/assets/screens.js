@@ -68,13 +68,22 @@ function openAtFullSize(url, size, marks) {
   whole.querySelector(".mark")?.scrollIntoView({ block: "center", inline: "center" });
 }
 
-/** Resolves to a figure, once the picture has loaded or proved missing. */
-async function drawScreen(screen) {
+/** Resolves once the picture has loaded or proved missing. */
+async function loadScreen(screen) {
   const image = new Image();
   const loaded = screen.url && (await new Promise((done) => Object.assign(image, { onload: () => done(true), onerror: () => done(false), src: screen.url })));
-  const url = loaded ? screen.url : null;
   const size = isPoint(screen.size) ? screen.size : loaded ? [image.naturalWidth, image.naturalHeight] : null;
-  const marks = screen.marks.filter(isMark);
+  return { url: loaded ? screen.url : null, size, marks: screen.marks.filter(isMark) };
+}
+
+function thumbnail(screen) {
+  const holder = el(screen.isStale ? "span.thumbnail.stale" : "span.thumbnail");
+  loadScreen(screen).then(({ url, size, marks }) => size && fill(holder, view(url, size, marks)));
+  return holder;
+}
+
+async function drawScreen(screen) {
+  const { url, size, marks } = await loadScreen(screen);
   const whole = size && view(url, size, marks);
   const box = size && closeUp(size, marks);
   const enlarge = () => set(button(whole, () => openAtFullSize(url, size, marks)), { title: "Open at full size" });
@@ -84,6 +93,7 @@ async function drawScreen(screen) {
     box && el("div.close-up", view(url, size, marks, box)),
     el("figcaption", marks.map((mark) => legend(mark, size)), screen.note ? el("span", screen.note) : !url && el("span", "The screenshot is not on this machine.")),
   );
+  if (size) figure.style.setProperty("--shape", size[0] / size[1]); // with which the style fits it to the window's height
   figure.classList.toggle("stale", Boolean(screen.isStale));
   return figure;
 }

@@ -6,6 +6,12 @@ const isNested = (value) => typeof value === "object" && value !== null;
 const isRecord = (value) => isNested(value) && !Array.isArray(value);
 const inline = (value) => (isNested(value) ? JSON.stringify(value, null, 1).replace(/([[{])\n *|\n *(?=[\]}])/g, "$1").replace(/\n */g, " ") : String(value));
 
+/** A record without the fields that say nothing, at any depth. */
+function withoutBlanks(record) {
+  const entries = Object.entries(record).map(([key, value]) => [key, isRecord(value) ? withoutBlanks(value) : value]);
+  return Object.fromEntries(entries.filter(([, value]) => value !== null && value !== "" && !(isNested(value) && !Object.keys(value).length)));
+}
+
 function drawValue(value, depth = 0) {
   if (!isNested(value)) return el("span.value", String(value));
   const [entries, isList, json] = [Object.entries(value), Array.isArray(value), JSON.stringify(value)];
