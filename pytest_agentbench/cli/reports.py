@@ -97,7 +97,10 @@ def _variants_of(path: Path) -> list[Path]:
     """The folders of an experiment's variants. A run has none, and nor has a folder with one variant's shards."""
     inner = variants_in(RunFolder(path))
     names = {plan.variant for plans in inner.values() for plan in plans.values()}
-    return [path / folder for folder in inner] if len(names) == len(inner) > 1 else []
+    by_age = sorted(
+        inner, key=lambda folder: min(plan.started for plan in inner[folder].values())
+    )  # the baseline first
+    return [path / folder for folder in by_age] if len(names) == len(inner) > 1 else []
 
 
 def _write_experiment(variants: list[Path], out: Path) -> str:

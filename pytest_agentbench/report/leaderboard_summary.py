@@ -37,34 +37,39 @@ def with_scores(suite: Metrics) -> dict[str, Metrics]:
 
 
 def best(suite: Metrics) -> str | None:
-    """The highest-ranked run of a real agent."""
+    """The highest-ranked run of a real agent, if there is another to compare it with."""
     ranked = (place["run"] for place in suite["ranking"] if place["rank"])
-    return next((label for label in ranked if suite["runs"][label]["agent"] not in words.SCRIPTED_AGENTS), None)
+    leader = next((label for label in ranked if suite["runs"][label]["agent"] not in words.SCRIPTED_AGENTS), None)
+    return leader if leader and _tests_of(suite, leader) else None
 
 
-def rivals(suite: Metrics, label: str) -> list[str]:
-    """The real agents' runs that a test with enough tasks could not tell from this one."""
-    tests = (test for test in suite["pairs"] if test["verdict"] == "no_difference" and not test["too_few_tasks"])
-    pairs = ({test["run"], test["baseline"]} for test in tests)
-    others = [other for pair in pairs if label in pair for other in pair - {label}]
-    return [other for other in others if suite["runs"][other]["agent"] not in words.SCRIPTED_AGENTS]
+def _tests_of(suite: Metrics, label: str) -> list[Metrics]:
+    """The tests of a run against each other complete run of a real agent, which is taken for the baseline."""
+    tests = (test for test in (*suite["pairs"], *map(_swapped, suite["pairs"])) if test["run"] == label)
+    return [t for t in tests if t["complete"] and suite["runs"][t["baseline"]]["agent"] not in words.SCRIPTED_AGENTS]
+
+
+def _rivals(suite: Metrics, leader: str) -> list[str]:
+    return [test["baseline"] for test in _tests_of(suite, leader) if test["verdict"] != "better"]
 
 
 def lead(suite: Metrics, leader: str) -> str:
     """A sentence on how sure the leader's place is."""
-    tests = [test for test in suite["pairs"] if leader in (test["run"], test["baseline"]) and test["complete"]]
-    if others := rivals(suite, leader):
-        return f"It cannot be told from {count(len(others), 'other run')}."
-    if any(test["too_few_tasks"] for test in tests):
+    if any(test["too_few_tasks"] for test in _tests_of(suite, leader)):
         return "There are too few independent tasks to tell it from the others."
-    return "It is significantly better than every other ranked agent." if tests else "No other run is complete."
+    rivals = _rivals(suite, leader)
+    return (
+        f"It is not significantly better than {count(len(rivals), 'other run')}."
+        if rivals
+        else "Its lead is significant."
+    )
 
 
 def best_value(suite: Metrics, leader: str) -> str | None:
-    """The cheapest of the leader and its rivals. None if that cannot be told, for lack of tasks or of a known cost."""
-    if any(test["too_few_tasks"] for test in suite["pairs"]):
+    """The cheapest run that the leader does not beat. None for lack of tasks, or of a known cost."""
+    if any(test["too_few_tasks"] for test in _tests_of(suite, leader)):
         return None
-    runs = {label: suite["runs"][label] for label in (leader, *rivals(suite, leader))}
+    runs = {label: suite["runs"][label] for label in (leader, *_rivals(suite, leader))}
     if any(run["per_attempt"]["cost_usd"] is None or run["usage"]["cost_is_lower_bound"] for run in runs.values()):
         return None
     return min(runs, key=lambda label: runs[label]["per_attempt"]["cost_usd"])

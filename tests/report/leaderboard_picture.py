@@ -18,7 +18,7 @@ from tests.support.project import ROOT, Project
 from tests.support.servers import Scripted, chat
 
 # Its chance of being right, and its price for a call in US dollars.
-MODELS = {"large": (0.9, 0.02), "medium": (0.82, 0.004), "older": (0.7, 0.012), "small": (0.63, 0.001)}
+MODELS = {"large": (0.9, 0.02), "medium": (0.89, 0.004), "older": (0.7, 0.012), "small": (0.63, 0.001)}
 SUMS = """
     from pytest_agentbench import Benchmark, Task, benchmark
 
@@ -33,7 +33,9 @@ SUMS = """
     @benchmark(Sums)
     def test_sums(task, attempt, model):
         first = task.data["n"] % 80 + 10 ** (1 + task.data["n"] % 3)
-        assert model.ask(attempt, f"What is {first} + {first + 7}?") == str(2 * first + 7), "wrong sum"
+        error = int(model.ask(attempt, f"What is {first} + {first + 7}?")) - (2 * first + 7)
+        attempt.cause = {0: "", 1: "off by one", -10: "lost a carry"}[error]
+        assert error == 0, "wrong sum"
 """
 
 
@@ -43,7 +45,8 @@ def calculator(name):
 
     def answer(request):
         numbers = re.findall(r"\d+", request.json["messages"][-1]["content"])
-        reply = chat(str(sum(map(int, numbers)) + (chance.random() > skill ** (len(numbers[0]) - 1.5))))
+        is_right = chance.random() < skill ** (len(numbers[0]) - 1.5)
+        reply = chat(str(sum(map(int, numbers)) + (0 if is_right else chance.choice([1, -10, -10]))))
         return reply | {"usage": reply["usage"] | {"cost": price}}
 
     return answer
@@ -63,9 +66,11 @@ def main():
         make_runs(Project(Path(folder), Path(folder)))
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.goto(Path(folder, "runs/leaderboard.html").as_uri())
-        last = page.locator(".cards").nth(1).bounding_box()
-        shot = page.screenshot(clip={"x": 0, "y": 0, "width": 1280, "height": last["y"] + last["height"] + 14})
-    Image.open(io.BytesIO(shot)).convert("RGB").quantize(128).save(ROOT / "docs/leaderboard.png", optimize=True)
+        last = page.locator(".costs").bounding_box()
+        shot = page.screenshot(
+            clip={"x": 0, "y": 0, "width": 1280, "height": last["y"] + last["height"] + 14}, full_page=True
+        )
+    Image.open(io.BytesIO(shot)).convert("RGB").save(ROOT / "docs/leaderboard.png", optimize=True)
 
 
 if __name__ == "__main__":

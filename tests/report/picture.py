@@ -1,7 +1,7 @@
 """Makes docs/report.png: `python -m tests.report.picture`.
 
 The run is the OSWorld-G practice set, three times over. Its "model" is a script that aims at the middle of each
-target and is off by a seeded random error, so the score says nothing of any real model.
+target with a seeded random error, and now and then slips, so the score says nothing of any real model.
 """
 
 import contextlib
@@ -17,7 +17,8 @@ from tests.report.chromium import launched
 from tests.support.project import ROOT, Project
 from tests.support.servers import Scripted, chat
 
-ERROR_PIXELS = 14
+ERROR_PIXELS = 12
+SLIPS = 0.14  # the share of replies that are wrong in some other way
 RECORDS = json.loads((ROOT / "fixtures/osworld_g/OSWorld-G.json").read_bytes())
 
 
@@ -27,6 +28,8 @@ def unsteady_hand(seed):
     def answer(request):
         record = next(r for r in RECORDS if json.dumps(r["instruction"])[1:-1] in json.dumps(request.json))
         box = record["box_coordinates"]
+        if chance.random() < SLIPS:
+            return chat(chance.choice(["click(x=960, y=900)", "click(x=960, y=900)", "click(x=-1, y=-1)", "I see it."]))
         if record["box_type"] == "refusal":
             return chat("click(x=-1, y=-1)")
         corners = [*box[:2], box[0] + box[2], box[1] + box[3]] if record["box_type"] == "bbox" else box
@@ -41,9 +44,9 @@ def main():
         flags = ["--bench=osworld-g", "--bench-demo", "--bench-runs=3", "--bench-concurrency=1", "--bench-out=run"]
         print(Project(Path(folder), Path(folder)).pytest(*flags, *model.flags))
         with launched() as browser:
-            page = browser.new_page(viewport={"width": 1400, "height": 1000})
+            page = browser.new_page(viewport={"width": 1400, "height": 1080})
             page.goto(Path(folder, "run/report.html").as_uri())
-            page.locator(".list .name").nth(3).click()
+            page.locator(".list tr", has_text="near miss").first.click()
             page.wait_for_selector("figure image")
             page.wait_for_load_state("networkidle")
             picture = Image.open(io.BytesIO(page.screenshot()))

@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agentbench.core.records import Reading, Usage
-from pytest_agentbench.report.document import Heading, Line, Table, as_latex
+from pytest_agentbench.report import leaderboard_summary as board
+from pytest_agentbench.report.document import Heading, Line, Table, as_latex, dollars
 from pytest_agentbench.report.leaderboard import alike
 from pytest_agentbench.report.writing import write_leaderboard
 from tests.report.stored import agentbench, flagged_run, made_run, write_folder, write_junit
@@ -84,6 +85,25 @@ def test_readings_costs_tokens_and_times_are_for_one_attempt(experiment):
     row = rows_in(agentbench("compare", "out", "--csv").text)[1]
     expected = {"run": "twice", "pass_at_1": "0.75", "cost_usd_per_attempt": "0.25", "reading: upstream's rate": "0.25"}
     assert row == row | expected
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ({"near": (31, 0.2), "low": (10, 0.01)}, ("near", "It is not significantly better than 1 other run.")),
+        ({"low": (10, 0.01)}, ("top", "Its lead is significant.")),
+        ({"near": (31, None)}, (None, "It is not significantly better than 1 other run.")),
+    ],
+)
+def test_the_best_value_is_the_cheapest_real_agent_that_the_best_does_not_beat(experiment, others, expected):
+    runs = {name: scoring(*figures) for name, figures in others.items()}
+    suite = experiment(oracle=scoring(40, 0.001, setup={"agent": "oracle"}), top=scoring(32, 0.5), **runs)
+    assert (board.best(suite), board.best_value(suite, "top"), board.lead(suite, "top")) == ("top", *expected)
+
+
+@pytest.mark.parametrize(("amount", "text"), [(0.0000415, "$0.0000415"), (1e-9, "$0.000000001"), (0, "$0.00")])
+def test_a_small_cost_has_no_exponent(amount, text):
+    assert dollars(amount) == text
 
 
 def test_an_easier_selection_gains_no_place(experiment):

@@ -166,6 +166,8 @@ def test_a_task_opens_in_two_runs_whose_players_step_together(moved, visit):
     expect(left.locator(".words")).to_contain_text("large #1 at t018, try 2")
     expect(right.locator(".words")).to_contain_text(f"{WASTEFUL} at t018, try 1")
     expect(right.locator(".list")).to_be_hidden()
+    for part in (".reason", "figure svg"):
+        expect(right.locator(part)).to_be_in_viewport(ratio=0.99)
     right.get_by_role("button", name="Next").click()
     expect_steps(2, 2)
     left.get_by_role("button", name="Next").click()

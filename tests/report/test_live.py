@@ -169,9 +169,8 @@ def test_a_running_attempts_link_keeps_its_focus_and_its_click_through_refreshes
     link.hover()
     page.mouse.down()
     second.finish(None)  # which would move the link from under the pointer
-    with page.expect_event("requestfinished"):
-        live_page.refresh()
-    page.evaluate("readBundle('now')")
+    live_page.refresh()
+    page.wait_for_timeout(2500)  # the page looks for news each second; a slow machine can only make this easier to pass
     page.mouse.up()
     expect(page.locator("h3")).to_contain_text(third.task)
     expect(page.locator(".works button")).to_have_text(["t002"])

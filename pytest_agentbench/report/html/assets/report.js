@@ -23,7 +23,7 @@ async function followAddress() {
   for (const list of lists) if (list === active || !list.shown) list.follow(list === active ? location.hash : "");
   active.section.classList.add("active");
   // After Back, the browser puts the page where it was.
-  if (suite && !history.state?.isVisited) await active.bringIntoView();
+  if (suite && !isFramed && !history.state?.isVisited) await active.bringIntoView();
 }
 
 const choices = () => lists.map((list) => ({ address: list.address(), page: list.page, isActive: list === active }));
