@@ -1,6 +1,7 @@
 """Headless Chromium, for pages on disk."""
 
 import contextlib
+import re
 import shutil
 
 import pytest
@@ -27,7 +28,10 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """`visit(path)` opens a page. The test fails if it logs an error, or asks for anything but a file."""
+    """`visit(path)` opens a page. The test fails if it logs an error, or asks for anything but a file.
+
+    Set `visit.may_miss_files` for a page that lacks its folder, or that may ask for a live file just as its run ends.
+    """
     context = browser.new_context(offline=True, viewport={"width": 1360, "height": 900})
 
     def open_page(path, link="", size=None):
@@ -40,8 +44,9 @@ def visit(browser):
         page.goto(f"{path.as_uri()}#{link}")
         return page
 
-    open_page.errors, open_page.requests = [], []
+    open_page.errors, open_page.requests, open_page.may_miss_files = [], [], False
     yield open_page
     context.close()
-    assert open_page.errors == [], open_page.errors
+    missed = re.compile("ERR_FILE_NOT_FOUND|is not beside this page")
+    assert [text for text in open_page.errors if not (open_page.may_miss_files and missed.search(text))] == []
     assert all(url.startswith("file:///") for url in open_page.requests)

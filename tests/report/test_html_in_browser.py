@@ -451,7 +451,7 @@ def test_five_thousand_attempts_draw_one_page_and_load_one_bundle(tmp_path, visi
     assert path.stat().st_size < 3_000_000
     alone = visit(shutil.copy(path, tmp_path / "alone.html"), "quiz=t499")
     expect(alone.locator(".detail .warning")).to_contain_text("report-files")
-    visit.errors[:] = [error for error in visit.errors if "ERR_FILE_NOT_FOUND" not in error]
+    visit.may_miss_files = True
 
 
 def test_a_comparison_in_light_and_dark(tmp_path, visit):

@@ -205,8 +205,7 @@ def test_a_task_whose_runs_are_absent_is_explained(moved, visit, tmp_path):
         expect(side.locator(".warning")).to_contain_text(why)
         expect(side).to_contain_text(HOSTILE)
     expect(page.get_by_role("link", name="Open in its report")).to_have_count(0)
-    page.close()
-    visit.errors[:] = [error for error in visit.errors if "ERR_FILE_NOT_FOUND" not in error]
+    visit.may_miss_files = True
 
 
 def test_an_open_page_follows_a_rejection_and_one_made_elsewhere_says_that_it_is_behind(moved, visit, tmp_path):

@@ -86,11 +86,6 @@ def unstyled(text):
     return re.sub(r"\x1b\[[\d;]*m", "", text)
 
 
-def forgive_missing_files(visit):
-    """A page may ask for a live file just as the run's end removes it."""
-    visit.errors[:] = [text for text in visit.errors if not re.search("ERR_FILE_NOT_FOUND|folder report-files", text)]
-
-
 @pytest.mark.browser
 def test_the_page_follows_a_run_to_its_end_and_keeps_the_readers_place(project, visit, expect):
     project.write("conftest.py", QUICK)
@@ -127,7 +122,7 @@ def test_the_page_follows_a_run_to_its_end_and_keeps_the_readers_place(project, 
     assert place() == before
     assert "\x1b" not in running.wait().text
     assert [file.name for file in project.path.glob("run/report-files/*")] == ["now.js"]
-    forgive_missing_files(visit)
+    visit.may_miss_files = True
 
 
 @pytest.mark.browser
@@ -149,7 +144,7 @@ def test_a_killed_runs_page_has_its_results_and_says_how_to_go_on(opened, visit,
     agentbench("report", ledger.folder.path, "--out", ledger.folder.path)
     expect(page.locator(".problem")).to_contain_text("The run was killed")
     expect(page.locator(".goal")).to_contain_text("Do t004.")
-    forgive_missing_files(visit)
+    visit.may_miss_files = True
 
 
 @pytest.mark.browser
@@ -196,6 +191,7 @@ def test_the_rows_and_the_scrolling_are_kept_when_the_run_ends(opened, visit, ex
         return page.locator("h1" if scrolled < 100 else ".panes").bounding_box()["y"]
 
     before = place()
+    visit.may_miss_files = True
     seal_and_report(ledger)
     expect(page.locator(".headline")).to_contain_text("pass@1 0.0%")
     assert place() == pytest.approx(before, abs=1)
@@ -220,7 +216,7 @@ def test_the_page_of_an_incomplete_run_follows_its_resume(project, visit, expect
     expect(page.locator(".score:not(.incomplete)")).to_have_text("0.0%")
     expect(page.locator(".words")).to_contain_text(f"Reached {FIRST}-2.")
     running.wait()
-    forgive_missing_files(visit)
+    visit.may_miss_files = True
 
 
 @pytest.mark.browser
@@ -262,7 +258,7 @@ def test_the_leaderboard_follows_an_experiment_and_its_resume(project, scripted,
     may_answer.set()
     expect(page.locator(".ranking .number")).to_have_count(3)
     running.wait()
-    forgive_missing_files(visit)
+    visit.may_miss_files = True
 
 
 def test_refreshing_costs_no_more_for_each_attempt_or_step_as_a_run_grows(opened, monkeypatch):
