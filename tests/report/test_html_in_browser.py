@@ -91,6 +91,7 @@ def test_a_grounding_attempt_shows_its_screenshot_target_and_click(project, scri
         expect(whole.locator(".click circle[cx='150'][cy='75']").first).to_be_visible()
         expect(page.locator(".words .message")).to_contain_text(HOSTILE)
         assert (page.locator("img").count(), page.title()) == (0, "osworld-g-practice - agentbench")
+        page.close()  # or it would go on asking for news of its own run
     assert all(url.startswith(moved.parent.as_uri()) for url in visit.requests)
 
 

@@ -247,7 +247,7 @@ def test_a_zipped_experiment_has_each_screenshot_once_without_its_dataset(projec
     else:
         shutil.rmtree(out / "leaderboard.files")  # as an earlier release left it
         out = out if then == "report" else project.path / "copy"
-        assert "right from idle" in (done := agentbench("report", project.path / "run", "--out", out)).text, done
+        assert "idle from right" in (done := agentbench("report", project.path / "run", "--out", out)).text, done
     shutil.unpack_archive(shutil.make_archive(tmp_path / "sent", "zip", out), there := tmp_path / "there")
     for folder in (project.path / "data", out):
         shutil.rmtree(folder)
