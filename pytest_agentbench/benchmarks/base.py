@@ -104,6 +104,8 @@ R = TypeVar("R")
 C = TypeVar("C", bound="Closable")
 Checks = dict[str, Callable[[], str]]
 
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 class Benchmark(Generic[S, T]):
     """A set of tasks with its settings. There is one instance per process, and per variant of an experiment.
@@ -149,7 +151,7 @@ class Benchmark(Generic[S, T]):
         raise SetupError(f"{type(self).__name__} has no load() method. Add one that returns its tasks.")
 
     def select(self, tasks: Sequence[T]) -> Sequence[T]:
-        """Apply `category`, `sample_ids` and `limit`."""
+        """Apply `category`, `sample_ids`, `sample` and `limit`."""
         if (wanted := self.settings.category) is not None and "all" not in map(canonical, wanted):
             known = self.category_names().union(*map(self._selectors, self.all_tasks))
             chosen = pick(wanted, known, "category")
@@ -157,6 +159,8 @@ class Benchmark(Generic[S, T]):
         if self.settings.sample_ids is not None:
             ids = pick(self.settings.sample_ids, (task.id for task in tasks), "ID among the selected tasks")
             tasks = [task for task in tasks if task.id in ids]
+        if self.settings.sample:
+            tasks = sample_of(tasks, self.settings.sample)
         return tasks[: self.settings.limit or None]
 
     def _selectors(self, task: T) -> tuple[str, ...]:
@@ -371,6 +375,19 @@ class Benchmark(Generic[S, T]):
 
 
 AnyBenchmark = Benchmark[Any, Any]
+
+
+def sample_of(tasks: Sequence[T], size: int) -> list[T]:
+    """Choose tasks evenly from a line in which those of one category, and of one cluster, stand together.
+
+    Multiples of the golden ratio pick the places, since any number of them is spread evenly and holds all fewer.
+    """
+    line = sorted(
+        tasks, key=lambda one: (one.stratum or "", tuple(one.categories), digest(one.cluster), digest(one.id))
+    )
+    places = sorted(range(len(line)), key=lambda place: (place + 1) * GOLDEN_RATIO % 1)
+    chosen = {line[place].id for place in places[:size]}
+    return [task for task in tasks if task.id in chosen]
 
 
 # Each has a suite file named after it: `osworld-g` is `suites/test_osworld_g.py`.

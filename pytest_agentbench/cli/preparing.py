@@ -21,6 +21,7 @@ from pytest_agentbench.core.config import Config, Options, load_variants, naming
 from pytest_agentbench.core.errors import AgentbenchError, DataMissing, SetupError
 from pytest_agentbench.core.files import read_text
 from pytest_agentbench.core.ledger import Ledger
+from pytest_agentbench.core.records import PlannedTask
 from pytest_agentbench.core.resuming import Served
 from pytest_agentbench.core.sections import ModelOptions, SandboxOptions
 from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Settings, SuiteSettings
@@ -28,6 +29,7 @@ from pytest_agentbench.core.text import count, one_line, printable, some
 from pytest_agentbench.models.checks import Diagnosis
 from pytest_agentbench.models.messages import Reply
 from pytest_agentbench.profiles.registry import FAMILIES, family_named
+from pytest_agentbench.report.estimates import Forecasts
 
 DEFAULT_BENCHMARKS = ["osworld-g", "androidworld", "android-bench"]
 PATIENCE_SECONDS = 5.0
@@ -42,7 +44,7 @@ def add_doctor_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bench", action="append", default=[], help=argparse.SUPPRESS)
     add_flags(parser, "model", repeatable=True)
     add_flags(parser, "base-url", "protocol", "api-key-env", "model-param")
-    add_flags(parser, "param", "config", "agent", "sandbox", "demo", "data")
+    add_flags(parser, "param", "config", "agent", "sandbox", "demo", "data", "runs", "baseline")
 
 
 def run_doctor(args: argparse.Namespace) -> int:
@@ -87,6 +89,8 @@ class Doctor:
                 self._check(name, diagnosis)
             else:
                 _print_check("skip", name, "needs the checks above")
+        if has_data and (estimate := _estimate(bench)):
+            _print_check("note", "estimate", estimate)
 
     def _model_works(self, bench: AnyBenchmark) -> bool:
         model = bench.variant, bench.config.options.model.protocol or bench.protocol, bool(bench.own_fixtures)
@@ -146,6 +150,14 @@ def _with_short_patience(config: Config) -> Config:
     model = config.options.model
     model = model.model_copy(update={"patience": min(model.patience, PATIENCE_SECONDS)})
     return replace(config, options=config.options.model_copy(update={"model": model}))
+
+
+def _estimate(bench: AnyBenchmark) -> str | None:
+    options, tasks = bench.config.options, [PlannedTask(task.id, cluster=task.cluster) for task in bench.tasks]
+    forecasts = Forecasts([options.baseline], Path.cwd())
+    earlier = forecasts.closest(bench.suite, bench.choice.agent_name, bench.choice.model_name)
+    at_once = options.concurrency if "prediction" in bench.own_fixtures else 1
+    return earlier and earlier.describe(tasks, [task.id for task in tasks] * options.runs, at_once)
 
 
 def _tasks_left_out(bench: AnyBenchmark) -> str:

@@ -45,11 +45,11 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     form.add_argument("--markdown", action="store_true", help="print summary.md")
     add("--out", type=Path, metavar="DIR", help="also write the report files here, with the images that they show")
     add("--jenkins", type=Path, metavar="FILE", help="also write a junit file that Jenkins' strict schema accepts")
-    add_flags(parser, "fail-under", "baseline")
+    add_flags(parser, "fail-under", "baseline", "margin")
 
 
 def run_report(args: argparse.Namespace) -> int:
-    options = Options.parse({"fail_under": args.fail_under, "baseline": args.baseline}, "Bad option")
+    options = Options.parse({name: vars(args)[name] for name in ("fail_under", "baseline", "margin")}, "Bad option")
     paths = args.paths or [RunFolder.latest(Path.cwd()).path]
     inputs = {path.resolve() for path in paths}
     is_for_one_run = args.json or args.markdown or args.jenkins or options.baseline or options.fail_under is not None
@@ -63,7 +63,7 @@ def run_report(args: argparse.Namespace) -> int:
     runs = load_runs(paths)
     for replaced in filter(None, [args.out and RunFolder(args.out).junit, args.jenkins]):
         runs = _with_decisions_in(replaced, runs)
-    gates = Gates(options.fail_under, options.baseline, [run.plan for run in runs])
+    gates = Gates(options, options.baseline, [run.plan for run in runs])
     document = metrics_document(runs)
     if args.out:
         _write_report(RunFolder(args.out), runs, document)
@@ -138,6 +138,7 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     form.add_argument("--latex", action="store_true", help="print a LaTeX document, for a paper")
     add("--html", type=Path, metavar="FILE", help="also write a page with charts, and each task in two runs")
     add("--out", type=Path, metavar="DIR", help="also write leaderboard.json, .md, .csv, .tex and .html here")
+    add("--margin", metavar="POINTS", help="call two runs the same if they surely differ by no more than this")
 
 
 def run_compare(args: argparse.Namespace) -> int:
@@ -146,7 +147,7 @@ def run_compare(args: argparse.Namespace) -> int:
     sides = load_sides(args.paths)
     if len(sides) < 2:
         raise SetupError(f"{sides[0].path} holds one run. Give another to compare it with, or use `agentbench report`.")
-    document = leaderboard_document(sides)
+    document = leaderboard_document(sides, Options.parse({"margin": args.margin}, "Bad option").margin)
     if args.html:
         write_atomic(args.html, leaderboard_page(document, sides, args.html.parent))
     if args.out:

@@ -65,7 +65,8 @@ def _as_percentage(text: object) -> object:
 
 
 Percent = Annotated[float, BeforeValidator(_as_percentage)]
-Dollars = Annotated[float, BeforeValidator(_without_sign)]
+Points = Annotated[float, BeforeValidator(_without_sign)]
+Dollars = Points
 
 
 class Options(Settings):
@@ -101,6 +102,10 @@ class Options(Settings):
     """A gate: exit 0 only if the run is complete and pass@1 is at least this percentage."""
     baseline: Path | None = None
     """A gate: exit 0 only if the run is complete and not significantly worse than this run."""
+    margin: Points | None = Field(None, ge=0, le=100)
+    """With `baseline`, fail only if pass@1 is more than this many points below the baseline's."""
+    stop_early: bool = False
+    """Run the attempts in random order, and end the run, or drop a variant, once its verdict is settled."""
     max_cost: Dollars | None = Field(None, ge=0)
     """Start no new attempt once the run has spent this many US dollars, earlier tries included; attempts under way
     finish, and a call of unknown cost stops the run."""

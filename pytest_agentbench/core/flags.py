@@ -28,6 +28,12 @@ FLAGS: dict[str, dict[str, Any]] = {
     "shard": {"metavar": "I/N", "help": "run the I-th of N shares of the tasks"},
     "fail-under": {"metavar": "PERCENT", "help": "exit 0 only if the run is complete and pass@1 is at least this"},
     "baseline": {"metavar": "RUN", "help": "exit 0 only if the run is complete and not significantly worse than RUN"},
+    "margin": {"metavar": "POINTS", "help": "the largest drop from the baseline that is acceptable"},
+    "stop-early": {
+        "action": "store_true",
+        "default": None,
+        "help": "stop once the gate or the best variant is settled",
+    },
     "max-cost": {"metavar": "USD", "help": "start no new attempt once this much is spent"},
 }
 

@@ -18,7 +18,18 @@ from pytest_agentbench.core.files import write_all
 from pytest_agentbench.core.folder import REPORTS, RunFolder, RunState, refusing_unwritable, safe_path
 from pytest_agentbench.core.link import Log, Run
 from pytest_agentbench.core.pool import Pool
-from pytest_agentbench.core.records import CRASHED, RUN_ERROR, Key, Plan, Result, Usage, now, to_json
+from pytest_agentbench.core.records import (
+    CRASHED,
+    RUN_ERROR,
+    EarlyStop,
+    Key,
+    Plan,
+    RandomOrder,
+    Result,
+    Usage,
+    now,
+    to_json,
+)
 from pytest_agentbench.core.resuming import SERVED_MODEL, Served, continued_plans
 from pytest_agentbench.core.review import marked
 from pytest_agentbench.core.secrets import scrub
@@ -64,6 +75,7 @@ class Ledger:
         self.plans: dict[str, Plan] = {}
         self.state = RunState()
         self.stopped: str | None = None
+        self.settled: set[str] = set()  # the suites whose other attempts would change no verdict
         self._shared = shared or Shared(Pool(say))
         self._shared.ledgers.append(self)
         self._pool, self._lock = self._shared.pool, self._shared.lock
@@ -89,7 +101,7 @@ class Ledger:
         """Create or resume the run folder. `selection` has the arguments with which pytest chose the attempts."""
         with refusing_unwritable(out or home):
             if resume:
-                self._resume(RunFolder.to_resume(out, home), plans)
+                self._resume(RunFolder.to_resume(out, home), plans, selection)
             else:
                 self._create(RunFolder(out) if out else RunFolder.new(home, plans[0].suite), plans, selection)
 
@@ -100,9 +112,11 @@ class Ledger:
         manifest = {"date": started, "selection": [scrub(word) for word in selection]}
         self._begin_writing(manifest, {plan.suite: plan.model_copy(update={"started": started}) for plan in plans})
 
-    def _resume(self, folder: RunFolder, plans: list[Plan]) -> None:
+    def _resume(self, folder: RunFolder, plans: list[Plan], selection: Sequence[str]) -> None:
         manifest, stored = folder.read_manifest()
         continued = continued_plans(folder, stored, plans)
+        if any(len(plan.tasks) > len(stored[plan.suite].tasks) for plan in plans):
+            manifest["selection"] = [scrub(word) for word in selection]
         self._take(folder)
         self.state = RunState.read(folder, continued.values())
         self._shared.cost_usd += self.state.cost_usd
@@ -160,6 +174,19 @@ class Ledger:
             self._manifest["resume"] = command
             self.folder.write_manifest(self._manifest, self.plans)
 
+    def plan_early_stop(self, suite: str, order: RandomOrder, stop: EarlyStop) -> None:
+        """Record how the suite's attempts are counted, before any more of them run."""
+        self.plans[suite].order, self.plans[suite].early_stop = order, stop
+        with refusing_unwritable(self.folder.path):
+            self.folder.write_manifest(self._manifest, self.plans)
+
+    def settle(self, suite: str, stop: EarlyStop) -> None:
+        """Start no more attempts of the suite. Those under way may finish."""
+        self.settled.add(suite)
+        self.plans[suite].early_stop = stop
+        if stop.behind:
+            self.say(f"Dropped from {suite}: it is behind {stop.behind}, and cannot come first.")
+
     def seal(self) -> None:
         """Take no more results, so that the reports and the folder agree."""
         with self._lock:
@@ -178,6 +205,8 @@ class Ledger:
 
     def start(self, key: Key) -> dict[str, str]:
         """Start an attempt, and return its checkpoints. Raises `RunStopped` if it may not start."""
+        if key.suite in self.settled:
+            raise RunStopped("its verdict is settled")
         if (limit := self._shared.max_cost) is not None and self._shared.cost_usd >= limit:
             self.stop(f"The limit of ${limit:g} was reached, and attempts under way finished. Raise --bench-max-cost.")
         if self.stopped:
@@ -201,7 +230,8 @@ class Ledger:
             raise InfraError(f"Cannot read the attempt's {path}: {problem.strerror}.", rerun=False) from None
 
     def is_stopped(self) -> bool:
-        return self.stopped is not None
+        """Whether no attempt of any suite will start."""
+        return self.stopped is not None or (bool(self.settled) and self.settled == self.plans.keys())
 
     def pin(self, suite: str, name: str, value: str) -> str:
         """Record a fact that must not change during a run, unless it has a value already. Returns the first value."""

@@ -151,6 +151,11 @@ class Result:
         return self.correct or self.blame == "agent"
 
     @property
+    def total_seconds(self) -> float:
+        """How long it kept a worker, with its set-up and clean-up where those were timed."""
+        return sum(self.time_spent.values()) or self.seconds or 0.0
+
+    @property
     def had_second_chance(self) -> bool:
         return any(retry.kind != "wait" for retry in self.retries)
 
@@ -196,6 +201,25 @@ class PlannedTask:
     stratum: str | None = None
 
 
+@dataclass(frozen=True)
+class RandomOrder:
+    """The order in which `--bench-stop-early` counts a suite's attempts. Every resume keeps it."""
+
+    seed: str
+    expected: dict[str, Share]  # each task's pass rate in an earlier run, if there was one
+
+
+@dataclass(frozen=True)
+class EarlyStop:
+    """What `--bench-stop-early` was asked to settle. Reports work the gate's verdict out again from the results."""
+
+    threshold: float | None  # the pass@1 that the gates need
+    risk: Annotated[float, Field(gt=0, lt=1)]  # of a wrong verdict on that
+    is_race: bool  # whether variants compete for first place
+    place: Literal["first", "dropped"] | None = None
+    behind: str | None = None  # the variant that a dropped one trails
+
+
 class Plan(BaseModel):
     """All that a report needs to know of a suite, apart from its results."""
 
@@ -222,6 +246,8 @@ class Plan(BaseModel):
     category_hierarchy: dict[str, Group | None] | None = None
     started: str = ""
     stopped: str | None = None  # why the run ended early
+    order: RandomOrder | None = None
+    early_stop: EarlyStop | None = None
 
     @field_validator("flags", mode="before")
     @classmethod

@@ -52,8 +52,10 @@ def _changes(old: Plan, new: Plan) -> list[str]:
     ]
     if new.runs < old.runs:
         changes.append(f"runs was {old.runs}, now {new.runs}, and it can only be raised")
-    if _ids(old) != _ids(new):
-        changes.append(f"other tasks are selected ({len(old.tasks)} then, {len(new.tasks)} now)")
+    if dropped := _ids(old) - _ids(new):
+        changes.append(f"tasks can only be added, and these are no longer selected: {some(sorted(dropped))}")
+    elif new.shard and _ids(old) != _ids(new):
+        changes.append("a shard cannot take more tasks, since they would be dealt to the shards anew")
     return changes
 
 
@@ -67,7 +69,7 @@ def _continued(folder: RunFolder, old: Plan, new: Plan) -> Plan:
         )
     notes = [*new.notes, CODE_CHANGED] if edited or CODE_CHANGED in old.notes else new.notes
     flags = keeping_serious(new.flags, old.flags)
-    kept = {"started": old.started, "observed": old.observed, "variant": new.variant or old.variant}
+    kept = {"started": old.started, "observed": old.observed, "order": old.order, "variant": new.variant or old.variant}
     return new.model_copy(update={**kept, "notes": notes, "flags": flags, "left_out": _left_out(folder, old, new)})
 
 

@@ -163,6 +163,9 @@ class SuiteSettings(Settings):
     """Run only the tasks that have any of these categories."""
     sample_ids: Annotated[Names | None, OPERATIONAL] = None
     """Run only the tasks with these IDs, among those that `category` selects."""
+    sample: Annotated[int, OPERATIONAL] = Field(0, ge=0)
+    """Run only N of the selected tasks, spread over their categories; they are the same each time, and a larger sample
+    contains a smaller one. 0 runs all."""
     limit: Annotated[int, OPERATIONAL] = Field(0, ge=0)
     """Run only the first N of the selected tasks; 0 runs all."""
     aggregation_mode: Annotated[Aggregation, OPERATIONAL] = "micro_weighted"

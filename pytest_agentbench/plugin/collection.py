@@ -24,7 +24,7 @@ from pytest_agentbench.plugin.internals import definitions, workers_channel
 from pytest_agentbench.plugin.ordering import expected_lengths, interleaved, ordered_for_xdist
 from pytest_agentbench.plugin.slots import Replay, Slot, find_overrides, is_ours
 from pytest_agentbench.plugin.suites import Suites, as_usage_error, is_only_listing
-from pytest_agentbench.plugin.workers import Coordinator
+from pytest_agentbench.plugin.workers import Coordinator, Place
 
 NO_MODEL = "no model is set: give --bench-model, set MODEL_NAME, or add `model:` to agentbench.yaml"
 
@@ -207,17 +207,24 @@ class Collector:
                 del slot.item.stash[SLOT]
                 slot.item.add_marker(pytest.mark.skip(reason=f"left out, because {reason}"))
         places = {slot.item.nodeid: (slot.bench.variant, slot.key) for slot in slots_of(session.items)}
-        finished = self._coordinator.open(to_json(list(map(self._plan, ready))), places)
+        threaded = {slot.bench.suite for slot in slots_of(session.items) if "prediction" in slot.item.fixturenames}
+        finished = self._coordinator.open(to_json(list(map(self._plan, ready))), places, threaded)
         if any(bench.releases_tasks for bench in ready):
             self._config.pluginmanager.register(Releaser(self._coordinator, slots_of(session.items)))
         for index, item in enumerate(session.items):
             if item.nodeid in finished and item.parent:
                 session.items[index] = Replay.from_parent(item.parent, name=item.name, failure=finished[item.nodeid])
-        if (workers := ready[0].link.workers) > 1:
-            replayed = set(self._coordinator.replayed())
-            ours = [item for item in session.items if item.nodeid in places]
-            attempts = iter(ordered_for_xdist(ours, replayed, workers))
-            session.items[:] = [next(attempts) if item.nodeid in places else item for item in session.items]
+        self._reorder(session.items, places, ready[0].link.workers)
+
+    def _reorder(self, items: list[pytest.Item], places: dict[str, Place], workers: int) -> None:
+        """Put the attempts in the order in which they should run, and leave the user's other tests where they are."""
+        ours = [item for item in items if item.nodeid in places]
+        if positions := self._coordinator.random_order():
+            ours.sort(key=lambda item: positions.get(places[item.nodeid][1], len(positions)))
+        if workers > 1:
+            ours = ordered_for_xdist(ours, set(self._coordinator.replayed()), workers)
+        attempts = iter(ours)
+        items[:] = [next(attempts) if item.nodeid in places else item for item in items]
 
     def _plan(self, bench: AnyBenchmark) -> Plan:
         with naming(bench.variant):
@@ -235,7 +242,7 @@ class Collector:
 
     def _refuse_idle_options(self) -> None:
         """Refuse options that need a benchmark when none runs: a gate that has checked nothing must not pass."""
-        for name in ("fail_under", "baseline", "resume", "demo"):
+        for name in ("fail_under", "baseline", "margin", "resume", "demo"):
             if getattr(self._config.option, f"bench_{name}"):
                 flag = f"--bench-{name.replace('_', '-')}"
                 cause = NO_MODEL if self._selected else "no benchmark task is selected. Check --bench, -k and -m"

@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Generator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from pytest_agentbench.core.flags import models_in
 from pytest_agentbench.core.folder import RunFolder, RunState
 from pytest_agentbench.core.interrupts import handling_endings, interrupt
 from pytest_agentbench.core.link import Carrier
-from pytest_agentbench.core.records import RUN_ERROR, Plan, Result, to_json
+from pytest_agentbench.core.records import RUN_ERROR, Key, Plan, Result, to_json
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.plugin.console import Console, header, shown_path
 from pytest_agentbench.plugin.internals import add_junit_property, hand_out_items_singly, was_interrupted
@@ -29,11 +30,11 @@ from pytest_agentbench.plugin.ordering import VariantScheduler
 from pytest_agentbench.plugin.resuming import note_variables, selection
 from pytest_agentbench.plugin.workers import COORDINATOR, Place, Workers
 from pytest_agentbench.report.junit import PLAN, STATUS, failure_context, result_properties
-from pytest_agentbench.report.loading import earlier_seconds, latest_runs
 
 if TYPE_CHECKING:
     from pytest_agentbench.plugin.ending import Ending
     from pytest_agentbench.plugin.progress import Watch
+    from pytest_agentbench.report.estimates import Forecasts
 
 VARIANT = "agentbench.variant"
 
@@ -48,8 +49,11 @@ class Controller:
         self.workers = Workers(self.carrier)
         self._lock = threading.RLock()
         self._checked: set[str] = set()
+        self._threaded: set[str] = set()
         self._places: dict[str, Place] = {}  # by node ID
         self._replayed: list[str] = []
+        self._random_order: list[Key] = []
+        self._remarks: list[str] = []  # for the header
         self._earlier_seconds: dict[str, dict[str, float]] = {}  # by suite
         self._reported: set[Place] = set()
         self._other_failures = 0
@@ -76,6 +80,13 @@ class Controller:
     def _options(self) -> Options:
         """The options that are the same for every variant, such as `out`."""
         return self._variants()[0].options
+
+    @cached_property
+    def _forecasts(self) -> "Forecasts":
+        from pytest_agentbench.report.estimates import Forecasts  # brings numpy, which listing tests must not wait for
+
+        options = self._options()
+        return Forecasts([options.out if options.resume else None, options.baseline], self._home)
 
     def source(self) -> tuple[Any, ...]:
         return tuple(Source.read(self._config.option.bench_config, self._config.invocation_params.dir, self._home))
@@ -109,9 +120,7 @@ class Controller:
     def earlier_seconds(self, suite: str, tasks: list[str]) -> dict[str, float]:
         """How long the tasks took before. It is read once, since every worker must put them in the same order."""
         if suite not in self._earlier_seconds:
-            options = self._options()
-            named = [path for path in (options.out if options.resume else None, options.baseline) if path]
-            self._earlier_seconds[suite] = earlier_seconds([*named, *latest_runs(self._home, suite)], suite, tasks)
+            self._earlier_seconds[suite] = self._forecasts.seconds(suite, tasks)
         return self._earlier_seconds[suite]
 
     def folder_url(self, variant: str) -> str:
@@ -120,6 +129,10 @@ class Controller:
     def replayed(self) -> list[str]:
         """The node IDs of the attempts that had a score when the run was opened."""
         return self._replayed
+
+    def random_order(self) -> dict[Key, int]:
+        """The position of each attempt that must run in random order, for `--bench-stop-early`."""
+        return {key: position for position, key in enumerate(self._random_order)}
 
     def mark_checked(self, name: str) -> None:
         self._checked.add(name)
@@ -151,9 +164,10 @@ class Controller:
             where = f"{Path(frame.filename).name}:{frame.lineno}"
             self._console.say(f"The hook {name} raised {one_line(repr(problem))} at {where}. The run is not affected.")
 
-    def open(self, plans_json: str, places: dict[str, Place]) -> dict[str, str | None]:
+    def open(self, plans_json: str, places: dict[str, Place], threaded: set[str]) -> dict[str, str | None]:
         """Open the run, or check that a later worker has the same plans as the first.
 
+        `threaded` has the suites whose predictions may be made in threads.
         Returns the attempts that are already scored, by node ID: None for one that passed, else its message.
         """
         plans = [Plan.model_validate(plan) for plan in json.loads(plans_json)]
@@ -161,6 +175,7 @@ class Controller:
             self._open(plans, places)
             self._places = places
             self._replayed = [node for node, place in places.items() if self._is_scored(place)]
+            self._threaded = threaded
         ledgers = self._experiment.ledgers
         for plan in plans:
             first = ledgers[plan.variant].plans.get(plan.suite) if plan.variant in ledgers else None
@@ -173,7 +188,7 @@ class Controller:
         return None if result.correct else f"{result.message}\n{failure_context(result, self.folder_url(place[0]))}"
 
     def _open(self, plans: list[Plan], places: dict[str, Place]) -> None:
-        from pytest_agentbench.plugin.ending import Ending  # brings numpy, which collecting must not wait for
+        from pytest_agentbench.plugin.ending import Ending
         from pytest_agentbench.plugin.progress import Watch
 
         options, experiment = self._options(), self._experiment
@@ -188,8 +203,15 @@ class Controller:
             self._announced |= {(variant, key) for key, result in ledger.state.results.items() if result.scored}
         note_variables(self._config, Source(*self.source()), self._variants())
         self._ending = ending
+        if options.stop_early:
+            self._stop_early(ending)
         self._watch = Watch(self._config, self._console, experiment, places.values())
         self._cleanup.callback(self._watch.close)
+
+    def _stop_early(self, ending: "Ending") -> None:
+        from pytest_agentbench.plugin.stopping import stop_when_settled
+
+        self._random_order, self._remarks = stop_when_settled(self._experiment.ledgers, ending.gates, self._forecasts)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logstart(self) -> Generator[None]:
@@ -202,19 +224,29 @@ class Controller:
         return (yield)
 
     def _announce(self) -> None:
-        ledgers = self._experiment.ledgers
+        ledgers, workers = self._experiment.ledgers, len(self._config.getoption("tx", None) or ())
         for variant, ledger in ledgers.items():
             for plan in ledger.plans.values():
                 earlier = sum(one.scored and one.suite == plan.suite for one in list(ledger.state.results.values()))
                 named = plan.model_copy(update={"suite": f"{plan.suite} ({variant})"}) if variant else plan
                 for line in header(named, earlier if self._options().resume else 0):
                     self._console.say(line)
-        workers = len(self._config.getoption("tx", None) or ())
+                if estimate := self._estimate(plan, workers):
+                    self._console.say(f"  estimate: {estimate}")
+        for remark in self._remarks:
+            self._console.say(f"  {remark}")
         parallel = f"; {workers} workers, each with one attempt at a time" if workers else ""
         self._console.say(f"  run folder {shown_path(self._config, self._experiment.path)}{parallel}")
         for variant, ledger in ledgers.items():
             plans = list(ledger.plans.values())
             self._call_hook("pytest_agentbench_run_started", plans=plans, folder=ledger.folder.path, variant=variant)
+
+    def _estimate(self, plan: Plan, workers: int) -> str | None:
+        if not (earlier := self._forecasts.closest(plan.suite, plan.setup.get("agent"), plan.setup.get("model"))):
+            return None
+        to_run = [key.task for key in plan.attempts() if not self._is_scored((plan.variant, key))]
+        at_once = workers or (self._options().concurrency if plan.suite in self._threaded else 1)
+        return earlier.describe(plan.own_tasks(), to_run, at_once) if to_run else None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:

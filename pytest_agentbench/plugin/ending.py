@@ -35,7 +35,7 @@ class Ending:
     ) -> None:
         """Raises `SetupError` for a baseline that cannot be used, before the run has cost anything."""
         self._config, self._experiment, self._choices = config, experiment, choices
-        self._gates = {variant: _gates(variant, choices.options, its_plans) for variant, its_plans in plans.items()}
+        self.gates = {variant: _gates(variant, choices.options, its_plans) for variant, its_plans in plans.items()}
         self._reports: dict[str, _Report] = {}
         self._verdicts: list[GateResult] = []
         self._leaderboard: list[Line] = []
@@ -46,7 +46,7 @@ class Ending:
         ledgers = self._experiment.ledgers
         for ledger in ledgers.values():
             ledger.seal()
-        reports = self._reports = {name: _Report(ledger, self._gates[name]) for name, ledger in ledgers.items()}
+        reports = self._reports = {name: _Report(ledger, self.gates[name]) for name, ledger in ledgers.items()}
         self._is_unwritten = any(report.write_error for report in reports.values())
         self._leaderboard = self._rank() if len(self._experiment.variants) > 1 else []
         for variant, report in reports.items():
@@ -74,7 +74,7 @@ class Ending:
             session.exitstatus = pytest.ExitCode.OK
         if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             failed = not all(v.passed for v in self._verdicts) if self._verdicts else bool(session.exitstatus)
-            cut_short = any(report.ledger.stopped and not report.is_complete for report in self._reports.values())
+            cut_short = any(report.ledger.stopped and not report.is_concluded for report in self._reports.values())
             session.exitstatus = pytest.ExitCode(int(failed or cut_short or self._is_unwritten))
 
     @contextlib.contextmanager
@@ -121,8 +121,13 @@ class Ending:
         if instead and instead == selection(self._config):
             yield Line("This selection has some tasks for only some variants. To finish, resume with them for all.")
             return
-        command = resume_command(self._config, self._experiment.path, instead=instead)
-        yield Line(f"To finish the run: {command}", "strong")
+        if all(report.is_concluded for report in reports) and not self._is_unwritten:
+            command = resume_command(self._config, self._experiment.path, instead=instead, to_the_end=True)
+            unset = "" if self._config.option.bench_stop_early else ", unset stop_early and run"
+            yield Line(f"For the whole score{unset}: {command}")
+        else:
+            command = resume_command(self._config, self._experiment.path, instead=instead)
+            yield Line(f"To finish the run: {command}", "strong")
 
 
 class _Report:
@@ -136,7 +141,9 @@ class _Report:
         except OSError as problem:
             self.write_error = _unwritten("report files", problem)
         self.verdicts = gates.judge(runs, self.document)
-        self.is_complete = all(metrics["complete"] for metrics in self.document["suites"].values())
+        suites = self.document["suites"].values()
+        self.is_complete = all(metrics["complete"] for metrics in suites)
+        self.is_concluded = all(metrics["complete"] or "settled" in metrics for metrics in suites)
 
     def lines(self, config: pytest.Config, *, is_validating: bool) -> list[Line]:
         results = list(self.ledger.state.results.values())
@@ -166,7 +173,7 @@ def _gates(variant: str, options: Options, plans: list[Plan]) -> Gates:
             raise SetupError(
                 f"The baseline {baseline} has {some(others)} only. Name one run, or leave this variant out."
             )
-        return Gates(options.fail_under, baseline, plans)
+        return Gates(options, baseline, plans)
 
 
 def _unwritten(what: str, problem: OSError) -> str:

@@ -46,7 +46,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "container(image, **limits): what the container fixture starts")
     option = config.option
     asked = option.bench or option.bench_demo or option.bench_resume or option.bench_validate
-    gated = option.bench_fail_under or option.bench_baseline
+    gated = option.bench_fail_under or option.bench_baseline or option.bench_margin
     if asked or gated or is_discovery(config) or any(request_in(one, config) for one in config.args):
         _activate(config).suites.take_arguments()
 

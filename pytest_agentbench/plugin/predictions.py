@@ -87,8 +87,9 @@ class Predictions:
         for bench in dict.fromkeys(slot.bench for slot in slots):  # before another variant's first test is set up
             use_overrides(first.item, bench, first.task, ("model", "agent"))
         threads = first.bench.config.options.concurrency
-        # Replies are stored as they arrive, so only -x can waste one. Without it a slow call holds up no other.
-        window = 4 * threads if self._config.option.maxfail else len(slots)
+        # Replies are stored as they arrive, so only an early end can waste one. Else a slow call holds up no other.
+        may_end_early = self._config.option.maxfail or first.bench.config.options.stop_early
+        window = 2 * threads if may_end_early else len(slots)
         self._ahead += slots
         return Prefetch(slots, _predict_ahead, threads, window)
 

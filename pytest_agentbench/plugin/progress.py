@@ -36,7 +36,7 @@ class Watched(NamedTuple):
 
     @property
     def to_do(self) -> int:
-        return 0 if self.ledger.stopped else max(self.activity.planned - self.done, 0)
+        return 0 if self.ledger.is_stopped() else max(self.activity.planned - self.done, 0)
 
     def figures(self) -> str:
         blames, cost = self.activity.counts(), self.activity.cost_usd
@@ -45,7 +45,7 @@ class Watched(NamedTuple):
         parts += [f"running score {blames[None] / scored:.1%}"] if scored else []
         parts += [count(blames["infra"], "infra error")] if blames["infra"] else []
         parts += [f"${cost:.2f}"] if cost else []
-        parts += ["stopped"] if self.ledger.stopped else []
+        parts += ["stopped"] if self.ledger.stopped else ["settled"] if self.ledger.is_stopped() else []
         return ", ".join(parts)
 
 

@@ -38,9 +38,10 @@ def note_variables(config: pytest.Config, source: Source, variants: Sequence[Con
     config.stash[_VARIABLES] = {name: os.environ[name] for name in names if os.getenv(name)}
 
 
-def resume_command(config: pytest.Config, folder: Path, *, instead: list[str] | None = None) -> str:
+def resume_command(config: pytest.Config, folder: Path, *, instead: list[str] | None, to_the_end: bool = False) -> str:
     """The command line that finishes this run. If this resume was narrowed, `instead` replaces its selection."""
-    return _command(config, list(map(_shown, _resuming_words(config, folder, instead))))
+    words = _resuming_words(config, folder, instead)
+    return _command(config, [_shown(word) for word in words if not (to_the_end and word == "--bench-stop-early")])
 
 
 def public_resume_command(config: pytest.Config, folder: Path, *, instead: list[str] | None = None) -> str | None:

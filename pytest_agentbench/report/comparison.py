@@ -99,11 +99,17 @@ def _causes(pairs: Sequence[Pair]) -> Metrics:
     return dict(sorted(causes.items(), key=lambda item: -item[1]["change"]))
 
 
-def decide(comparisons: Sequence[Metrics]) -> None:
+def without_rates(test: Metrics) -> Metrics:
+    """Blank the figures of a comparison in which a run stopped early, since they would be biased."""
+    blank = {name: value for name, value in _figures([]).items() if name not in ("tasks", "clusters")}
+    return test | blank | {"stopped_early": True} | ({"categories": {}} if "categories" in test else {})
+
+
+def decide(comparisons: Sequence[Metrics], margin: float | None = None) -> None:
     """Add each verdict, after Holm's adjustment over the overall tests and, separately, over the categories.
 
     An incomplete comparison gets no verdict, so the complete ones are adjusted without it. Its own provisional
-    p-value is adjusted among all the tests.
+    p-value is adjusted among all the tests. Two runs are the same if their whole interval is within `margin` points.
     """
     wholes = [(comparison, comparison["complete"]) for comparison in comparisons]
     parts = [(part, whole["complete"]) for whole in comparisons for part in whole.get("categories", {}).values()]
@@ -115,6 +121,11 @@ def decide(comparisons: Sequence[Metrics]) -> None:
                 test["verdict"] = "better" if test["difference"] > 0 else "worse"
             else:
                 test |= {"verdict": "no_difference", "too_few_tasks": test["clusters"] < clusters_needed(test["tests"])}
+    for test in comparisons if margin is not None else ():
+        is_within = test["complete"] and test["ci95"] and max(map(abs, test["ci95"])) * 100 <= margin
+        test |= {"margin": margin, "within_margin": bool(is_within)}
+        if is_within and test["verdict"] == "no_difference":
+            test |= {"verdict": "same", "too_few_tasks": False}
 
 
 def _adjusted(tests: Sequence[Metrics]) -> Sequence[Metrics]:
@@ -182,15 +193,21 @@ def verdicts(comparison: Metrics, run: str, baseline: str) -> Iterator[Line]:
 def verdict(comparison: Metrics, run: str, baseline: str) -> str:
     if comparison["verdict"] == "incomplete":
         unscored = zip((baseline, run), comparison["unscored"].values(), strict=True)
-        causes = [f"{name} is INCOMPLETE ({count(number, 'unscored attempt')})" for name, number in unscored if number]
+        state = "is unfinished" if comparison.get("stopped_early") else "is INCOMPLETE"
+        causes = [f"{name} {state} ({count(number, 'unscored attempt')})" for name, number in unscored if number]
         return f"No verdict on {run} against {baseline}: {' and '.join(causes) or 'no task was scored in both'}."
     shared = f", on the {count(comparison['tasks'], 'task')} in both" if comparison["left_out"] else ""
     evidence = _evidence(comparison) + shared
     if comparison["too_few_tasks"]:
         return f"Too few independent tasks to tell {run} from {baseline}: {evidence}. {too_few(comparison)}"
+    margin = f"the margin of {comparison['margin']:g} points" if "margin" in comparison else ""
+    if comparison["verdict"] == "same":
+        return f"{run} and {baseline} are the same, within {margin}: {evidence}."
     if comparison["verdict"] == "no_difference":
-        return f"No significant difference between {run} and {baseline}: {evidence}."
-    return f"{run} is {comparison['verdict']} than {baseline}: {evidence}."
+        doubt = f" It may still be larger than {margin}." if margin else ""
+        return f"No significant difference between {run} and {baseline}: {evidence}.{doubt}"
+    but = f", but within {margin}" if comparison.get("within_margin") else ""
+    return f"{run} is {comparison['verdict']} than {baseline}{but}: {evidence}."
 
 
 def too_few(test: Metrics) -> str:
@@ -206,6 +223,9 @@ def sensitivity(comparison: Metrics) -> str:
 
 
 def findings(comparison: Metrics, run: str, baseline: str) -> Iterator[Line]:
+    if comparison.get("stopped_early"):
+        yield Line("A run that stopped early has no rate to compare. To finish it, resume without --bench-stop-early.")
+        return
     omitted = f"; {comparison['left_out']} left out, not being scored in both" if comparison["left_out"] else ""
     rates = f"{baseline} {percent(comparison['baseline_pass_at_1'])}, {run} {percent(comparison['pass_at_1'])}"
     shared = count(comparison["tasks"], "task")

@@ -16,16 +16,19 @@ from pytest_agentbench.report.comparison import (
     in_detail,
     is_same_run,
     overall,
+    without_rates,
 )
 from pytest_agentbench.report.document import letters
 from pytest_agentbench.report.loading import Side
 from pytest_agentbench.report.metrics import Metrics, awaiting, rows_of, suite_metrics
 from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.settling import settlement
 from pytest_agentbench.report.statistics import mean
 
 MAX_RUNS_COMPARED = 100
 _COUNTS = ("tasks", "runs", "planned", "scored", "passed", "complete")
-_OF_EACH_RUN = (*_COUNTS, "ci_method", "aggregation_mode", "usage", "stopped", "notes", "warnings", "review", "retries")
+_OF_EACH_RUN = (*_COUNTS, "ci_method", "aggregation_mode", "usage", "stopped", "notes", "warnings")
+_OF_SOME_RUNS = ("review", "retries", "settled")
 _SCORES = ("pass_at_1", "ci95", "mean_score", "category_mean")
 _SCORE_TABLES = ("readings", "pass_at_k", "pass_hat_k")
 _DETAILS = ("fixed", "broken", "categories", "causes", "without_awaiting")
@@ -33,13 +36,13 @@ _DETAILS = ("fixed", "broken", "categories", "causes", "without_awaiting")
 Tests = dict[tuple[str, str], Metrics]  # by the labels of the earlier and the later run
 
 
-def leaderboard_document(sides: Sequence[Side]) -> Metrics:
+def leaderboard_document(sides: Sequence[Side], margin: float | None = None) -> Metrics:
     """Compare every side with every other, on the suites that all of them have. The first is the baseline."""
     suites = {name: {side.label: side.runs[name] for side in sides} for name in _shared_suites(sides)}
-    tests = pair_tests(suites)
+    tests = pair_tests(suites, margin)
     described = {name: {side.label: _describe(side, side.runs[name]) for side in sides} for name in suites}
     if any(awaiting(run) for runs in described.values() for run in runs.values()):
-        _add_without_awaiting(tests, suites, described)
+        _add_without_awaiting(tests, suites, described, margin)
     return {
         "format": FORMAT,
         "baseline": sides[0].label,
@@ -63,30 +66,32 @@ def _shared_suites(sides: Sequence[Side]) -> list[str]:
     return shared
 
 
-def pair_tests(suites: Mapping[str, Mapping[str, SuiteRun]]) -> dict[str, Tests]:
+def pair_tests(suites: Mapping[str, Mapping[str, SuiteRun]], margin: float | None = None) -> dict[str, Tests]:
     """Test every pair of each suite's runs, with a 5% chance of any false alarm among all the tests."""
     tests = {name: _tests(runs) for name, runs in suites.items()}
-    decide([test for of_suite in tests.values() for test in of_suite.values()])
+    decide([test for of_suite in tests.values() for test in of_suite.values()], margin)
     return tests
 
 
 def _tests(runs: Mapping[str, SuiteRun]) -> Tests:
     """Test every pair. To keep the document small, only pairs with the baseline list tasks and categories."""
     rows, baseline = {label: rows_of(run) for label, run in runs.items()}, next(iter(runs))
-    return {
+    settled = {label for label, run in runs.items() if settlement(run)}
+    tests = {
         (one, other): overall(rows[one], rows[other])
         | {"same_run": is_same_run(runs[one].plan, runs[other].plan)}
         | (in_detail(rows[one], rows[other]) if one == baseline else {})
         for one, other in itertools.combinations(runs, 2)
     }
+    return {pair: without_rates(test) if settled.intersection(pair) else test for pair, test in tests.items()}
 
 
 def _add_without_awaiting(
-    tests: Mapping[str, Tests], suites: Mapping[str, Mapping[str, SuiteRun]], described: Metrics
+    tests: Mapping[str, Tests], suites: Mapping[str, Mapping[str, SuiteRun]], described: Metrics, margin: float | None
 ) -> None:
     """Repeat every test with the passes that await review counted as failures."""
     strict = {name: {label: run.without_awaiting() for label, run in runs.items()} for name, runs in suites.items()}
-    for name, again in pair_tests(strict).items():
+    for name, again in pair_tests(strict, margin).items():
         for labels, test in again.items():
             if any(awaiting(described[name][label]) for label in labels):
                 tests[name][labels]["without_awaiting"] = test
@@ -118,7 +123,7 @@ def _describe(side: Side, run: SuiteRun) -> Metrics:
         "agent": plan.setup.get("agent"),
         "model": plan.setup.get("model"),
         "started": plan.started,
-        **{name: metrics[name] for name in _OF_EACH_RUN if name in metrics},
+        **{name: metrics[name] for name in (*_OF_EACH_RUN, *_OF_SOME_RUNS) if name in metrics},
         **{name: metrics[name] if scored else None for name in _SCORES},
         **{name: metrics[name] if scored else {} for name in _SCORE_TABLES},
         "causes": metrics["causes"],
@@ -159,10 +164,18 @@ def _differing(plans: Sequence[Plan], labels: Sequence[str]) -> Metrics:
 
 
 def _standings(runs: Mapping[str, SuiteRun], described: Metrics, pairs: Sequence[Metrics]) -> Metrics:
-    """The ranking, its groups and the cost frontier. Incomplete runs come last, with no rank or group."""
+    """The ranking, its groups and the cost frontier. Unfinished runs have no rank or group.
+
+    They come last, unless `--bench-stop-early` has settled that one comes first.
+    """
     shared = set.intersection(*({task.id for task in run.plan.own_tasks()} for run in runs.values()))
-    scores = {label: _score(run, shared) for label, run in runs.items() if described[label]["scored"]}
-    order = sorted(runs, key=lambda label: (not described[label]["complete"], -scores.get(label, -1)))
+    scores = {label: _score(run, shared) for label, run in runs.items() if described[label]["pass_at_1"] is not None}
+
+    def standing(label: str) -> tuple[bool, bool, float]:
+        is_first = described[label].get("settled", {}).get("place") == "first"
+        return not is_first, not described[label]["complete"], -scores.get(label, -1)
+
+    order = sorted(runs, key=standing)
     ranked = {label: scores[label] for label in order if described[label]["complete"] and shared}
     apart = {frozenset((pair["baseline"], pair["run"])) for pair in pairs if pair["verdict"] in ("better", "worse")}
     groups = {letters(index).lower(): group for index, group in enumerate(alike(list(ranked), apart))}

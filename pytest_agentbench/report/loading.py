@@ -1,22 +1,17 @@
-"""Loading stored runs: those at the paths that a user gives, and recent ones that show how long tasks take."""
+"""Loading stored runs from the paths that a user gives."""
 
-import contextlib
-import glob
 import itertools
 import os
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_agentbench.core.errors import SetupError
-from pytest_agentbench.core.folder import RUNS, RunFolder, RunState, safe_name
+from pytest_agentbench.core.folder import RunFolder, RunState
 from pytest_agentbench.core.records import Plan
 from pytest_agentbench.report.document import letters
 from pytest_agentbench.report.junit import read_junit
 from pytest_agentbench.report.runs import SuiteRun, merge, runs_of
-
-MOST_RUNS_READ = 5
 
 
 class Side(NamedTuple):
@@ -136,26 +131,3 @@ def _with_details(runs: list[SuiteRun], folder: RunFolder) -> list[SuiteRun]:
                 result.goal, result.steps = stored.goal, stored.steps
                 result.cause = stored.cause if stored.status == result.status else result.cause
     return runs
-
-
-def latest_runs(home: Path, suite: str) -> list[Path]:
-    """The project's last few runs and variants that have attempts at the suite, newest first."""
-    details = f"details/{glob.escape(safe_name(suite))}"
-    found = [*(home / RUNS).glob(f"*/{details}"), *(home / RUNS).glob(f"*/*/{details}")]
-    return sorted((path.parents[1] for path in found), reverse=True)[:MOST_RUNS_READ]  # named by their dates
-
-
-def earlier_seconds(paths: Iterable[Path], suite: str, tasks: Collection[str]) -> dict[str, float]:
-    """Each task's mean time in the first of `paths` in which a real agent was scored on half of the tasks or more."""
-    wanted = set(tasks)
-    for path in paths:
-        seconds: defaultdict[str, list[float]] = defaultdict(list)
-        with contextlib.suppress(SetupError, OSError):  # only the order depends on it
-            for run in (run for source in sources_in(path) for run in read_source(source)):
-                if run.plan.suite == suite and run.plan.setup.get("agent") not in ("oracle", "noop"):
-                    for result in run.results.values():
-                        if result.scored and result.seconds and result.task in wanted:
-                            seconds[result.task].append(result.seconds)
-        if 2 * len(seconds) >= len(wanted):
-            return {task: sum(times) / len(times) for task, times in seconds.items()}
-    return {}

@@ -14,6 +14,7 @@ from pytest_agentbench.core.settings import Group
 from pytest_agentbench.core.text import canonical, some, tidy_keys
 from pytest_agentbench.report import statistics
 from pytest_agentbench.report.runs import SuiteRun
+from pytest_agentbench.report.settling import settlement
 from pytest_agentbench.report.statistics import DRAWS, SEED, Tally, cluster_sums, estimate, grouped, mean, wilson
 
 Metrics = dict[str, Any]
@@ -34,6 +35,11 @@ _WITHOUT_AWAITING = (
     "categories",
     "groups",
 )
+_RATES: Metrics = {  # each with its value when it is unknown
+    **dict.fromkeys(("pass_at_1", "ci95", "bootstrap", "scored_pass_at_1", "best_case", "mean_score", "category_mean")),
+    **{name: {} for name in ("pass_at_k", "pass_hat_k", "readings", "categories", "groups")},
+    "ci_method": "none",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +70,24 @@ def metrics_document(runs: Iterable[SuiteRun]) -> Metrics:
 
 
 def suite_metrics(run: SuiteRun) -> Metrics:
-    """A suite's figures. It has `review` and `retries` only if some attempt has had one."""
+    """A suite's figures. It has `review` and `retries` only if some attempt has had one, and `settled` likewise."""
     figures = _figures(run)
     if any(result.review for result in run.results.values()):
         figures["review"] = _review(run, figures)
     if any(result.retries for result in run.results.values()):
         figures["retries"] = _retries(run)
+    if settled := settlement(run):
+        return _without_rates(figures) | {"settled": settled, "stopped": None}
     return figures
+
+
+def _without_rates(figures: Metrics) -> Metrics:
+    """Blank the rates of a run that stopped because of its results. They are biased, and their intervals invalid."""
+    blanked = figures | {name: blank for name, blank in _RATES.items() if name in figures}
+    for part, name in (("review", "without_awaiting"), ("retries", "without_retried")):
+        if part in figures:
+            blanked[part] = figures[part] | {name: _without_rates(figures[part][name])}
+    return blanked
 
 
 def awaiting(metrics: Metrics) -> int:
@@ -219,7 +236,9 @@ def _warnings(plan: Plan, overall: Metrics, readings: Metrics, results: Sequence
     gain = readings[best]["value"] - overall["pass_at_1"] if best else 0
     if best and gain * overall["planned"] >= max(FAR_HIGHER * overall["scored"], 2):
         reading = plan.readings[best]
-        warnings.append(f"{reading.label}, pass@1 would be {readings[best]['value']:.1%}. {reading.advice}")
+        more = f"{round(gain * overall['planned'])} more attempts would pass"
+        effect = f"pass@1 would be {readings[best]['value']:.1%}" if overall["complete"] else more
+        warnings.append(f"{reading.label}, {effect}. {reading.advice}")
     return warnings
 
 

@@ -60,9 +60,9 @@ class SuiteSummary:
     def of(cls, name: str, metrics: Metrics) -> "SuiteSummary":
         return cls(
             name=name,
-            headline=Line(headline(metrics), "strong" if metrics["complete"] and not awaiting(metrics) else "warning"),
+            headline=Line(headline(metrics), "strong" if _is_final(metrics) else "warning"),
             awaiting_review=_awaiting_review(metrics),
-            stopped=Line(f"Stopped: {metrics['stopped']}", "warning") if metrics["stopped"] else None,
+            stopped=_stopped(metrics),
             unscored=_unscored(metrics),
             retries=retry_line(metrics),
             setup=_setup(metrics),
@@ -100,7 +100,7 @@ def brief_summary(name: str, metrics: Metrics) -> list[Block]:
     parts: list[Block | None] = [_weakest_categories(metrics), whole.groups, whole.pass_at_k]
     parts += [whole.reviews] if awaiting(metrics) else []
     parts += [whole.setup, *_cost_lines(metrics), _time_line(metrics), *_flag_lines(metrics), *_note_lines(metrics)]
-    parts += [whole.counts] if metrics["reruns"] or not metrics["complete"] else []
+    parts += [whole.counts] if metrics["reruns"] or metrics["errors"] or not _is_final(metrics) else []
     parts += [line for line in _readings(metrics) if f": {score}" not in line.text]
     parts += [*whole.warnings, whole.retries, whole.stopped, whole.unscored, whole.awaiting_review]
     parts += [Line(f"{name}: {whole.headline.text}", whole.headline.tone), _commonest_causes(metrics)]
@@ -124,7 +124,14 @@ def _commonest_causes(metrics: Metrics) -> Line | None:
     return Line(f"Unsolved: {', '.join(listed)}") if listed else None
 
 
+def _is_final(metrics: Metrics) -> bool:
+    return "settled" in metrics or (metrics["complete"] and not awaiting(metrics))
+
+
 def headline(metrics: Metrics) -> str:
+    if settled := metrics.get("settled"):
+        after = f"SETTLED after {metrics['scored']} of {metrics['planned']} attempts"
+        return f"{after}: {what_settled(settled)}. The full run would score {span(settled['range95'])}% (95% range)"
     is_stratified = metrics["ci_method"] == "bootstrap" and metrics["bootstrap"]["stratified"]
     method = ("stratified " if is_stratified else "") + _METHODS[metrics["ci_method"]]
     parts = [f"95% CI {span(metrics['ci95'])}, {method}" if metrics["ci95"] else "no interval"]
@@ -141,14 +148,37 @@ def headline(metrics: Metrics) -> str:
     return f"{state}pass@1 {percent(metrics['pass_at_1'])} ({', '.join(parts)}), {passed}"
 
 
+def what_settled(settled: Metrics) -> str:
+    """The verdicts that ended a run early."""
+    found = []
+    if settled["threshold"] is not None:
+        found.append(f"pass@1 {'reaches' if settled['reaches'] else 'is under'} {settled['threshold'] * 100:.4g}%")
+    if settled["place"]:
+        found.append("it comes first" if settled["place"] == "first" else f"it is behind {settled['behind']}")
+    return ", and ".join(found)
+
+
+def _stopped(metrics: Metrics) -> Line | None:
+    if "settled" not in metrics:
+        return Line(f"Stopped: {metrics['stopped']}", "warning") if metrics["stopped"] else None
+    saved = metrics["settled"]["saved"]
+    cost = "" if saved["cost_usd"] is None else f"{dollars(saved['cost_usd'])} and "
+    spared = count(saved["attempts"], "attempt")
+    return Line(f"Stopping early saved {spared}: about {cost}{duration(saved['seconds'])} of attempts' time.")
+
+
 def _awaiting_review(metrics: Metrics) -> Line | None:
     if not awaiting(metrics):
         return None
+    if "settled" in metrics:
+        return Line(without_awaiting(metrics), "warning")
     return Line(f"{without_awaiting(metrics)} Gates use this score until `agentbench review` accepts more.", "warning")
 
 
 def without_awaiting(metrics: Metrics) -> str:
     """The sentence that gives the score without the passes that await review."""
+    if "settled" in metrics:
+        return f"Counted for neither verdict: {passes_awaiting(awaiting(metrics))}."
     rates = metrics["review"]["without_awaiting"]
     score = _score(rates, metrics["planned"])
     if metrics.get("aggregation_mode") == "category_mean":
@@ -166,6 +196,8 @@ def retry_line(metrics: Metrics) -> Line | None:
     if not (passes := retries["passes"]):
         return Line(f"{retried} None of them passed.") if parts else None
     subject, pronoun = ("1 pass", "it") if passes == 1 else (f"{passes} passes", "them")
+    if "settled" in metrics:
+        return Line(f"{retried} {subject} needed another try.", "warning")
     score = _score(retries["without_retried"], metrics["planned"])
     return Line(f"{retried} {subject} needed another try. Without {pronoun}: {score}.", "warning")
 
@@ -176,7 +208,7 @@ def _score(rates: Metrics, planned: int) -> str:
 
 
 def _unscored(metrics: Metrics) -> Line | None:
-    if metrics["complete"] or not metrics["scored"]:
+    if metrics["complete"] or "settled" in metrics or not metrics["scored"]:
         return None
     unscored = count(metrics["planned"] - metrics["scored"], "unscored attempt")
     so_far = f"{metrics['passed']}/{metrics['scored']}, or {percent(metrics['passed'] / metrics['scored'])}"
@@ -206,7 +238,7 @@ def _other_scores(metrics: Metrics) -> Iterator[Line]:
 
 
 def _readings(metrics: Metrics) -> Iterator[Line]:
-    if not metrics["scored"]:
+    if not metrics["scored"] or "settled" in metrics:
         return
     if metrics["aggregation_mode"] == "category_mean":
         yield Line(f"Mean of the categories: {percent(metrics['category_mean'])}", "strong")

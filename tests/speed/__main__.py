@@ -14,6 +14,7 @@ from tests.speed import (
     pages,
     phone_screenshot,
     phone_step,
+    stopping,
     stored_runs,
     throttle,
 )
@@ -32,6 +33,9 @@ PARTS = {
     "busy": busy.rows,
     "controller": controller.rows,
     "footprint": footprint.rows,
+    "savings": stopping.saving_rows,
+    "risk": stopping.risk_rows,
+    "settling": stopping.real_rows,
 }
 
 parser = argparse.ArgumentParser(description="Measure each speed target beside its floor, and print a table.")

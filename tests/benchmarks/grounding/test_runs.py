@@ -161,3 +161,12 @@ def test_real_vision_model(project, real_data):
     )
     assert (project.metrics()["planned"], project.metrics()["complete"]) == (4, True)
     assert all(result["details"]["reply"]["text"] for result in project.results().values())
+
+
+@pytest.mark.parametrize("parallel", ["--bench-concurrency=16", "-n2"])
+def test_a_gate_that_is_far_from_the_rigs_score_settles_on_few_calls(project, rig, rig_data, parallel):
+    folder, _ = rig_data
+    server = rig("model", "--data", folder / "osworld_g")
+    run = project.pytest(*command(folder, server), parallel, "--bench-fail-under=25", "--bench-stop-early")
+    assert (run.code, "SETTLED" in run.text) == (0, True), run
+    assert project.metrics()["scored"] == server.stats()["requests"] < 150
