@@ -89,7 +89,7 @@ class Predictions:
         threads = first.bench.config.options.concurrency
         # Replies are stored as they arrive, so only an early end can waste one. Else a slow call holds up no other.
         may_end_early = self._config.option.maxfail or first.bench.config.options.stop_early
-        window = 2 * threads if may_end_early else len(slots)
+        window = threads + threads // 2 if may_end_early else len(slots)
         self._ahead += slots
         return Prefetch(slots, _predict_ahead, threads, window)
 

@@ -36,7 +36,7 @@ class EarlierRun(NamedTuple):
         cost, seconds = self._total(_cost, to_run), self._total(lambda result: result.total_seconds, to_run) or 0
         parts = ["cost unknown" if cost is None else f"about {dollars(cost)}"]
         parts.append(f"{duration(seconds / min(at_once, len(to_run)))} at {at_once} at a time")
-        if detectable := self._detectable(len({task.cluster or task.id for task in tasks})):
+        if detectable := self._detectable(tasks):
             parts.append(f"able to detect a difference of about {detectable * 100:.0f} points")
         setup = self.run.plan.setup
         return (
@@ -50,8 +50,8 @@ class EarlierRun(NamedTuple):
         usual = mean(known.values())
         return math.fsum(known.get(task, usual) for task in attempts)
 
-    def _detectable(self, clusters: int) -> float | None:
-        """The difference in pass@1 that two runs with this many independent tasks would usually detect.
+    def _detectable(self, tasks: Sequence[PlannedTask]) -> float | None:
+        """The difference in pass@1 that two runs of these tasks would usually detect.
 
         It takes the runs' results to correlate by a half, about as published models' do. Their difference then has
         the variance of one run.
@@ -60,9 +60,11 @@ class EarlierRun(NamedTuple):
         sums = cluster_sums(
             (task.cluster or task.id, rates[task.id]) for task in self.run.plan.tasks if task.id in rates
         )
-        if min(len(sums), clusters) < 2:
+        if min(len(sums), clusters := len({task.cluster or task.id for task in tasks})) < 2:
             return None
-        return min(DETECTABLE_ERRORS * math.sqrt(padded_moments(sums, 0)[1] * len(sums) / clusters), 1)
+        # More tasks lower the variance by less than their number says, and by more than that of their clusters does.
+        scale = math.sqrt(len(sums) / clusters * len(rates) / len(tasks))
+        return min(DETECTABLE_ERRORS * math.sqrt(padded_moments(sums, 0)[1] * scale), 1)
 
 
 class Forecasts:

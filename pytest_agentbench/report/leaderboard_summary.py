@@ -8,9 +8,9 @@ from pytest_agentbench.report import comparison as words
 from pytest_agentbench.report.document import Block, Heading, Line, Table, dollars, percent, plain, span
 from pytest_agentbench.report.metrics import Metrics, awaiting
 from pytest_agentbench.report.statistics import grouped
-from pytest_agentbench.report.summary import retry_line, without_awaiting
+from pytest_agentbench.report.summary import headline, retry_line, without_awaiting
 
-_VERDICTS = {"no_difference": "not significant", "incomplete": "no verdict"}
+_VERDICTS = {"no_difference": "not significant", "same": "the same, within the margin", "incomplete": "no verdict"}
 
 
 def leaderboard_summary(document: Metrics, *, in_detail: bool) -> list[Block]:
@@ -27,6 +27,15 @@ def leaderboard_summary(document: Metrics, *, in_detail: bool) -> list[Block]:
     return [*blocks, *left_out(document)]
 
 
+def brief_leaderboard(document: Metrics) -> Iterator[Block]:
+    """What the terminal shows of the leaderboard at the end of an experiment."""
+    for name, suite in document["suites"].items():
+        yield Heading(name)
+        if any(run["usage"]["calls"] for run in suite["runs"].values()):
+            yield from spending(suite)
+        yield from (*remarks(suite), ranking(suite), *legend(suite), *unranked(suite), *verdicts(suite))
+
+
 def in_order(suite: Metrics) -> dict[str, Metrics]:
     return {place["run"]: suite["runs"][place["run"]] for place in suite["ranking"]}
 
@@ -37,7 +46,9 @@ def with_scores(suite: Metrics) -> dict[str, Metrics]:
 
 
 def best(suite: Metrics) -> str | None:
-    """The highest-ranked run of a real agent, if there is another to compare it with."""
+    """The highest-ranked run of a real agent, if there is another to compare it with, or the one settled to be first."""
+    if first := [label for label, run in suite["runs"].items() if run.get("settled", {}).get("place") == "first"]:
+        return first[0]
     ranked = (place["run"] for place in suite["ranking"] if place["rank"])
     leader = next((label for label in ranked if suite["runs"][label]["agent"] not in words.SCRIPTED_AGENTS), None)
     return leader if leader and _tests_of(suite, leader) else None
@@ -55,6 +66,8 @@ def _rivals(suite: Metrics, leader: str) -> list[str]:
 
 def lead(suite: Metrics, leader: str) -> str:
     """A sentence on how sure the leader's place is."""
+    if "settled" in suite["runs"][leader]:
+        return headline(suite["runs"][leader])
     if any(test["too_few_tasks"] for test in _tests_of(suite, leader)):
         return "There are too few independent tasks to tell it from the others."
     rivals = _rivals(suite, leader)
@@ -67,7 +80,7 @@ def lead(suite: Metrics, leader: str) -> str:
 
 def best_value(suite: Metrics, leader: str) -> str | None:
     """The cheapest run that the leader does not beat. None for lack of tasks, or of a known cost."""
-    if any(test["too_few_tasks"] for test in _tests_of(suite, leader)):
+    if "settled" in suite["runs"][leader] or any(test["too_few_tasks"] for test in _tests_of(suite, leader)):
         return None
     runs = {label: suite["runs"][label] for label in (leader, *_rivals(suite, leader))}
     if any(run["per_attempt"]["cost_usd"] is None or run["usage"]["cost_is_lower_bound"] for run in runs.values()):
@@ -86,14 +99,18 @@ def unless_in(label: str, name: str) -> str:
 
 def verdicts(suite: Metrics) -> Iterator[Line]:
     """Sentences that compare the leader with each other run. A reason for no verdict that all share is given once."""
-    tests = suite["pairs"]
+    yield from (
+        Line(f"{label}: {headline(run)}", "strong") for label, run in in_order(suite).items() if "settled" in run
+    )
+    if not (tests := [test for test in suite["pairs"] if "stopped_early" not in test]):
+        return
     if len(tests) > 1 and all(test["verdict"] == "incomplete" for test in tests):
         yield Line("No verdict: every pair has an INCOMPLETE run, so the order is provisional.", "warning")
     elif len(tests) > 1 and all(test["too_few_tasks"] or not test["complete"] for test in tests):
         best = max((test for test in tests if test["complete"]), key=lambda test: test["clusters"])
         yield Line(f"Too few independent tasks to tell any two runs apart. {words.too_few(best)}", "warning")
     else:
-        leader, *others = in_order(suite)
+        leader, *others = with_scores(suite)
         by_labels = {frozenset((test["baseline"], test["run"])): test for test in tests}
         for test in (by_labels[frozenset((leader, other))] for other in others):
             leader_is_baseline = len(tests) > 1 and test["baseline"] == leader
@@ -163,7 +180,7 @@ def ranking(suite: Metrics) -> Table:
                 "path": None if run["named"] else run["path"],
                 "agent": unless_in(label, who(run)),
                 "group": " ".join(place["groups"]),
-                "passed": f"{run['passed']}/{run['planned']}",
+                "passed": "settled" not in run and f"{run['passed']}/{run['planned']}",
                 "pass@1": score(run),
                 "95% CI": run["complete"] and span(run["ci95"]),
                 "method": run["complete"] and run["ci95"] and run["ci_method"].replace("wilson", "Wilson"),
@@ -201,9 +218,9 @@ def unranked(suite: Metrics) -> Iterator[Line]:
 def other_scores(run: Metrics) -> dict[str, float]:
     """A run's scores other than pass@1, by their labels."""
     scores = {reading["label"]: reading["value"] for reading in run["readings"].values()}
-    if run["scored"] and run["aggregation_mode"] == "category_mean":
+    if run["category_mean"] is not None and run["aggregation_mode"] == "category_mean":
         scores["mean of the categories"] = run["category_mean"]
-    if awaiting(run):
+    if awaiting(run) and "settled" not in run:
         scores["without the passes that await review"] = run["review"]["without_awaiting"]["pass_at_1"]
     if (k := str(run["runs"])) in run["pass_at_k"]:
         scores |= {f"pass@{k}": run["pass_at_k"][k]["value"], f"pass^{k}": run["pass_hat_k"][k]["value"]}
@@ -263,7 +280,7 @@ def pairs(suite: Metrics) -> Iterator[Table]:
     place = {label: index for index, label in enumerate(in_order(suite))}
     tests = [_swapped(test) if place[test["baseline"]] < place[test["run"]] else test for test in suite["pairs"]]
     tests.sort(key=lambda test: (place[test["run"]], place[test["baseline"]]))
-    if len(tests) > 1:
+    if len(tests) > 1 and any(test["ci95"] or test["complete"] for test in tests):
         yield _table([_pair_cells(test) for test in tests], ("run", "against", "verdict", "without those in review"))
 
 

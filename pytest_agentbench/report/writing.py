@@ -15,7 +15,7 @@ from pytest_agentbench.report.html.leaderboard_page import leaderboard_page
 from pytest_agentbench.report.html.pages import publish, write_report_page
 from pytest_agentbench.report.junit import junit_xml
 from pytest_agentbench.report.leaderboard import leaderboard_document
-from pytest_agentbench.report.leaderboard_summary import leaderboard_summary, other_scores
+from pytest_agentbench.report.leaderboard_summary import brief_leaderboard, leaderboard_summary, left_out, other_scores
 from pytest_agentbench.report.loading import Side, load_runs
 from pytest_agentbench.report.metrics import Metrics, awaiting, metrics_document
 from pytest_agentbench.report.runs import SuiteRun, runs_of
@@ -64,7 +64,7 @@ def write_leaderboard(folders: Sequence[Path], out: Path) -> str:
             (out / name).unlink(missing_ok=True)
         return as_text([*problems, Line(f"No leaderboard. {problem}")])
     write_leaderboard_files(out, sides, document, problems)
-    return as_text([*leaderboard_summary(document, in_detail=False), *problems])
+    return as_text([*brief_leaderboard(document), *left_out(document), *problems])
 
 
 def write_leaderboard_files(out: Path, sides: Sequence[Side], document: Metrics, more: Sequence[Block] = ()) -> None:

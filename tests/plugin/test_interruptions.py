@@ -151,7 +151,7 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(project, own, notes):
     before = (folder / "junit.xml").read_bytes()
     project.pytest(*args, f"--bench-out={folder}").refused("already holds a run")
     narrowed = project.pytest(*args, "--bench-resume", "--bench-param=limit=2", "-n2")
-    narrowed.refused("other tasks are selected (4 then, 2 now)")
+    narrowed.refused("tasks can only be added, and these are no longer selected: c, d")
     assert "resuming with 4 already scored" in project.pytest(*args, "--bench-resume").text
     assert (folder / "junit.xml").read_bytes() == before
     assert project.pytest(*args, "--bench-resume", "--bench-runs=2").code == 0

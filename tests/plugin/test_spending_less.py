@@ -84,7 +84,7 @@ def test_an_experiment_drops_variants_until_one_is_left(project, quiz, workers):
     places = {known: project.metrics(out=f"run/knows-{known}")["settled"]["place"] for known in (0, 5, 10)}
     assert places == {0: "dropped", 5: "dropped", 10: "first"}, run
     assert len(server.requests) < 240
-    assert "knows-10 comes first" in run.text
+    assert re.search(r"knows-10: SETTLED after \d+ of 120 attempts: it comes first", run.text)
     (suite,) = json.loads((project.path / "run/leaderboard.json").read_bytes())["suites"].values()
     assert suite["ranking"][0] == {"run": "knows-10", "rank": None, "pass_at_1": None, "groups": []}
     assert "INCOMPLETE" not in run.text

@@ -1,6 +1,7 @@
 """The statistics of stopping early, and the gates with a margin. `tests.speed` has the same trials at full size."""
 
 import random
+import re
 import statistics
 
 import pytest
@@ -85,7 +86,7 @@ def test_a_settled_run_has_no_rate_and_is_neither_ranked_nor_a_baseline(tmp_path
     for form in ([], ["--markdown"], ["--csv"], ["--json"], ["--latex"], ["--out", tmp_path / "board"]):
         compared = agentbench("compare", whole, settled, *form)
         assert compared.code == 0, compared
-        assert [word for word in ("20.0%", "100.0%", "0.2,", "+50.0", "INCOMPLETE") if word in compared.text] == []
+        assert not re.findall(r"[^–-]100.0%|20.0%|\b0\.2,|\+50.0|INCOMPLETE", compared.text), compared
     assert "INCOMPLETE" not in report.text
 
 
