@@ -33,7 +33,9 @@ def brief_leaderboard(document: Metrics) -> Iterator[Block]:
         yield Heading(name)
         if any(run["usage"]["calls"] for run in suite["runs"].values()):
             yield from spending(suite)
-        yield from (*remarks(suite), ranking(suite), *legend(suite), *unranked(suite), *verdicts(suite))
+        yield from remarks(suite)
+        yield ranking(suite)
+        yield from (*legend(suite), *unranked(suite), *verdicts(suite))
 
 
 def in_order(suite: Metrics) -> dict[str, Metrics]:
@@ -46,9 +48,9 @@ def with_scores(suite: Metrics) -> dict[str, Metrics]:
 
 
 def best(suite: Metrics) -> str | None:
-    """The highest-ranked run of a real agent, if there is another to compare it with, or the one settled to be first."""
+    """The run that is settled to come first, or else the best of a real agent, if it has another to beat."""
     if first := [label for label, run in suite["runs"].items() if run.get("settled", {}).get("place") == "first"]:
-        return first[0]
+        return str(first[0])
     ranked = (place["run"] for place in suite["ranking"] if place["rank"])
     leader = next((label for label in ranked if suite["runs"][label]["agent"] not in words.SCRIPTED_AGENTS), None)
     return leader if leader and _tests_of(suite, leader) else None
