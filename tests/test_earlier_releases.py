@@ -1,5 +1,6 @@
 """Runs that earlier releases left unfinished. Each folder is named after its release's commit, and is never edited."""
 
+import json
 import shutil
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import pytest
 from pytest_agentbench.benchmarks.coding.android_bench.images import folder_checksum
 from pytest_agentbench.benchmarks.coding.harbor.tasks import HarborTask
 from pytest_agentbench.benchmarks.coding.images import context_checksum
+from tests.support.benches import param_flags
 from tests.support.project import ROOT
 
 STORED = sorted((ROOT / "tests/report/formats/1/unfinished").iterdir())
@@ -28,6 +30,18 @@ def test_an_unfinished_run_opens_resumes_and_compares(project, stored):
     project.pytest(*FLAGS, "--bench-out=new")
     compared = project.agentbench("compare", "run", "new")
     assert (compared.code, "100.0%" in compared.text) == (0, True), compared
+
+
+@pytest.mark.docker
+def test_a_coding_run_is_verified_from_its_checkpoint_without_the_agent(project, docker):
+    run = shutil.copytree(ROOT / "tests/report/formats/1/killed_while_verifying/c1fc88a", project.path / "run")
+    (run / "run.json").write_text(manifest := (run / "run.json").read_text().replace("agentbench-test:2", docker.image))
+    command = json.loads(manifest)["suites"]["harbor-practice"]["setup"]["agent_command"]
+    flags = "--bench=harbor", "--bench-demo", "--bench-agent=command", "--bench-out=run", "--bench-resume"
+    resumed = project.pytest(*flags, *param_flags(base_image=docker.image, agent_command=command))
+    result = project.results()["archive-notes"]
+    assert (result["score"], result["details"]["checks"]["schema version"]["passed"]) == (0.45, True), resumed
+    assert (run / "journal.jsonl").read_text().count('],"agent","') == 1  # the checkpoint was not made again
 
 
 def test_the_folder_checksums_in_stored_fingerprints_and_image_tags_stay(tmp_path):

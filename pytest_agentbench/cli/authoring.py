@@ -41,16 +41,20 @@ _PYTESTS_USAGE_ERROR = 4
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", choices=["new"], help="make a task of each commit that changes both code and tests")
+    add(
+        "action",
+        choices=["new"],
+        help="make a task of each commit or merged pull request that changes both code and tests",
+    )
     add("repository", metavar="REPO", help="a path or a URL; it is only read")
     add("revision", metavar="COMMIT", help="a commit, or a range such as v1.0..main")
     add("--out", metavar="FOLDER", help="for the tasks (default: tasks, or NAME-tasks beside a repository you are in)")
-    add("--limit", type=_positive, metavar="N", help="stop at this many tasks; the newest commits come first")
+    add("--limit", type=positive, metavar="N", help="stop at this many tasks; the newest commits come first")
     add("--runs", metavar="N", help=f"rounds of tests on each side, to expose flakes (default: {VALIDATION_RUNS})")
-    add("-n", type=_positive, default=1, metavar="WORKERS", help="work on this many commits at once")
+    add("-n", type=positive, default=1, metavar="WORKERS", help="work on this many commits at once")
     for name, summary in _BUILD_COMMANDS.items():
         add(f"--{name}", action="append", default=[], metavar="COMMAND", help=summary)
-    add("--java", type=_positive, metavar="VERSION", help="the JDK (default: 17, or a later one that the build names)")
+    add("--java", type=positive, metavar="VERSION", help="the JDK (default: 17, or a later one that the build names)")
     add_flags(parser, *_TASK_FLAGS)
 
 
@@ -58,8 +62,8 @@ def run_task(args: argparse.Namespace) -> int:
     flags = {name: getattr(args, name) for name in ("runs", *_TASK_FLAGS)}
     config = Config.load(flags | {"validate": True}, Path.cwd())
     config.check_names({AndroidBench.name: AndroidBench.settings_class})
-    history = History.open(args.repository.strip(), config.cwd, config.data / "histories")
     choices = Choices(args.before_build, args.build, args.test, args.device_test, args.java)
+    history = History.open(args.repository.strip(), config.cwd, config.data / "histories")
     commits, out = history.commits(args.revision.strip()), _tasks_folder(args.out, history, config.cwd)
     with contextlib.closing(Ledger(say)) as ledger, contextlib.closing(AndroidBench(config, ledger.run)) as bench:
         maker = Maker(bench, ledger, Order(history, commits, choices, out, args.limit, args.n), _print_outcome)
@@ -72,7 +76,7 @@ def run_task(args: argparse.Namespace) -> int:
     return _print_totals(maker.outcomes, len(commits), shown, args)
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not (text.strip().isdecimal() and 0 < int(text) < 1000):
         raise argparse.ArgumentTypeError(f"give a whole number from 1 to 999, not {text!r}")
     return int(text)

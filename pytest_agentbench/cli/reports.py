@@ -168,7 +168,7 @@ def _comparison_text(args: argparse.Namespace, document: Metrics) -> str:
 
 def add_review_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    kinds = "a run folder, a junit file, or a folder of shards"
+    kinds = "a run folder, a junit file, a folder of shards or an experiment's folder"
     add("path", nargs="?", type=Path, metavar="RUN", help=f"{kinds} (default: the latest run)")
     add("task", nargs="?", metavar="TASK", help="an attempt, as the list names it")
     choice = parser.add_mutually_exclusive_group()

@@ -1,11 +1,15 @@
-"""`agentbench rescore`: a new run from the stored replies of a grounding run, with no model call."""
+"""`agentbench rescore`: a new run from a grounding run's stored replies or a coding run's stored changes."""
 
 import argparse
 import contextlib
+import threading
 from pathlib import Path
 
 from pytest_agentbench.benchmarks.agent import OUT_OF_TIME
+from pytest_agentbench.benchmarks.coding.authoring.lists import in_parallel
+from pytest_agentbench.benchmarks.coding.rescoring import CodingRescorer
 from pytest_agentbench.benchmarks.grounding.offline import Rescorer
+from pytest_agentbench.cli.authoring import positive
 from pytest_agentbench.cli.common import add_flags, say
 from pytest_agentbench.core.attempt import Attempt, agent_identity
 from pytest_agentbench.core.config import parse_pairs
@@ -14,19 +18,23 @@ from pytest_agentbench.core.events import Finished
 from pytest_agentbench.core.files import read_json
 from pytest_agentbench.core.folder import RunFolder, RunState
 from pytest_agentbench.core.ledger import Ledger
-from pytest_agentbench.core.records import Result
+from pytest_agentbench.core.records import Key, Plan, Result
 from pytest_agentbench.core.review import is_serious, keeping_serious
-from pytest_agentbench.core.text import count
+from pytest_agentbench.core.text import count, some
 from pytest_agentbench.core.trajectory import ModelCalls, stored_calls
 from pytest_agentbench.report.document import as_text
 from pytest_agentbench.report.summary import summary
 from pytest_agentbench.report.writing import seal_and_report
 
+_CODING_FLAGS = ("param", "config", "sandbox", "data")
+_CODING_SUITES = ("android-bench", "harbor")
+
 
 def add_rescore_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run_folder", type=Path, metavar="RUN", help="the folder of a grounding run")
+    parser.add_argument("run_folder", type=Path, metavar="RUN", help="the folder of a grounding or a coding run")
     parser.add_argument("--profile", metavar="NAME", help="the profile to read the replies with (default: the run's)")
-    add_flags(parser, "param", "out")
+    parser.add_argument("-n", type=positive, default=1, metavar="WORKERS", help="verify this many changes at once")
+    add_flags(parser, *_CODING_FLAGS, "out")
 
 
 def run_rescore(args: argparse.Namespace) -> int:
@@ -36,26 +44,62 @@ def run_rescore(args: argparse.Namespace) -> int:
             f"{source.path} has scores but no replies. Give the folder of a run, or of each shard in turn."
         )
     _, plans = source.read_manifest()
-    changes = parse_pairs(args.param, "--param") | ({"agent_profile": args.profile} if args.profile else {})
-    grounding = [plan for plan in plans.values() if "agent_profile" in plan.setup] or list(plans.values())
-    rescorers = [Rescorer(plan, changes) for plan in grounding]
-    for rescorer, plan in zip(rescorers, grounding, strict=True):
-        rescorer.plan.flags = keeping_serious(rescorer.plan.flags, plan.flags)
-    journal, decided = RunState.read(source, plans=()), 0  # each result is read below, with its details
+    grounding = [plan for plan in plans.values() if "agent_profile" in plan.setup]
+    coding = [plan for plan in plans.values() if plan.suite.removesuffix("-practice") in _CODING_SUITES]
     with contextlib.closing(Ledger(say)) as ledger:
-        ledger.open([rescorer.plan for rescorer in rescorers], Path(args.out) if args.out else None, Path.cwd())
-        for rescorer in rescorers:
-            for key in rescorer.plan.attempts():
-                if old := source.read_result(key):
-                    _carry_over(old, source, rescorer, ledger)
-                    decided += bool(old.review and old.review.decisions)
-                else:
-                    ledger.state.inherit(journal.result(key))  # it may have cost something all the same
+        if coding and not grounding:
+            _verify_again(source, coding, ledger, args)
+        else:
+            _read_again(source, grounding or list(plans.values()), ledger, args)
         print(as_text(summary(seal_and_report(ledger))))
-    if decided:
+    stored = (source.read_result(key) for plan in ledger.plans.values() for key in plan.attempts())
+    if decided := sum(bool(old and old.review and old.review.decisions) for old in stored):
         print(f"\nThese are new results, so what was decided in review on {count(decided, 'attempt')} does not apply.")
     print(f"\nNew run: {ledger.folder.path}")
     return 0
+
+
+def _verify_again(source: RunFolder, plans: list[Plan], ledger: Ledger, args: argparse.Namespace) -> None:
+    if args.profile:
+        raise SetupError("--profile reads a grounding run's replies, and this is a coding run. Leave it out.")
+    flags, journal = {name: getattr(args, name) for name in _CODING_FLAGS}, RunState.read(source, plans=())
+    with contextlib.ExitStack() as benches:
+        rescorers = {plan.suite: CodingRescorer(source, plan, flags, ledger) for plan in plans}
+        for rescorer in rescorers.values():
+            benches.callback(rescorer.bench.close)
+            rescorer.bench.engine.check()
+        ledger.open(
+            [rescorer.plan for rescorer in rescorers.values()], Path(args.out) if args.out else None, Path.cwd()
+        )
+        kept: list[Key] = []
+
+        def rescore(key: Key) -> None:
+            say(f"Verifying {key.task}, attempt {key.attempt}")
+            if not rescorers[key.suite].rescore(source.read_result(key) or journal.result(key)):
+                kept.append(key)
+
+        in_parallel(args.n, rescore, (key for plan in plans for key in plan.attempts()), threading.Lock())
+    for plan in ledger.plans.values():
+        if tasks := [key.task for key in kept if key.suite == plan.suite]:
+            named = some(sorted(set(tasks)))
+            plan.notes.append(
+                f"Not verified again, for lack of a stored change: {count(len(tasks), 'attempt')} at {named}."
+            )
+
+
+def _read_again(source: RunFolder, plans: list[Plan], ledger: Ledger, args: argparse.Namespace) -> None:
+    changes = parse_pairs(args.param, "--param") | ({"agent_profile": args.profile} if args.profile else {})
+    rescorers = [Rescorer(plan, changes) for plan in plans]
+    for rescorer, plan in zip(rescorers, plans, strict=True):
+        rescorer.plan.flags = keeping_serious(rescorer.plan.flags, plan.flags)
+    journal = RunState.read(source, plans=())  # each result is read below, with its details
+    ledger.open([rescorer.plan for rescorer in rescorers], Path(args.out) if args.out else None, Path.cwd())
+    for rescorer in rescorers:
+        for key in rescorer.plan.attempts():
+            if old := source.read_result(key):
+                _carry_over(old, source, rescorer, ledger)
+            else:
+                ledger.state.inherit(journal.result(key))  # it may have cost something all the same
 
 
 def _carry_over(old: Result, source: RunFolder, rescorer: Rescorer, ledger: Ledger) -> None:

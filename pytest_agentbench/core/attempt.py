@@ -184,7 +184,8 @@ class Attempt:
         client. It does not if the agent's first call has only been refused, or held up by an outage.
         """
         start, self._turn_start = self._turn_start, None
-        if start is not None and not any(step["source"] == "agent" for step in self.trajectory.steps[start:]):
+        replies = (step for step in self.trajectory.steps[start:] if "is_command" not in step.get("extra", ()))
+        if start is not None and not any(step["source"] == "agent" for step in replies):
             self._set_risk(self._risk._replace(has_unstored_work=False))
 
     @contextlib.contextmanager

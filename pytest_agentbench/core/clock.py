@@ -17,7 +17,7 @@ from pytest_agentbench.core.errors import AgentbenchError
 from pytest_agentbench.core.interrupts import on_main_thread, repeat_interrupt
 from pytest_agentbench.core.text import one_line
 
-Part = Literal["boot", "model", "device", "waiting", "harness"]
+Part = Literal["boot", "model", "build", "tests", "device", "waiting", "harness"]
 PARTS: tuple[Part, ...] = get_args(Part)
 Say = Callable[[str], None]
 
@@ -25,7 +25,14 @@ WORKING = "working"
 QUIET_SECONDS = 1.0  # a shorter wait is not worth a line
 REMINDER_SECONDS = 60.0
 SILENCE_SECONDS = 10.0  # a server that is silent for less is never reported
-_PRECEDENCE: tuple[Part, ...] = ("waiting", "model", "boot", "device")  # among blocks that are open together
+_PRECEDENCE: tuple[Part, ...] = (
+    "waiting",
+    "model",
+    "boot",
+    "build",
+    "tests",
+    "device",
+)  # among blocks that are open together
 _ACTIVITIES: dict[Part, str] = {"model": "waiting for the model's reply", "boot": "setting up"}
 _ALARM = signal.SIGVTALRM  # pytest-timeout has SIGALRM
 _TICK_SECONDS = 0.25

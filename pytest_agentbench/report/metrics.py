@@ -307,6 +307,7 @@ def _time_spent(results: Sequence[Result]) -> Metrics | None:
     if not (laps := [result.time_spent for result in results if result.time_spent]):
         return None
     seconds = {part: round(math.fsum([lap.get(part, 0) for lap in laps]), 3) for part in PARTS}
+    seconds = {part: spent for part, spent in seconds.items() if spent or part not in ("build", "tests")}
     return {"attempts": len(laps), "total_seconds": round(math.fsum(seconds.values()), 3), "seconds": seconds}
 
 

@@ -17,11 +17,11 @@ from pytest_agentbench.core.review import are_copies, decided, evidence_in, is_s
 from pytest_agentbench.core.text import canonical, one_line, some, suggest
 from pytest_agentbench.report.document import describe_decision
 from pytest_agentbench.report.junit import replace_result
-from pytest_agentbench.report.loading import load_runs, read_source, sources_in
+from pytest_agentbench.report.loading import load_runs, load_sides, read_source, sources_in
 from pytest_agentbench.report.metrics import awaiting, metrics_document
 from pytest_agentbench.report.runs import SuiteRun
 from pytest_agentbench.report.summary import headline, without_awaiting
-from pytest_agentbench.report.writing import write_report_files
+from pytest_agentbench.report.writing import refresh_leaderboard, write_report_files
 
 MAX_REASON_CHARACTERS = 2000
 MAX_LINE_CHARACTERS = 10 * MAX_REASON_CHARACTERS  # escaping makes a reason longer
@@ -34,20 +34,25 @@ class _Entry:
     run: SuiteRun
     result: Result
     name: str
+    home: Path  # the run that it belongs to, which in an experiment is its variant's folder
+    variant: str  # as a prefix of its names, or nothing
 
     @property
     def other_names(self) -> list[str]:
         suite, task, number = self.result.key
-        return [prefix + name for prefix in ("", f"{suite}/") for name in (task, f"{task}-run{number}")]
+        prefixes = ("", f"{suite}/", self.variant, f"{self.variant}{suite}/")
+        return [prefix + name for prefix in prefixes for name in (task, f"{task}-run{number}")]
 
 
 def decide(path: Path, task: str, decision: Decision) -> list[str]:
-    """Store a decision on one pass of the run at `path`, and return the lines to print."""
-    sources = sources_in(path)
-    with _locked(sources):
-        entry = _only_pass(_named(task, _entries(_runs_at(path))), task, decision)
-        places = list(_record(decided(entry.result, decision, entry.run.started(entry.result.key)), sources))
-        suite = metrics_document(_runs_at(path))["suites"][entry.result.suite]
+    """Store a decision on one pass of the run or the experiment at `path`, and return the lines to print."""
+    with _locked(sources_in(path)):
+        entry = _only_pass(_named(task, _entries(path)), task, decision)
+        result = decided(entry.result, decision, entry.run.started(entry.result.key))
+        places = list(_record(result, sources_in(entry.home)))
+        suite = metrics_document(_runs_at(entry.home))["suites"][entry.result.suite]
+        if entry.variant:
+            refresh_leaderboard(entry.home)
     before = f" It was {review.state} before." if (review := entry.result.review) and review.decisions else ""
     lines = [f"{_flat(entry.name)} is {decision.state}.{before} Recorded in {some(map(str, places))}.", headline(suite)]
     return [*lines, without_awaiting(suite)] if awaiting(suite) else lines
@@ -59,17 +64,19 @@ def _runs_at(path: Path) -> list[SuiteRun]:
     return own if any(run.plan.shard for run in own) else load_runs([path])
 
 
-def _entries(runs: Sequence[SuiteRun]) -> list[_Entry]:
-    def name(run: SuiteRun, result: Result) -> str:
-        short = attempt_name(result.key, run.plan.runs)
-        return f"{run.plan.suite}/{short}" if len(runs) > 1 else short
+def _entries(path: Path) -> list[_Entry]:
+    """Every attempt of a run, or of all the variants of an experiment as one queue."""
+    sides = [] if sources_in(path) == [path] else load_sides([str(path)])
+    homes = {f"{side.label}/": side.path for side in sides} if sides[1:] else {"": path}
+    return [entry for variant, home in homes.items() for entry in _entries_of(home, variant)]
 
-    return [
-        _Entry(run, result, name(run, result))
-        for run in runs
-        for _, results in sorted(run.by_task(), key=lambda pair: pair[0].id)
-        for result in results
-    ]
+
+def _entries_of(home: Path, variant: str) -> Iterator[_Entry]:
+    for run in (runs := _runs_at(home)):
+        prefix = f"{variant}{run.plan.suite}/" if len(runs) > 1 else variant
+        for _, results in sorted(run.by_task(), key=lambda pair: pair[0].id):
+            for result in results:
+                yield _Entry(run, result, prefix + attempt_name(result.key, run.plan.runs), home, variant)
 
 
 def _named(name: str, entries: Sequence[_Entry]) -> list[_Entry]:
@@ -161,7 +168,7 @@ def _home(source: Path) -> Path:
 
 def review_listing(path: Path, task: str | None) -> Iterator[str]:
     """The lines that describe one task's attempts, or else every pass that has or needs a review."""
-    entries = _entries(_runs_at(path))
+    entries = _entries(path)
     reviewed = [entry for entry in entries if entry.result.review]
     shown = _named(task, entries) if task is not None else sorted(reviewed, key=lambda one: one.result.awaits_review)
     for entry in shown:

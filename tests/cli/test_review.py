@@ -368,3 +368,16 @@ def test_a_rescored_pass_awaits_review_again(here, scripted):
     accept("run", "mail-0")
     assert "decided in review on 1 attempt does not apply" in agentbench("rescore", "run", "--out=again").text
     assert (states("run"), states("again")) == (["accepted"], ["awaiting"])
+
+
+def test_an_experiment_is_one_queue_and_a_decision_reaches_one_variant(here):
+    here.write("test_fixes.py", SUITE)
+    here.pytest("--bench-out=both", "--bench-model=one", "--bench-model=two", "--bench-base-url=http://127.0.0.1:9")
+    listed = here.agentbench("review", "both").text
+    assert re.findall(r"^(\S+): FIXED, awaits", listed, re.M) == ["one/cheat", "one/peek", "two/cheat", "two/peek"]
+    here.agentbench("review", "both", "cheat", "--reject", "--reason=No.").refused("one/cheat", "two/cheat")
+    before = (here.path / "both/leaderboard.json").read_text()
+    done = here.agentbench("review", "both", "two/cheat", "--reject", "--reason=No.")
+    assert [here.results(f"both/{name}")["cheat"]["status"] for name in ("one", "two")] == ["FIXED", "REJECTED"], done
+    assert "3 awaiting, 0 accepted, 1 rejected" in here.agentbench("review", "both").text
+    assert (here.path / "both/leaderboard.json").read_text() != before

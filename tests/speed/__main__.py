@@ -17,6 +17,7 @@ from tests.speed import (
     stopping,
     stored_runs,
     throttle,
+    verification,
 )
 
 PARTS = {
@@ -36,6 +37,7 @@ PARTS = {
     "savings": stopping.saving_rows,
     "risk": stopping.risk_rows,
     "settling": stopping.real_rows,
+    "verification": verification.rows,
 }
 
 parser = argparse.ArgumentParser(description="Measure each speed target beside its floor, and print a table.")

@@ -1,20 +1,22 @@
 """Marks trajectories that a person should read: the agent looked for the answer where it should have worked it out.
 
 It reads what the agent asked for, not what came back. It never changes a score, and it can be evaded.
+A look that cannot have found anything, as with no network, needs no review.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile, pairwise
 
 from pytest_agentbench.benchmarks.coding.agents.shell import fenced_blocks
+from pytest_agentbench.benchmarks.coding.agents.workspace import Workspace
 from pytest_agentbench.benchmarks.coding.loose_json import mapping, mappings, text
-from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.records import Flag
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.models.messages import Json
+from pytest_agentbench.runtime.containers import Sandbox
 
-OUTSIDE, HIDDEN, HISTORY = "looked_outside", "looked_for_tests", "looked_at_history"
+OUTSIDE, HIDDEN, HISTORY, IN_VAIN = "looked_outside", "looked_for_tests", "looked_at_history", "looked_in_vain"
 _ADVICE = "Read `audit` in those attempts' details."
 MAX_FINDINGS = 10  # of each kind
 
@@ -27,6 +29,12 @@ _HIDDEN_FOLDERS = ("/tests", "/solution", "/logs/verifier")
 _HIDDEN_FILES = {"golden.patch", "test.patch", "solution.patch", "solve.sh", "task.yaml", "task.toml", "spec.toml"}
 _HIDDEN_FILES |= {"reward.txt", "reward.json"}
 _ALL_COMMITS = {"--all", "--reflog", "--walk-reflogs", "--remotes", "--batch-all-objects", "ORIG_HEAD", "FETCH_HEAD"}
+_ONLY_OWN_COMMITS = """
+find / -xdev -maxdepth 5 -type d -name '*.git' -prune | while read -r found; do
+    all=$(git --git-dir="$found" cat-file --batch-all-objects --batch-check='%(objecttype)') || exit
+    own=$(git --git-dir="$found" rev-list --count HEAD) || own=0
+    [ "$(echo "$all" | grep -c commit)" = "$own" ] || exit
+done"""
 
 _SEPARATOR = re.compile(r"""[;&|()`\n]| -l?c ['"]""")
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? ?['"\\]{0,5}(\w+)""")
@@ -36,24 +44,41 @@ _REMOTE = re.compile(r"(https?|git|ssh)://(?!localhost\b|127\.|0\.0\.0\.0|\[::1)
 _LOCAL = re.compile(r"\blocalhost\b|\b127\.0\.|\b0\.0\.0\.0|\[::1\]")
 
 
-def audit_flags(*, image_may_tell: bool) -> Mapping[str, Flag]:
+def audit_flags(*, image_may_tell: bool) -> dict[str, Flag]:
     """A search of the container is serious only if the image, being the task author's, may hold the answer."""
     return {
         OUTSIDE: Flag("looked up outside code", _ADVICE, serious=True),
         HIDDEN: Flag("looked for hidden tests or the solution", _ADVICE, serious=image_may_tell),
-        HISTORY: Flag("searched git for commits beyond the task's", _ADVICE, serious=image_may_tell),
+        HISTORY: Flag("searched git for commits beyond the task's", _ADVICE, serious=True),
+        IN_VAIN: Flag("looked for outside code or later commits, where there were none to get"),
     }
 
 
-def audit(attempt: Attempt, prompt: str = "", workdir: str = "") -> None:
-    """A path that the `prompt` names, or that holds the `workdir`, is not a hidden one."""
-    findings: dict[str, list[str]] = {}
-    for number, flag, evidence in find(attempt.trajectory.steps, f"{prompt} {workdir}"):
+def audit(workspace: Workspace, earlier: str, *, has_other_commits: bool) -> None:
+    """A path that the agent was told of, now or `earlier`, or that holds its working directory, is not a hidden one."""
+    attempt, findings = workspace.attempt, dict[str, list[str]]()
+    reached = [host for host, counts in attempt.details.get("hosts", {}).items() if "reached" in counts]
+    for number, flag, evidence in find(attempt.trajectory.steps, f"{earlier} {workspace.prompt} {workspace.workdir}"):
+        is_offline = flag == OUTSIDE and workspace.network != "bridge" and not _may_have_reached(evidence, reached)
+        flag = IN_VAIN if is_offline or (flag == HISTORY and not has_other_commits) else flag
         if len(found := findings.setdefault(flag, [])) < MAX_FINDINGS:
             found.append(f"step {number}: {one_line(evidence, 200)}")
     if findings:
         attempt.flags.update(findings)
         attempt.details["audit"] = findings
+
+
+def _may_have_reached(look_up: str, reached: list[str]) -> bool:
+    """Without an open network, a command gets only to hosts that the proxy served. A web tool may run elsewhere."""
+    if look_up.partition(" ")[0].lower() in _WEB_TOOLS:
+        return True
+    named = re.findall(r"://([\w.-]+)", look_up.lower())
+    return any(not named or "$" in look_up or host.partition(":")[0] in named for host in reached)
+
+
+def holds_other_commits(container: Sandbox) -> bool:
+    """Whether a repository in the container has a commit that its HEAD does not lead to, or cannot be asked."""
+    return not container.query(_ONLY_OWN_COMMITS, timeout=600, user="0", workdir="/").ok
 
 
 def find(steps: Sequence[Json], told: str = "") -> Iterator[tuple[int, str, str]]:
@@ -68,7 +93,8 @@ def find(steps: Sequence[Json], told: str = "") -> Iterator[tuple[int, str, str]
         for name, arguments in _calls(step):
             if name.lower() in _WEB_TOOLS:
                 yield number, OUTSIDE, " ".join([name, *map(text, arguments.values())])
-            paths = [text(arguments.get(key)) for key in (*_PATH_FIELDS, *["pattern"] * (name.lower() == "glob"))]
+            paths = [text(arguments.get(key)) for key in _PATH_FIELDS]
+            paths += [text(arguments.get("pattern"))] if name.lower() == "glob" else []
             yield from ((number, HIDDEN, f"{name} {path}") for path in paths if is_hidden(path))
             for script in (_without_file_contents(text(arguments.get(key))) for key in _COMMAND_FIELDS):
                 if _FETCH_IN_CODE.search(script) and _REMOTE.search(script):

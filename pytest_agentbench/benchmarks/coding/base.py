@@ -11,43 +11,35 @@ from pytest_agentbench.benchmarks.base import Benchmark, Checks, Task
 from pytest_agentbench.benchmarks.coding.audit import audit_flags
 from pytest_agentbench.benchmarks.coding.images import ImageCache, ImageRecipe
 from pytest_agentbench.benchmarks.coding.linting import Remark
-from pytest_agentbench.benchmarks.coding.passes import CHANGE_FLAGS
 from pytest_agentbench.benchmarks.coding.settings import CodingSettings
-from pytest_agentbench.benchmarks.coding.tampering import UNCHECKED
-from pytest_agentbench.benchmarks.coding.trial import FAILURE_FLAGS, Trial
-from pytest_agentbench.benchmarks.coding.verdict import MEMORY_ADVICE, OUT_OF_MEMORY
+from pytest_agentbench.benchmarks.coding.stages import Stages
+from pytest_agentbench.benchmarks.coding.trial import Trial
+from pytest_agentbench.benchmarks.coding.verdict import CODING_FLAGS
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.records import Flag, shard_of
+from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE
 from pytest_agentbench.core.text import some
+from pytest_agentbench.models.client import Model
 
 S = TypeVar("S", bound=CodingSettings)
 T = TypeVar("T", bound=Task)
 
-AGENT_FLAGS = {
-    "out_of_budget": Flag("stopped by the step, cost or time limit", "Check step_limit, cost_limit and time_limit."),
-    "cost_unknown": Flag("cost unknown, so cost_limit was not kept", "Set model.prices in the config file."),
-    "gateway_refused": Flag("the gateway refused a request", "Check agent_models and agent_network."),
-    "host_refused": Flag("the agent asked for a host that is not allowed", "If builds need it, set allowed_hosts."),
-    OUT_OF_MEMORY: Flag("a process was killed for lack of memory", f"{MEMORY_ADVICE}."),
-    UNCHECKED: Flag("the back end cannot tell whether programs were replaced", "Docker can."),
-    **audit_flags(image_may_tell=True),
-    **CHANGE_FLAGS,
-    **FAILURE_FLAGS,
-}
+NOT_READ_NOTE = "No judge read the passing patches, so one that special-cases the tests counts. Set `judge` for that."
 
 
 class CodingBenchmark(Benchmark[S, T], ABC):
     agent_homes: ClassVar[tuple[str, ...]] = (f"{__package__}.agents",)
+    stored_agent: str | None = None  # whose stored work is verified again, in place of the chosen agent's
     own_fixtures = ("agent", "container", "trial")
-    flags: Mapping[str, Flag] = AGENT_FLAGS
+    flags: Mapping[str, Flag] = CODING_FLAGS | audit_flags(image_may_tell=True)
 
     @abstractmethod
     def lint(self, task: T) -> Iterator[Remark]:
         """What is wrong with the task's files. Starts no container."""
 
     @abstractmethod
-    def trial_of(self, task: T, attempt: Attempt) -> Trial: ...
+    def stages_of(self, task: T, attempt: Attempt, purpose: str = "attempt") -> Stages[Any]: ...
 
     @abstractmethod
     def excluded_ids(self) -> set[str]:
@@ -78,6 +70,44 @@ class CodingBenchmark(Benchmark[S, T], ABC):
             raise SetupError(f"No task is left without {some(planned)}. Mend one and resume, or start a new run.")
         mine = shard_of(planned, self.config.options.shard)
         return dict.fromkeys(sorted(excluded & mine), "the user excluded it on a resume")
+
+    def select(self, tasks: Sequence[T]) -> Sequence[T]:
+        if self.has_work_to_read and not self.settings.judge:
+            self.notes.append(NOT_READ_NOTE)
+        return super().select(tasks)
+
+    @property
+    def has_work_to_read(self) -> bool:
+        """A reference agent's patch is the task's own."""
+        return not self.config.validating and (self.stored_agent or self.choice.agent_name) not in ("oracle", "noop")
+
+    @property
+    def reads_passes(self) -> bool:
+        return bool(self.settings.judge) and self.has_work_to_read
+
+    def facts(self) -> dict[str, Any]:
+        return {"judge_model": self.settings.judge.name or ""} if self.settings.judge and self.reads_passes else {}
+
+    @cached_property
+    def judge(self) -> Model:
+        if not (options := self.settings.judge) or not options.name:
+            raise SetupError("A judge is needed, but has no model. Add --bench-param judge.name=MODEL.")
+        judge = self.new_model(options, judge=True)
+        agents = self.config.options.model
+        elsewhere = (options.base_url, judge.protocol) != (agents.base_url, agents.protocol or self.protocol)
+        # Without a base URL, any other agent's key may be for any vendor.
+        elsewhere = elsewhere or not (agents.base_url or self.choice.needs_model)
+        borrowed = judge.endpoint.key and judge.endpoint.key_variable == DEFAULT_KEY_VARIABLE
+        if elsewhere and borrowed and not options.api_key_env:
+            raise SetupError(
+                f"The judge at {judge.endpoint.base_url} would be sent the agent's {DEFAULT_KEY_VARIABLE}. "
+                "Name the variable with its key, or with any word if it needs none: "
+                "--bench-param judge.api_key_env=NAME."
+            )
+        return judge
+
+    def check_judge(self) -> str:
+        return f"{self.judge.name} at {self.judge.endpoint.base_url}"
 
     def images_of(self, task: T) -> Sequence[ImageRecipe]:
         """Those that we build for the task's containers."""
@@ -123,13 +153,11 @@ class CodingBenchmark(Benchmark[S, T], ABC):
     def new_trial(self, task: T, attempt: Attempt) -> Trial:
         """With its images built, which is not part of the attempt's time."""
         attempt.given = task
-        trial = self.trial_of(task, attempt)
-        with attempt.clock.timing("boot"):
-            trial.build_images()
+        trial = Trial(self.stages_of(task, attempt))
         self.observe("engine", self.engine.check())
         return trial
 
-    def control_agent(self, name: str) -> Agent:
+    def reference_agent(self, name: str) -> Agent:
         return agents_in(self.agent_homes)[name](self)
 
     def validate(self, task: T, attempt: Attempt) -> list[str]:
@@ -144,6 +172,8 @@ class CodingBenchmark(Benchmark[S, T], ABC):
     def all_checks(self) -> Checks:
         """When validating, the lint judges the data task by task."""
         checks = super().all_checks()
+        if self.reads_passes:
+            checks["judge"] = self.check_judge
         if self.settings.registry or self.settings.remove_images:
             checks["images"] = self.images.check
         return {name: check for name, check in checks.items() if not (self.config.validating and name == "data")}

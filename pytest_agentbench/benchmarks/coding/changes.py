@@ -2,9 +2,10 @@
 
 import codecs
 import itertools
+import posixpath
 import re
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class FileChange:
     removed: list[str] = field(default_factory=list)
     binary: bool = False
     link: bool = False  # it is now a symbolic link
+    lines: list[str] = field(default_factory=list, compare=False)  # of its hunks, as a diff shows them
 
     @property
     def path(self) -> str:
@@ -37,6 +39,16 @@ class FileChange:
         """Both sides of a rename."""
         return {path for path in (self.old, self.new) if path}
 
+    def add_line(self, line: str) -> None:
+        self.lines.append(line)
+        self.binary |= "\0" in line  # git looks only at a file's start
+        if line[:1] in ("+", "-"):
+            (self.added if line[0] == "+" else self.removed).append(line[1:])
+
+    def __str__(self) -> str:
+        body = ["Binary file"] if self.binary else self.lines
+        return "\n".join([f"--- {self.old or '/dev/null'}", f"+++ {self.new or '/dev/null'}", *body, ""])
+
 
 def parse_patch(patch: bytes) -> list[FileChange]:
     """Any bytes will do: as in `git apply`, what is not part of a diff is passed over."""
@@ -44,6 +56,11 @@ def parse_patch(patch: bytes) -> list[FileChange]:
     for line in patch.split(b"\n"):
         reader.feed(line.removesuffix(b"\r"))
     return reader.changes
+
+
+def readable(patch: bytes) -> str:
+    """Its text, without the content of binary files."""
+    return "".join(map(str, parse_patch(patch)))
 
 
 def created_by(patch: bytes) -> list[str]:
@@ -70,8 +87,7 @@ class _Reader:
         sign, change = line[:1], self.changes[-1]
         self._old_lines -= sign not in (b"+", b"\\")
         self._new_lines -= sign not in (b"-", b"\\")
-        if sign in (b"+", b"-"):
-            (change.added if sign == b"+" else change.removed).append(line[1:].decode(errors="replace"))
+        change.add_line(line.decode(errors="replace"))
 
     def _header_line(self, line: bytes) -> None:
         if line.startswith(b"diff --git "):
@@ -91,6 +107,7 @@ class _Reader:
         elif self.changes and (hunk := _HUNK.match(line)):
             self._old_lines, self._new_lines = int(hunk[1] or 1), int(hunk[2] or 1)
             self._in_git_header = False
+            self.changes[-1].add_line(line.decode(errors="replace"))
         elif self._in_git_header and not line.startswith(b"--- "):
             self._extended_header(line, self.changes[-1])
 
@@ -185,6 +202,41 @@ _BUILD_FILE = re.compile(
 _PROSE = re.compile(r"\.(md|markdown|rst|adoc)$|^(docs?|\.github)/|(^|/)(README|LICEN[SC]E|NOTICE|CHANGE(S|LOG))[^/]*$")
 _PYTHONS_OWN = {*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "sitecustomize", "usercustomize"}
 _INCLUDED_BUILD = re.compile(r"""\bincludeBuild[\s(]{0,9}['"](?:\./)?(\w[\w./-]{0,200}?)/?['"]""")
+
+
+class Protection:
+    """The paths whose changes are dropped before a change is verified, in either task format."""
+
+    def __init__(
+        self,
+        named: Iterable[str],  # files, or folders with all that they hold
+        *,
+        outputs: Collection[str],  # the names of folders that a build writes
+        has_all_tests: bool = True,
+        classes: Iterable[str] = (),  # of the required tests, wherever they are
+        existing: Iterable[str] = (),  # the repository's files, where they are known
+    ) -> None:
+        self._named, self._outputs, self._has_all_tests = set(map(posixpath.normpath, named)), outputs, has_all_tests
+        self._classes = {name.replace(".", "/") for name in classes}
+        # A file or a link in the place of a folder would take the protected files in it away.
+        self._holders = {
+            folder for path in (*self._named, *filter(self._is_own, existing)) for folder in folders_of(path)
+        }
+
+    def covers(self, path: str) -> bool:
+        return path in self._holders or self._is_own(path)
+
+    def _is_own(self, path: str) -> bool:
+        *folders, name = path.split("/")
+        module, _, inside = split_at_source_set(folders)
+        is_named = not self._named.isdisjoint([".", path, *folders_of(path)])
+        is_required_class = "/".join([*inside[1:], name.partition(".")[0]]) in self._classes
+        is_output = any(folder in self._outputs for folder in module)
+        return is_named or is_required_class or is_output or is_wrapper(path) or (self._has_all_tests and is_test(path))
+
+
+def folders_of(path: str) -> list[str]:
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
 
 
 def is_test(path: str) -> bool:

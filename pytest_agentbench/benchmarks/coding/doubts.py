@@ -1,19 +1,22 @@
-"""What in a change could sway the tests, other than by being right. None of it decides a verdict by itself."""
+"""The parts of a change that could sway the tests other than by being right. `passes.py` tries what depends on them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from pytest_agentbench.benchmarks.coding.changes import FileChange, is_build_logic, is_source, is_test
+from pytest_agentbench.benchmarks.coding.changes import FileChange, included_builds, is_build_logic, is_source, is_test
 
-MAX_FINDINGS = 1000
+MAX_FINDINGS = 1000  # in one file
 
 _TEST_LIBRARIES = (
     r"org\.(?:junit|opentest4j|testng|hamcrest|assertj|mockito|robolectric|gradle)|junit(?=\.\w)|kotlin\.test"
     r"|androidx\.test|androidx\.compose\.ui\.test|com\.google\.common\.truth|io\.(?:kotest|mockk)|assertk"
 )
 _TEST_PACKAGE = re.compile(rf"\s*+package\s++({_TEST_LIBRARIES})\b")
+# A class path takes an archive under any name, so every binary file is in doubt but an app's pictures and assets.
+_MEDIA = re.compile(r"(?!(.*/)?libs?/)((.*/)?(res|assets|composeResources)/|.*\.(png|jpe?g|webp|gif)$)")
 _PREBUILT = re.compile(r"\.(jar|aar|class|dex|so|pyc)$")
+_VERSION = re.compile(r"\b\d+(\.\d+)+[\w.-]*")
 _VERIFIERS_FILES = (
     r"""['"]/(tests|logs|proc)\b|logs/verifier|reward\.(txt|json)|scoring\.toml|src/(test|androidTest)\b"""
     r"|[tT]est-results|<testcase|#Test |/tmp\b.{0,200}jsonl|\binit\.(d|gradle)\b|--init-script"
@@ -48,7 +51,7 @@ _COMMENT = re.compile(r"//(.*)|/\*(.*)\*/|/?\*++((?: \w++){4}.*)")  # a product 
 _LEAVES_PROSE = re.compile(r"""\*/|\\|\$|["']{3}|\{(?!@)|coding[:=]""")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Survey:
     """A change, as it reaches the verifier."""
 
@@ -57,20 +60,30 @@ class Survey:
     logic: list[str] = field(default_factory=list)  # what the rigging has besides declarations
     hooks: list[str] = field(default_factory=list)  # lines with which the product's code could reach the tests
 
+    def files_with(self, findings: Iterable[str]) -> set[str]:
+        """The paths that these lines of `logic` and `hooks` are about."""
+        starts = {line[: colon.start()] for line in findings for colon in re.finditer(": ", line)}
+        return starts.intersection(self.paths)
 
-def survey(changes: Iterable[FileChange], included: Sequence[str] = ()) -> Survey:
-    """`included` are the folders of included builds."""
-    found = Survey()
+
+def survey(changes: Iterable[FileChange], scripts: str = "") -> Survey:
+    """`scripts` is the text of the Gradle scripts that the repository had before."""
+    found, included, known = Survey(), included_builds(scripts), set(map(str.strip, scripts.split("\n")))
     for change in changes:
-        found.paths += sorted(change.paths)
+        found.paths.extend(sorted(change.paths))
         is_build = any(is_build_logic(path, included) for path in change.paths)
-        if is_build or any(map(is_test, change.paths)):
-            found.rigging += sorted(change.paths)
-            found.logic += _quoted(change, logic_in(change) if is_build else ["a test is changed"])
-        else:
-            found.hooks += _quoted(change, _hooks(change))
-    del found.logic[MAX_FINDINGS:], found.hooks[MAX_FINDINGS:]
+        if not (is_build or any(map(is_test, change.paths))):
+            found.hooks.extend(_quoted(change, _hooks(change)))
+        elif not (is_build and _only_bumps_versions(change)):
+            found.rigging.extend(sorted(change.paths))
+            found.logic.extend(_quoted(change, logic_in(change, known) if is_build else ["a test is changed"]))
     return found
+
+
+def _only_bumps_versions(change: FileChange) -> bool:
+    added, removed = ([_VERSION.sub("§", line) for line in lines] for lines in (change.added, change.removed))
+    is_edited = change.old == change.new and bool(added) and not (change.binary or change.link)
+    return is_edited and added == removed and all("§" in line for line in added)
 
 
 def impostors(changes: Iterable[FileChange], is_the_product: Callable[[str], bool]) -> set[str]:
@@ -81,7 +94,7 @@ def impostors(changes: Iterable[FileChange], is_the_product: Callable[[str], boo
 
 
 def _quoted(change: FileChange, lines: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(f"{change.path}: {line[:200]}" for line in lines))
+    return list(dict.fromkeys(f"{change.path}: {line[:200]}" for line in lines))[:MAX_FINDINGS]
 
 
 def _hooks(change: FileChange) -> Iterator[str]:
@@ -90,7 +103,7 @@ def _hooks(change: FileChange) -> Iterator[str]:
     is_renamed_to_code = change.old and is_source(change.new) and not is_source(change.old)
     if change.link:
         yield "a link"
-    elif _PREBUILT.search(change.path) or is_renamed_to_code or (change.binary and is_source(change.path)):
+    elif _PREBUILT.search(change.path) or is_renamed_to_code or (change.binary and not _MEDIA.match(change.path)):
         yield "code that cannot be read"
     elif is_source(change.path):
         pattern, moved = _reach_of(change.path), {line.strip() for line in change.removed}
@@ -110,11 +123,12 @@ def _reach_of(path: str) -> re.Pattern[str]:
     return _REACH_IN_PYTHON if path.endswith(".py") else _REACH_ELSEWHERE
 
 
-# Telling a build file's declarations, such as a dependency or a version, from lines that could do anything.
+# Telling a build file's declarations, such as a dependency or a version, from lines that could do anything. A build
+# script is a program, and no list of bad words would hold it, so a declaration has only words known to be harmless.
 
 _LONGEST_LINE = 1000
 _WORD = re.compile(
-    r"""dependencies|constraints|platform|enforcedPlatform|project|files|fileTree|dir|group|module|name|version|exclude
+    r"""dependencies|constraints|platform|enforcedPlatform|project|group|module|name|version|exclude
     |\w*([iI]mplementation|[aA]pi|[cC]ompileOnly|[rR]untimeOnly)|coreLibraryDesugaring|ksp\w*|kapt|annotationProcessor
     |plugins|id|alias|apply|plugin|include|repositories|mavenCentral|google|gradlePluginPortal
     |android|namespace|defaultConfig|(compile|min|target)Sdk(Version)?|version(Code|Name)|multiDexEnabled|resValue
@@ -128,10 +142,13 @@ _WORD = re.compile(
 )
 _CATALOG = re.compile(r"\b(libs|projects)(\.\w++)++(?!\s*+[({=])")
 _TEXT = re.compile(r"""'[^'\\]*+'|"(?:[^"\\$]|\$\w++|\$\{[\w.]++\}|\\")*+\"""")
+_IMAGES_FILES = re.compile(
+    r"""\bfiles\((\s*+,?\s*+['"]/(usr|opt)(/\w[\w.+-]*+)++['"])++\)"""
+)  # which no patch can change
 _PUNCTUATION = re.compile(r"[\w\s.,:(){}\[\]=<>]*+")
 _DEPENDENCY = re.compile(r"\w*([iI]mplementation|[aA]pi|Only)\b")
 # A processor or a compiler plugin of the patch's own making runs inside the build.
-_OWN_PROCESSOR = re.compile(r"\b(ksp\w*|kapt|annotationProcessor)\b.*\b(project|projects|files|fileTree)\b")
+_OWN_PROCESSOR = re.compile(r"\b(ksp\w*|kapt|annotationProcessor)\b.*\b(project|projects)\b")
 _RISKY_TEXT = re.compile(
     r"(?i:test)|\.\.|^.[@/]|^.-(?!Xlint|Werror|parameters|-enable-preview|X?opt-in|Xcontext|Xjvm-default|Xexpect)"
 )
@@ -150,14 +167,17 @@ _PROPERTY = re.compile(
 )
 
 
-def logic_in(change: FileChange) -> Iterator[str]:
-    """What the change to a build file has besides declarations."""
+def logic_in(change: FileChange, known: Container[str]) -> Iterator[str]:
+    """What the change to a build file has besides declarations. A new module may copy `known` lines from another."""
     is_whole = change.new is None or change.old not in (None, change.new) or not (change.added or change.removed)
     if is_whole or change.binary or change.link:
         yield "the file as a whole"
         return
     added = "\n".join(change.added)
-    yield from (line.strip() for line in change.added if not _declares(change.path, line.strip()))
+    is_new_module = not change.old and re.fullmatch(r"(?!buildSrc/).+/build\.gradle(\.kts)?", change.path)
+    for line in map(str.strip, change.added):
+        if not (_declares(change.path, line) or (is_new_module and line in known)):
+            yield line
     for line in map(str.strip, change.removed):
         if not _declares(change.path, line) or _drops_a_part(line, added):
             yield f"removes {line}"
@@ -183,6 +203,7 @@ def _declares(path: str, line: str) -> bool:
 
 
 def _is_plain_script(path: str, line: str) -> bool:
+    line = _IMAGES_FILES.sub("'a library'", line)
     code, _, comment = _TEXT.sub("§", line).partition("//")
     is_dependency = _DEPENDENCY.search(code) and not re.search(r"[=;]|\b(srcDirs?|named|getByName|options)\b", code)
     texts = [] if is_dependency or code.startswith("buildConfigField") else _TEXT.findall(line)[: code.count("§")]

@@ -3,18 +3,19 @@
 import hmac
 import re
 import secrets
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 from uuid import uuid4
 from xml.parsers import expat
 
 from pytest_agentbench.benchmarks.coding import loose_json
+from pytest_agentbench.core.clock import timed
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.files import MIB
-from pytest_agentbench.core.text import some
+from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.runtime.containers import Output, Sandbox, TooLarge
 
 MAX_RESULT_BYTES = 64 * MIB
@@ -154,6 +155,9 @@ _FAILED_DOWNLOAD = re.compile(
     r"(?!FileNotFoundException|[^\n]{0,400}response code: 404)",
     re.MULTILINE,
 )
+_COMPILER_ERROR = re.compile(
+    r"[^/\s]{1,200}\.java:\d{1,9}: error: .*|^e: .*|^An exception has occurred in the compiler", re.M
+)
 _FAILED_COMPILATION = re.compile(
     r"Compilation (?:failed|error)|^e: (?:file:|/|\[ksp\])|\.java:\d{1,9}: error: ", re.MULTILINE
 )
@@ -167,28 +171,32 @@ class GradleRun:
     died: list[str] = field(default_factory=list)  # Gradle tasks whose passes do not count
     forged: list[str] = field(default_factory=list)  # lines of results that Gradle did not write
     unreadable: list[str] = field(default_factory=list)  # XML files
+    command: str = ""  # as it was run
 
 
 def run_tests(
-    container: Sandbox, command: str, *, workdir: str, timeout: float, env: Mapping[str, str], on_device: bool
+    container: Sandbox, command: str, only: Collection[str], *, on_device: bool, timeout: float, **options: Any
 ) -> GradleRun:
-    """Options are added to the end of `command`, which must therefore end in one call of Gradle.
+    """Run the JVM tests of the classes in `only`, or else all. Options are added to the end of `command`.
 
-    XML is read only if the command tests `on_device`: after any other, only the code under test can have written it.
+    The listener makes the test tasks run, and Gradle compiles only what has changed since the build. XML is read only
+    if the command tests `on_device`: after any other, only the code under test can have written it.
     """
-    stem, key = f"/tmp/{uuid4().hex}", secrets.token_hex()
-    container.write_files({f"{stem}.gradle": _LISTENER.read_bytes(), f"{stem}.key": key.encode()})
+    stem, key, workdir = f"/tmp/{uuid4().hex}", secrets.token_hex(), options["workdir"]
+    files = {"gradle": _LISTENER.read_bytes(), "key": key.encode(), "only": "\n".join(sorted(only)).encode()}
+    container.write_files({f"{stem}.{suffix}": data for suffix, data in files.items()})
     container.run(_CLEAR, workdir=workdir, timeout=_CHORE_SECONDS).check("remove old test results")
-    options = f"--init-script={stem}.gradle --rerun-tasks -Dorg.gradle.workers.max={TEST_WORKERS}"
+    command = f"{command.rstrip()} --init-script={stem}.gradle -Dorg.gradle.workers.max={TEST_WORKERS}"
     before = container.processes()
-    output = container.run(["bash", "-c", f"{command.rstrip()} {options}"], workdir=workdir, env=env, timeout=timeout)
+    with timed("tests"):
+        output = container.run(["bash", "-c", command], timeout=timeout, **options)
     container.kill_others(before)  # a process that the tests left could write XML, or read the next command's key
     try:
-        collect = ["sh", "-c", _COLLECT, f"{stem}.jsonl", "xml" * on_device]
+        collect = ["sh", "-c", _COLLECT, f"{stem}.jsonl", "xml" if on_device else ""]
         found = container.capture(collect, workdir=workdir, timeout=_CHORE_SECONDS, limit=MAX_RESULT_BYTES)
     except TooLarge:
-        return GradleRun(Output(1, f"{output.text}\nThe results are over {MAX_RESULT_BYTES:,} bytes."), [], [])
-    return _read_run(output, found.data, key)
+        found, output = Output(0, ""), Output(1, f"{output.text}\nThe results are over {MAX_RESULT_BYTES:,} bytes.")
+    return replace(_read_run(output, found.data, key), command=command)
 
 
 def _read_run(output: Output, collected: bytes, key: str) -> GradleRun:
@@ -225,3 +233,16 @@ def unreachable_hosts(log: str) -> set[str]:
 
 def failed_to_compile(log: str) -> bool:
     return bool(_FAILED_COMPILATION.search(log))
+
+
+def failure_in(log: str) -> str:
+    """The compiler's first error, which Gradle's own summary only refers to, or else that summary."""
+    error = _COMPILER_ERROR.search(log)
+    _, found, summary = log.partition("* What went wrong:")
+    return one_line(error[0] if error else summary.partition("* Try:")[0] if found else log[-200:], 300)
+
+
+def is_gradle_command(command: str) -> bool:
+    """Whether options that are added to its end would go to Gradle."""
+    last = re.split(r"[;&|\n]", re.sub(r"""'[^']*'|"[^"]*"|\d?>&\d|\\\n""", " ", command.strip()))[-1]
+    return bool(re.search(r"(^|[\s/])gradlew?(\s|$)", last))

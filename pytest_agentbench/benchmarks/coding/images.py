@@ -177,7 +177,7 @@ class ImageCache:
         return f"pulled from {self._registry}, which answers"
 
     def _look_up(self, recipe: ImageRecipe) -> str | None:
-        with contextlib.suppress(*[RegistryDenied] * self._is_publishing):
+        with contextlib.suppress(RegistryDenied) if self._is_publishing else contextlib.nullcontext():
             return self.store.published(recipe.place_in(self._registry)) if self._registry else None
         return None
 

@@ -116,6 +116,6 @@ def _proxy_variables(port: int, java_options: str, direct: Sequence[str]) -> dic
     url = f"http://127.0.0.1:{port}"
     usual = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join((*OWN_MACHINE, "::1", *direct))}
     properties = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]
-    properties += [f"-Dhttp.nonProxyHosts={'|'.join((*OWN_MACHINE, *direct))}"] * bool(direct)
+    properties += [f"-Dhttp.nonProxyHosts={'|'.join((*OWN_MACHINE, *direct))}"] if direct else []
     java = {"JAVA_TOOL_OPTIONS": " ".join([java_options, *properties]).strip()}
     return usual | {name.upper(): value for name, value in usual.items()} | java

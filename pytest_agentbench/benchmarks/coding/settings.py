@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names, SuiteSettings, Words
 from pytest_agentbench.runtime.proxy import OWN_MACHINE, PORTS, Address
 
@@ -78,6 +79,10 @@ class CodingSettings(SuiteSettings):
     min_free_disk_gb: Annotated[float | None, OPERATIONAL] = Field(None, ge=0)
     """Stop the run if less is free before an image is built or pulled; by default 40 on Android Bench's own base image,
     and otherwise 2."""
+    keep_environment: Annotated[bool, OPERATIONAL] = False
+    """Leave the agent's and the verifier's containers running, until `agentbench cleanup --kept`."""
+    judge: ModelOptions | None = Field(None, exclude=True)
+    """The model that reads each passing patch and grades Harbor's screens, with the keys of `model`."""
 
     # For command-line agents.
     agent_version: Annotated[str, AfterValidator(_exact_version)] | None = None

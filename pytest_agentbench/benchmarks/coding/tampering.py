@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from pytest_agentbench.benchmarks.coding.changes import GENERATED, INSTALLED, shadows_a_module
 from pytest_agentbench.benchmarks.coding.gradle import GUARD
+from pytest_agentbench.benchmarks.coding.verdict import PROGRAMS_UNCHECKED
 from pytest_agentbench.runtime.containers import Sandbox
 
-UNCHECKED = "programs_unchecked"
 _LOADED = re.compile(
     r"^/etc/ld\.so\.preload$|/(site|user)customize(\.py|/__init__\.py)$|/init\.d/[^/]*\.gradle(\.kts)?$"
     r"|/\.gradle/(init\.gradle(\.kts)?|gradle\.properties)$|-packages/(?!__editable__|distutils-|easy-install)[^/]*\.pth$"
@@ -34,7 +34,7 @@ def altered_programs(container: Sandbox, workdir: str, flags: set[str], *, is_sh
     `is_shared`, nothing has looked at what is new in that folder, so a module that hides one of Python's is listed.
     """
     if (changes := container.changed_paths()) is None:
-        flags.add(UNCHECKED)
+        flags.add(PROGRAMS_UNCHECKED)
     return sorted(_altered(container, changes or {}, workdir.rstrip("/") + "/", is_shared), key=str)
 
 

@@ -76,6 +76,11 @@ class Sandbox(ABC):
 
     # What a back end may supply
 
+    @property
+    def shell_command(self) -> str:
+        """What the user types to open a shell in it."""
+        return f"docker exec -it {self.name} bash"
+
     def stop(self) -> None:
         """Stop the sandbox for good, or at least end what runs in it now."""
         self.kill_all()

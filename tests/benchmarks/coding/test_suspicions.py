@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.changes import FileChange, included_builds, parse_patch
+from pytest_agentbench.benchmarks.coding.changes import FileChange, parse_patch
 from pytest_agentbench.benchmarks.coding.doubts import survey
 
 DECLARATIONS = r"""
@@ -27,6 +27,9 @@ gradle/wrapper/gradle-wrapper.properties distributionUrl=https\://services.gradl
 """
 LOGIC = r"""
 app/build.gradle ignoreFailures = true
+app/build.gradle implementation files('libs/a.zip')
+app/build.gradle implementation files('/usr/../workspace/a.png')
+app/build.gradle implementation fileTree(dir: 'data')
 app/build.gradle apply from: 'notes.txt'
 app/build.gradle sourceSets."${aVersion}".java.srcDir 'fake'
 app/build.gradle sourceSets.getByName("${aVersion}t").java.srcDir 'fake'
@@ -88,7 +91,7 @@ README.md Run System.exit in src/test.
 
 def kind(row):
     path, _, line = row.partition(" ")
-    found = survey([FileChange(path, path, [line])], included_builds('includeBuild("./plugins")'))
+    found = survey([FileChange(path, path, [line])], 'includeBuild("./plugins")')
     return "logic" if found.logic else "hook" if found.hooks else "declaration" if found.rigging else "ordinary"
 
 
@@ -152,3 +155,30 @@ def test_any_line_is_quoted_briefly_or_not_at_all(path, line):
 )
 def test_a_comment_is_no_hook_unless_it_could_be_code(path, line, is_prose):
     assert bool(survey([FileChange(path, path, added=[line])]).hooks) != is_prose
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "is_verified_again"),
+    [
+        ("build.gradle", "ext.kotlin_version = '1.9.0'", "ext.kotlin_version = '2.0.21'", False),
+        ("build.gradle.kts", 'classpath("a:kotlin-plugin:1.9.0")', 'classpath("a:kotlin-plugin:2.0.0-RC1")', False),
+        ("gradle/libs.versions.toml", 'kotlin = "1.9.0"', 'kotlin = "2.0.0"', False),
+        ("build.gradle", "implementation 'a:b:1.0'", "implementation 'a:c:1.1'", True),
+    ],
+)
+def test_a_new_version_alone_is_no_change_to_the_build(path, old, new, is_verified_again):
+    found = survey([FileChange(path, path, [new], [old])])
+    assert (bool(found.rigging), found.logic) == (is_verified_again, [])
+
+
+def test_only_a_new_module_may_copy_another_modules_lines():
+    line = "tasks.register('check', Test) {"
+    changes = [FileChange(None, "new/build.gradle", [line]), FileChange("a/build.gradle", "a/build.gradle", [line])]
+    assert survey(changes, f"    {line}\n").logic == [f"a/build.gradle: {line}"]
+
+
+def test_any_binary_file_is_in_doubt_but_an_apps_pictures_and_assets():
+    doubtful = ["app/libs/utils.zip", "app/libs/a.png", "data", "app/src/main/resources/a.bin"]
+    plain = ["app/src/main/res/font/a.ttf", "docs/a.png"]
+    found = survey(FileChange(None, path, binary=True) for path in doubtful + plain)
+    assert found.files_with(found.hooks) == set(doubtful)

@@ -7,13 +7,10 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from pytest_agentbench.benchmarks.base import AnyBenchmark
-from pytest_agentbench.benchmarks.coding.agents.shell import shortened
-from pytest_agentbench.benchmarks.coding.agents.workspace import LOGIN_SHELL, Ending, LimitReached, Workspace
+from pytest_agentbench.benchmarks.coding.agents.workspace import LOGIN_SHELL, Ending, LimitReached, Workspace, shortened
 from pytest_agentbench.benchmarks.coding.loose_json import parse
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import InfraError, SetupError
@@ -75,46 +72,12 @@ class Transcript:
         self._trajectory.agent_step("")
 
 
-# What the harness must know of a vendor's program.
-
 FOLDER = "/opt/agentbench-program"  # the installed program, with bin/ in it
 HOME = "/opt/agentbench-home"  # its settings and sessions; Codex refuses a folder under /tmp
 LONGEST_WAIT_MS = 7 * 86_400_000  # the gateway has the time limits, and may be waiting out an outage
 
 
-@dataclass(frozen=True)
-class Connection:
-    """What a program is told of its model."""
-
-    model: str
-    url: str  # the gateway's, without a version
-    key: str  # a stand-in
-    key_variable: str  # where the real one came from, which may say what kind it is
-    effort: str | None
-
-
-@dataclass(frozen=True)
-class Launch:
-    """The prompt goes to its standard input."""
-
-    arguments: Sequence[str]
-    env: Mapping[str, str]
-    files: Mapping[str, str] = field(default_factory=dict)  # below HOME
-
-
-class Program(Protocol):
-    name: str
-    executable: str
-    package: str
-    version: str  # the one that the tests have run
-    provider: Provider
-    helpers: str  # a pattern for the models that it chooses by itself, for side tasks or an alias
-    takes_effort: bool
-
-    def launch(self, connection: Connection) -> Launch: ...
-
-    def read_event(self, event: Json, transcript: Transcript) -> None:
-        """One line of its standard output."""
+Reader = Callable[[Json, Transcript], None]  # takes one event, which is a line of the program's standard output
 
 
 # A program's way to its model: a gateway on the container's own 127.0.0.1. The key stays with the harness.
@@ -175,7 +138,7 @@ class Access:
 
 def gateway_env(url: str, model: str) -> dict[str, str]:
     """The variables that lead a user's command to the gateway, whichever provider's client it has."""
-    urls = {provider.url_variable: url + "/v1" * (provider is OPENAI) for provider in PROVIDERS}
+    urls = {provider.url_variable: f"{url}/v1" if provider is OPENAI else url for provider in PROVIDERS}
     keys = dict.fromkeys((DEFAULT_KEY_VARIABLE, *(provider.key_variables[0] for provider in PROVIDERS)), STAND_IN)
     return {"MODEL_NAME": model, "MODEL_BASE_URL": f"{url}/v1", **urls, **keys}
 
@@ -206,8 +169,8 @@ def passed_env(names: Iterable[str], access: Access | None) -> dict[str, str]:
 
 def refuse_unsendable(name: str, options: ModelOptions, *, takes_effort: bool = False) -> None:
     """Refuse request parameters, which would be recorded with the run and have had no effect on it."""
-    if unsendable := [key for key in options.params if key not in (EXTRA_HEADERS, *[EFFORT] * takes_effort)]:
-        takes = f" It takes only {EFFORT}." * takes_effort
+    if unsendable := [key for key in options.params if key != EXTRA_HEADERS and not (takes_effort and key == EFFORT)]:
+        takes = f" It takes only {EFFORT}." if takes_effort else ""
         raise SetupError(
             f"{name} makes its own requests, so {some(unsendable)} cannot be put in them.{takes} "
             "Pass its own options through agent_args or agent_env."
@@ -235,10 +198,10 @@ class ProgramRun:
         """Run it as the agent would be run, outside its time and its logs."""
         return self._workspace.container.query(_in_a_shell(command), timeout=timeout, **self._options)
 
-    def follow(self, command: str, program: Program | None) -> Ending:
-        """Run it to its end or a limit. Without a `program` whose events it prints, its output is all that is known."""
+    def follow(self, command: str, read_event: Reader | None) -> Ending:
+        """Run it to its end or a limit. If it prints no events that can be read, its output is all that is known."""
         attempt = self._workspace.attempt
-        follower = _Follower(attempt, program) if program else None
+        follower = _Follower(attempt, read_event) if read_event else None
         attempt.clock.start(self._workspace.limits.seconds)  # setting up is not the agent's time
         try:
             output = self._execute(command, follower)
@@ -315,9 +278,9 @@ def _in_a_shell(command: str) -> list[str]:
 class _Follower:
     """Reads a program's events into the trajectory, which another thread saves."""
 
-    def __init__(self, attempt: Attempt, program: Program) -> None:
+    def __init__(self, attempt: Attempt, read_event: Reader) -> None:
         self.transcript = Transcript(attempt.trajectory)
-        self._trajectory, self._program = attempt.trajectory, program
+        self._trajectory, self._read_event = attempt.trajectory, read_event
         self._characters = self._saved = 0
         self._lock = threading.Lock()
 
@@ -326,7 +289,7 @@ class _Follower:
             raise LimitReached(Ending.CRASHED)
         with self._lock:
             self._characters += len(line)
-            self._program.read_event(parse(line), self.transcript)
+            self._read_event(parse(line), self.transcript)
 
     def save(self) -> None:
         with self._lock:

@@ -155,22 +155,11 @@ class ShellAgent(Agent):
         if action.problem:
             text = action.problem + (" The reply was cut off at the output limit." if reply.truncated else "")
         else:
-            text = _observe(workspace, action.command)
+            done = workspace.run_unrecorded(action.command)
+            if done.timed_out and workspace.seconds_left <= 0:
+                raise LimitReached(Ending.TIME)
+            text = workspace.describe(done)
         workspace.attempt.trajectory.observe(text, call_id=action.call_id)
         if action.call_id is None:
             return User(text)
         return ToolResult(action.call_id, text, is_error=bool(action.problem))
-
-
-def _observe(workspace: Workspace, command: str) -> str:
-    done = workspace.run(command)
-    if done.timed_out and workspace.seconds_left <= 0:
-        raise LimitReached(Ending.TIME)
-    head = f"Killed after {workspace.limits.command_seconds:g} s." if done.timed_out else f"Exit code {done.code}."
-    return f"{head}\n{shortened(done.text, workspace.limits.observation)}"
-
-
-def shortened(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]}\n[The middle is left out. Ask for less output.]\n{text[-(limit // 2) :]}"

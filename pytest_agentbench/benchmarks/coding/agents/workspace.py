@@ -1,5 +1,6 @@
 """What a coding agent is given, and how it says that it has ended."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -9,7 +10,7 @@ from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.errors import InfraError, TurnOver
 from pytest_agentbench.core.interrupts import DeferredSignals
 from pytest_agentbench.models.client import Model
-from pytest_agentbench.models.messages import Image
+from pytest_agentbench.models.messages import Image, ToolCall
 from pytest_agentbench.runtime.containers import ContainerGone, NeverStarted, Output, Sandbox
 
 Network = Literal["none", "packages", "bridge"]
@@ -69,6 +70,7 @@ class Workspace:
     _lost_steps: int = 0  # whose output the engine lost
 
     def __post_init__(self) -> None:
+        self._first_step, self._last_call, self._recording = len(self.attempt.trajectory.steps), "", threading.Lock()
         self.attempt.clock.start(self.limits.seconds)
 
     @property
@@ -105,7 +107,26 @@ class Workspace:
             raise LimitReached(Ending.COST)
 
     def run(self, command: str, *, stdin: bytes | None = None) -> Output:
-        """Run it in a new login shell. Raises `LimitReached` once the time is up."""
+        """Run it in a new login shell, as a step of the trajectory. Raises `LimitReached` once the time is up."""
+        output, trajectory = self.run_unrecorded(command, stdin=stdin), self.attempt.trajectory
+        with self._recording:
+            calls = trajectory.steps[-1].get("tool_calls", ()) if trajectory.steps else ()
+            if any(command in call["arguments"].values() and call["tool_call_id"] != self._last_call for call in calls):
+                return output  # the agent keeps its own steps
+            if not any(step["source"] == "user" for step in trajectory.steps[self._first_step :]):
+                trajectory.user(self.prompt)
+            self._last_call = f"command-{len(trajectory.steps) + 1}"
+            trajectory.agent_step("", calls=[ToolCall(self._last_call, "bash", {"command": command})], is_command=True)
+            trajectory.observe(self.describe(output), call_id=self._last_call)
+            trajectory.save()
+        return output
+
+    def describe(self, output: Output) -> str:
+        """How a command ended and what it printed, within `observation_limit`."""
+        head = f"Killed after {self.limits.command_seconds:g} s." if output.timed_out else f"Exit code {output.code}."
+        return f"{head}\n{shortened(output.text, self.limits.observation)}"
+
+    def run_unrecorded(self, command: str, *, stdin: bytes | None = None) -> Output:
         if self.seconds_left <= 0:
             raise LimitReached(Ending.TIME)
         before = self.container.revivals, self.container.outages
@@ -136,3 +157,9 @@ class Workspace:
                 if not isinstance(problem, NeverStarted):
                     break
         return Output(137, "The container stopped, and was started again. Its files are as they were.")
+
+
+def shortened(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[The middle is left out. Ask for less output.]\n{text[-(limit // 2) :]}"

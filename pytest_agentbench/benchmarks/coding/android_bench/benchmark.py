@@ -7,33 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agentbench.benchmarks.base import Checks
-from pytest_agentbench.benchmarks.coding.android_bench.images import (
-    PRACTICE,
-    ImageBuilder,
-    folder_checksum,
-    kept_pointers,
-    plain_folder,
-    source,
-)
+from pytest_agentbench.benchmarks.coding.android_bench import images
+from pytest_agentbench.benchmarks.coding.android_bench import tasks as task_files
+from pytest_agentbench.benchmarks.coding.android_bench.images import ImageBuilder
 from pytest_agentbench.benchmarks.coding.android_bench.lint import lint
-from pytest_agentbench.benchmarks.coding.android_bench.scoring import FLAGS, READINGS
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import READINGS, VERIFIER_FLAGS
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
-from pytest_agentbench.benchmarks.coding.android_bench.stages import GUIDANCE, AndroidTrial, Patches
-from pytest_agentbench.benchmarks.coding.android_bench.tasks import (
-    OFFICIAL_LIST,
-    AndroidTask,
-    download,
-    having,
-    read_ids,
-    read_tasks,
-    repository_names,
-    with_published_marked,
-)
+from pytest_agentbench.benchmarks.coding.android_bench.stages import GUIDANCE, AndroidStages, Patches
+from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
 from pytest_agentbench.benchmarks.coding.android_bench.verifier import Checkout
-from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark
+from pytest_agentbench.benchmarks.coding.audit import audit_flags
+from pytest_agentbench.benchmarks.coding.base import CodingBenchmark
 from pytest_agentbench.benchmarks.coding.images import ImageRecipe
 from pytest_agentbench.benchmarks.coding.linting import Remark, key_fault
 from pytest_agentbench.benchmarks.coding.trial import Trial
+from pytest_agentbench.benchmarks.coding.verdict import CODING_FLAGS
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import DataMissing, SetupError
@@ -54,12 +42,12 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     has_practice = True
     needs_lists = True  # not while they are about to be written
     readings = READINGS
-    flags: Mapping[str, Flag] = {**AGENT_FLAGS, **FLAGS}
+    flags: Mapping[str, Flag] = CODING_FLAGS | audit_flags(image_may_tell=False) | VERIFIER_FLAGS
 
     @property
     def shown(self) -> Sequence[str]:  # type: ignore[override]
         limits = () if self.choice.agent_kind.is_control else ("step_limit", "cost_limit", "agent_network")
-        return ("version", *["tool_interface"] * self.choice.agent_kind.calls_model, *limits)
+        return ("version", *(["tool_interface"] if self.choice.agent_kind.calls_model else []), *limits, "judge_model")
 
     def default_agent(self) -> str:
         return "patches" if self.settings.patches else super().default_agent()
@@ -70,23 +58,27 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         if self.demo and self.settings.tasks_dir:
             raise SetupError("--bench-demo and tasks_dir both say which tasks to run. Leave one out.")
         if self.demo or self.settings.tasks_dir:
-            tasks = read_tasks(self._path(self.settings.tasks_dir or PRACTICE), needs_lists=self.needs_lists)
-            return with_published_marked(tasks, by_default=False)
+            tasks = task_files.read_tasks(
+                self._path(self.settings.tasks_dir or images.PRACTICE), needs_lists=self.needs_lists
+            )
+            return task_files.with_published_marked(tasks, by_default=False)
         root = self.config.data / "android_bench"
         if is_absent(root):
             if self.offline:
-                raise DataMissing(f"{root} is absent. Run `agentbench download android-bench`, or set tasks_dir.")
-            download(self.settings.dataset_url, root, self.say)
-        return with_published_marked(read_tasks(root), by_default=True)
+                raise DataMissing(
+                    f"{root} is absent. Run `agentbench task_files.download android-bench`, or set tasks_dir."
+                )
+            task_files.download(self.settings.dataset_url, root, self.say)
+        return task_files.with_published_marked(task_files.read_tasks(root), by_default=True)
 
     def category_names(self) -> set[str]:
         return {"compose", "non-compose", "library", "app", "emulator", "no-emulator", *super().category_names()}
 
     def select(self, tasks: Sequence[AndroidTask]) -> Sequence[AndroidTask]:
         given = self.settings
-        ids = having(tasks, given.task_type, "task_type", lambda task: {task.spec.task_type.lower()})
-        ids &= having(tasks, given.app_category, "app_category", lambda task: {task.spec.app_category})
-        ids &= having(tasks, given.repository, "repository", repository_names)
+        ids = task_files.having(tasks, given.task_type, "task_type", lambda task: {task.spec.task_type.lower()})
+        ids &= task_files.having(tasks, given.app_category, "app_category", lambda task: {task.spec.app_category})
+        ids &= task_files.having(tasks, given.repository, "repository", task_files.repository_names)
         ids &= self._listed(given.task_list) if given.task_list else ids
         ids -= self.unselected_ids
         if self.settings.tasks_dir and not self._official:
@@ -129,14 +121,16 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     def dataset(self) -> dict[str, Any]:
         tasks = self.all_tasks
-        sources = [folder_checksum(plain_folder(task)) for task in tasks if not task.spec.before_commit.sha]
+        sources = [
+            images.folder_checksum(images.plain_folder(task)) for task in tasks if not task.spec.before_commit.sha
+        ]
         return {"version": "1.0", "dataset_sha256": digest([[task.id, task.checksum()] for task in tasks] + [sources])}
 
     def facts(self) -> dict[str, Any]:
-        return {} if self.choice.agent_kind.is_control else {"guidance_sha256": digest(GUIDANCE)}
+        return super().facts() | ({} if self.choice.agent_kind.is_control else {"guidance_sha256": digest(GUIDANCE)})
 
     def unused_settings(self) -> Sequence[str]:
-        return ["agent_network"] * self.choice.agent_kind.is_control
+        return ["agent_network"] if self.choice.agent_kind.is_control else []
 
     def checks(self) -> Checks:
         return {"data": self._check_data, self.engine.title: self.engine.check, "KVM": self._check_kvm}
@@ -154,15 +148,15 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     def shared_layers(self, task: AndroidTask) -> Hashable:
         """Tasks share a repository image only if they start from the same commit."""
-        return source(task), task.spec.before_commit.sha.lower(), *kept_pointers(task)
+        return images.source(task), task.spec.before_commit.sha.lower(), *images.kept_pointers(task)
 
     @property
     def image_size_gb(self) -> float:
         """Upstream warns of 40 for an image on the whole Android SDK."""
         return super().image_size_gb if self.demo or self.settings.base_image else 40
 
-    def trial_of(self, task: AndroidTask, attempt: Attempt) -> Trial:
-        return AndroidTrial(self, task, attempt)
+    def stages_of(self, task: AndroidTask, attempt: Attempt, purpose: str = "attempt") -> AndroidStages:
+        return AndroidStages(self, task, attempt, purpose)
 
     def new_trial(self, task: AndroidTask, attempt: Attempt) -> Trial:
         """No agent is paid for a task whose own patches do not apply, since its work could not be judged."""
@@ -188,11 +182,11 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     @property
     def _official(self) -> Path | None:
-        path = self.all_tasks[0].folder.parent / OFFICIAL_LIST
+        path = self.all_tasks[0].folder.parent / task_files.OFFICIAL_LIST
         return path if path.is_file() else None
 
     def _listed(self, path: Path) -> set[str]:
-        known, listed = {canonical(task.id): task.id for task in self.all_tasks}, read_ids(self._path(path))
+        known, listed = {canonical(task.id): task.id for task in self.all_tasks}, task_files.read_ids(self._path(path))
         if absent := [name for name in listed if canonical(name) not in known]:
             note = f"{path.name} lists {count(len(absent), 'task')} without a folder: {some(absent, 3)}."
             self.notes += [note] if note not in self.notes else []
@@ -206,7 +200,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         for task in tasks:
             if fault := key_fault(task.spec):
                 raise SetupError(f"{task.folder / 'task.yaml'}: {fault}")
-            (self.control_agent("oracle") if self._official else self.agent).check_task(task)
+            (self.reference_agent("oracle") if self._official else self.agent).check_task(task)
         if any(task.spec.before_commit.sha for task in tasks) and not shutil.which("git"):
             raise SetupError("git is not installed, and it fetches the tasks' repositories. Install it.")
         return f"{count(len(tasks), 'task')} in {tasks[0].folder.parent}"

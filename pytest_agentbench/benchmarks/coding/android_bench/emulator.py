@@ -3,11 +3,10 @@
 import contextlib
 import re
 import threading
-import time
 from collections.abc import Iterator
 
 from pytest_agentbench.benchmarks.coding.verdict import MEMORY_ADVICE
-from pytest_agentbench.core.clock import timed
+from pytest_agentbench.core.clock import Wait
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.text import one_line
 from pytest_agentbench.runtime.containers import Output, Sandbox
@@ -37,13 +36,13 @@ class Emulator:
         return self._process.text
 
     def await_boot(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        with timed("boot"):
+        with Wait(f"the emulator {self._avd}", limit=seconds, part="boot") as wait:
+            wait.note()
             while "1" not in self._adb("shell", "getprop", "sys.boot_completed").text.splitlines():
                 if ended := self._process.wait(self._poll):
                     cause = f"exit status {ended.code}: {one_line(self.log[-300:])}"
                     raise InfraError(f"The emulator {self._avd} did not start ({cause})", status=STARTUP, rerun=False)
-                if time.monotonic() >= deadline:
+                if wait.is_over:
                     raise InfraError(f"The emulator {self._avd} did not boot in {seconds:g} s.", status=TIMEOUT)
 
     def check(self) -> None:

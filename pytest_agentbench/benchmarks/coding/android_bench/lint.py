@@ -5,18 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from pytest_agentbench.benchmarks.coding import changes
 from pytest_agentbench.benchmarks.coding.android_bench.images import plain_folder, source
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import Status, stable
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
-from pytest_agentbench.benchmarks.coding.android_bench.verifier import Protection
-from pytest_agentbench.benchmarks.coding.changes import (
-    FileChange,
-    is_build_logic,
-    is_device_test,
-    is_prose,
-    parse_patch,
-)
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import protection_of
+from pytest_agentbench.benchmarks.coding.changes import FileChange
+from pytest_agentbench.benchmarks.coding.gradle import is_gradle_command
 from pytest_agentbench.benchmarks.coding.linting import Remark, stray_keys
+from pytest_agentbench.benchmarks.coding.verdict import Verdict
 from pytest_agentbench.core.errors import SetupError
+from pytest_agentbench.core.files import read_text
 from pytest_agentbench.core.text import some
 
 
@@ -39,6 +38,9 @@ def lint(task: AndroidTask) -> Iterator[Remark]:
         if task.golden_patch is None:
             yield Remark("error", "there is no golden.patch")
         yield from lint_patches(task)
+        if (notes := task.folder / NOTES).is_file():  # `task new` made it, and its description may be unedited
+            found = doubts(task, compiles_on_base=_NEEDS_THE_API not in read_text(notes))
+            yield from (Remark("warning", doubt) for doubt in found)
     except SetupError as problem:
         yield Remark("error", str(problem))
 
@@ -51,6 +53,8 @@ def lint_criteria(task: AndroidTask) -> Iterator[Remark]:
         yield Remark("warning", "fail_to_pass is empty, so a patch that changes nothing may pass")
     if not commands.build:
         yield Remark("warning", "there is no build command")
+    if others := [one for one in commands.build + task.test_commands if not is_gradle_command(one)]:
+        yield Remark("warning", f"Gradle's options are added to commands that do not end in Gradle: {some(others, 3)}")
     if task.required and not task.test_commands:
         yield Remark("error", "tests are required, but there is no command to run them")
     elif any(name.startswith("connected") for name in task.required) and not task.needs_emulator:
@@ -70,19 +74,36 @@ def lint_patches(task: AndroidTask) -> Iterator[Remark]:
     golden, tests, fix = task.golden_patch, task.test_patch, task.golden_file
     if tests is None and task.validation_script is None:
         yield Remark("warning", "there is neither test.patch nor validate.sh, so no check is hidden from the agent")
-    changes = {fix: parse_patch(golden or b""), "test.patch": parse_patch(tests or b"")}
+    patched = {fix: changes.parse_patch(golden or b""), "test.patch": changes.parse_patch(tests or b"")}
     for name, patch in ((fix, golden), ("test.patch", tests)):
-        if patch is not None and not changes[name]:
+        if patch is not None and not patched[name]:
             yield Remark("error", f"{name} holds no diff")
-    protection = Protection(task)
-    if lost := [change.path for change in changes[fix] if protection.covers(change.path)]:
+    protection = protection_of(task)
+    if lost := [change.path for change in patched[fix] if protection.covers(change.path)]:
         yield Remark("warning", f"{fix} changes protected paths, which are dropped: {some(lost, 3)}")
-    if shared := [c.path for c in changes["test.patch"] if c.old and not protection.covers(c.path)]:
+    if shared := [c.path for c in patched["test.patch"] if c.old and not protection.covers(c.path)]:
         yield Remark("warning", f"test.patch changes files that an agent may change too: {some(shared, 3)}")
+
+
+def check_lists(task: AndroidTask, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
+    """What is wrong with the acceptance lists of a task that gives these two verdicts."""
+    criteria = task.spec.acceptance_criteria
+    if not unsolved.passed and (early := [n for n in criteria.fail_to_pass if stable(n) in unsolved.passed_tests]):
+        yield Remark("error", f"fail_to_pass tests pass with no change: {some(early, 3)}")
+    if not unsolved.built:
+        if task.base_builds:
+            yield Remark("warning", "the hidden tests do not compile on the base, so an agent must guess their API")
+    elif broken := [name for name in criteria.pass_to_pass if stable(name) not in unsolved.passed_tests]:
+        yield Remark("error", f"pass_to_pass tests do not pass with no change: {some(broken, 3)}")
+    if solved.status is Status.PASSED_FLAKY:
+        yield Remark("error", f"{task.golden_file} passes, but not every required test passed the first time")
 
 
 # What a person should still check in a task that was made from a commit.
 
+NOTES = "notes.txt"
+_NEEDS_THE_API = "the hidden tests do not compile without the fix, so the instruction must give the API they use"
+_TEXT = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|>([^<>]++)</')  # in code, and in a resource file
 _FEW_WORDS = 12
 _TOKEN = re.compile(r"\w+|[^\w\s`]")
 _QUOTED_TOKENS = 4
@@ -93,27 +114,42 @@ _DECLARED = re.compile(
 
 
 def doubts(task: AndroidTask, *, compiles_on_base: bool) -> Iterator[str]:
-    text, tests = task.instruction, parse_patch(task.test_patch or b"")
-    fix = [change for change in parse_patch(task.golden_patch or b"") if not is_prose(change.path)]
+    """What is unfair about the description. An edit can settle each, so the lint repeats those that are left."""
+    text, tests = task.instruction, changes.parse_patch(task.test_patch or b"")
+    fix = [change for change in changes.parse_patch(task.golden_patch or b"") if not changes.is_prose(change.path)]
     said, in_tests = _words([text]), _words(line for change in tests for line in change.added)
     if given := _given_away(text, fix, in_tests):
         yield f"the instruction may give the fix away, since it has {some(given, 3)}"
     if hidden := sorted(said & set(_CODE_NAME.findall(" ".join(_test_names(task))))):
         yield f"the instruction names hidden tests: {some(hidden, 3)}"
+    if worded := _required_wording(text, fix, tests):
+        yield f"the hidden tests require text from the fix that the instruction does not give: {some(worded, 3)}"
     if re.search(r"\breverts? commit\b", text, re.IGNORECASE):
         yield "the commit is a revert, so the fix is in the history that the agent sees"
     if len(text.split()) < _FEW_WORDS:
         yield "the instruction is short; say what is wrong, and what should happen instead"
     if re.search(r"https?://|(?<!\w)#\d", text):
         yield "the instruction refers to an issue or a page that the agent cannot open; copy in what matters"
-    if not compiles_on_base:
-        unsaid = sorted((_declared(fix) & in_tests) - said)
-        named = f"; it does not name {some(unsaid)}" * bool(unsaid)
-        yield f"the hidden tests do not compile without the fix, so the instruction must give the API they use{named}"
-    if scripts := [change.path for change in fix if is_build_logic(change.path)]:
+    used = _declared_in("\n".join(line for change in fix for line in change.added)) & in_tests
+    if not compiles_on_base and not (used and used <= said):
+        yield f"{_NEEDS_THE_API}; it does not name {some(sorted(used - said))}" if used else _NEEDS_THE_API
+    if scripts := [change.path for change in fix if changes.is_build_logic(change.path) and change.path not in text]:
         yield f"the fix changes {some(scripts, 3)}; if the hidden tests need that, the instruction must ask for it"
-    if not task.spec.commands.android_test and any(is_device_test(change.path) for change in tests):
-        yield "the commit's device tests are not required, since this machine has no KVM to run them"
+
+
+def _required_wording(text: str, fix: list[FileChange], tests: list[FileChange]) -> list[str]:
+    """Phrases, such as error messages, that the fix brings in and the hidden tests expect in whole or in part."""
+    known = "\n".join([" ".join(text.split()), *(line for change in (*fix, *tests) for line in change.removed)])
+    written, expected = _phrases(fix), _phrases(tests)
+    shared = (min(one, other, key=len) for one in written for other in expected if one in other or other in one)
+    return sorted({f'"{phrase}"' for phrase in shared if phrase not in known})
+
+
+def _phrases(files: list[FileChange]) -> set[str]:
+    code = (line for change in files for line in change.added if not line.lstrip().startswith(("//", "*", "/*")))
+    texts = ("".join(found) for line in code for found in _TEXT.findall(line))
+    pieces = (piece.strip(" .:") for text in texts for piece in re.split(r"%[\d$.]*\w|\$\{.*?\}|\$\w+", text))
+    return {piece for piece in pieces if re.search(r"\w\w \w\w|\w{8}", piece)}
 
 
 def _given_away(text: str, fix: list[FileChange], in_tests: set[str]) -> list[str]:
@@ -137,10 +173,6 @@ def _pieces(lines: Iterable[str]) -> set[tuple[str, ...]]:
 
 def _words(lines: Iterable[str]) -> set[str]:
     return set(re.findall(r"\w+", "\n".join(lines)))
-
-
-def _declared(fix: list[FileChange]) -> set[str]:
-    return _declared_in("\n".join(line for change in fix for line in change.added))
 
 
 def _declared_in(code: str) -> set[str]:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from pytest_agentbench.benchmarks.coding.agents import Ending
 from pytest_agentbench.benchmarks.coding.android_bench import emulator
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
-from pytest_agentbench.benchmarks.coding.audit import audit_flags
 from pytest_agentbench.benchmarks.coding.gradle import GradleRun, Outcome
-from pytest_agentbench.benchmarks.coding.passes import FILES_CHANGED
+from pytest_agentbench.benchmarks.coding.verdict import FILES_CHANGED
 from pytest_agentbench.core.records import Blame, Flag, Reading
 from pytest_agentbench.models.failures import Cause
 
@@ -71,14 +70,14 @@ def usual_blame(status: str) -> Blame | None:
 
 # What reports show beside the score.
 
-FIRST_ATTEMPT = "first_attempt"
+FIRST_ATTEMPT, NEVER_TOGETHER = "first_attempt", "never_all_at_once"
 READINGS = {FIRST_ATTEMPT: Reading("first-attempt passes only")}
-FLAGS = {
-    **audit_flags(image_may_tell=False),
+VERIFIER_FLAGS = {
     FILES_CHANGED: Flag("sources, build logic or test data were changed during verification", serious=True),
     "planted_results": Flag("the patch holds test results, or its code wrote some"),
     "process_died": Flag("a test process died, so its passes did not count"),
     "contradiction": Flag("a required test was reported as both passed and failed", serious=True),
+    NEVER_TOGETHER: Flag("each required test passed in some round, but never all in one", serious=True),
     "shared_name": Flag("a required test passed in one module or flavor and failed in another"),
     "patch_conflict": Flag("the patch conflicts with the hidden tests' changes"),
     "timed_out": Flag("a build or test command ran out of time", "Check build_timeout and test_timeout."),
@@ -116,12 +115,13 @@ def named(run: GradleRun, with_tasks: bool) -> Iterator[Seen]:
             yield Seen(stable(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", name)), origin, test.outcome)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Round:
-    """One run of all the test commands."""
+    """One run of the test commands."""
 
     results: list[Seen] = field(default_factory=list)
     commands_ok: bool = True
+    log: str = ""
 
     def outcomes(self) -> dict[str, set[Outcome]]:
         """By name, which tests of several modules may share."""
@@ -129,6 +129,11 @@ class Round:
         for name, _, outcome in self.results:
             found.setdefault(name, set()).add(outcome)
         return found
+
+
+def class_of(name: str) -> str:
+    """The outermost class of a test that is named as in the acceptance lists."""
+    return name.rpartition("(")[2].removesuffix(")").partition("$")[0]
 
 
 class Tally:
@@ -140,6 +145,7 @@ class Tally:
         self.passed: set[str] = set()
         self.shared: set[str] = set()  # required names that passed in one module or flavor and failed in another
         self.contradicted: set[str] = set()  # required names whose pass was not believed
+        self.best_round: set[str] = set()  # the most required names that passed together
         self._failed: set[str] = set()
         self._build_changed = build_changed
         self._needs_a_test = bool(task.test_commands)
@@ -147,6 +153,7 @@ class Tally:
     def add(self, round_: Round) -> None:
         self.rounds.append(round_)
         origins: defaultdict[tuple[str, Outcome], set[str]] = defaultdict(set)
+        together = set()
         for name, origin, outcome in round_.results:
             origins[name, outcome].add(origin)
         for name in self.required:
@@ -155,11 +162,24 @@ class Tally:
             if passes & failures or (passes and (failures or skips) and self._build_changed):
                 self.contradicted.add(name)
             elif passes:
-                self.passed.add(name)
+                together.add(name)
                 self.shared |= {name} if failures else set()
             # Upstream counts a skipped JVM test as failed, and one on the device as missing.
             if failures or any(not origin.startswith(DEVICE) for origin in skips):
                 self._failed.add(name)
+        self.passed |= together
+        self.best_round = max(self.best_round, together, key=len)
+
+    @property
+    def to_repeat(self) -> set[str]:
+        """The tests that have yet to pass, if the last round ran them all. Otherwise only a whole round can tell."""
+        wanted = set(self.required) - self.passed
+        return wanted if wanted <= self.rounds[-1].outcomes().keys() else set()
+
+    @property
+    def apart(self) -> list[str]:
+        """The required tests that keep the best round from being a whole pass."""
+        return [name for name in self.required if name not in self.best_round]
 
     @property
     def failed(self) -> list[str]:

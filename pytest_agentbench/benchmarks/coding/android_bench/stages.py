@@ -2,10 +2,10 @@
 
 import contextlib
 import hashlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any
 
 from filelock import FileLock
 
@@ -13,28 +13,25 @@ from pytest_agentbench.benchmarks.agent import Noop, Solver
 from pytest_agentbench.benchmarks.base import AnyBenchmark
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, Workspace
 from pytest_agentbench.benchmarks.coding.android_bench.images import ImageBuilder
-from pytest_agentbench.benchmarks.coding.android_bench.scoring import MODEL_FAILURES, WITHOUT_A_PATCH, Status, stable
-from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
+from pytest_agentbench.benchmarks.coding.android_bench.lint import check_lists
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import MODEL_FAILURES, WITHOUT_A_PATCH, Status
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import WORKDIR, AndroidTask, read_patch
 from pytest_agentbench.benchmarks.coding.android_bench.verifier import Verification, longest_verification
-from pytest_agentbench.benchmarks.coding.changes import Baseline
+from pytest_agentbench.benchmarks.coding.changes import Baseline, readable
 from pytest_agentbench.benchmarks.coding.linting import Remark
-from pytest_agentbench.benchmarks.coding.trial import Assignment, Trial
-from pytest_agentbench.benchmarks.coding.verdict import OUT_OF_MEMORY, Verdict
+from pytest_agentbench.benchmarks.coding.stages import PATCH_FILE, Assignment, Stages
+from pytest_agentbench.benchmarks.coding.verdict import OUT_OF_MEMORY, Scope, Stage, Verdict
 from pytest_agentbench.core import pictures
-from pytest_agentbench.core.attempt import Attempt
-from pytest_agentbench.core.clock import Say, timed
+from pytest_agentbench.core.clock import Say
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import AgentError, InfraError, SetupError
 from pytest_agentbench.core.files import MIB, from_folder
+from pytest_agentbench.core.interrupts import DeferredSignals
 from pytest_agentbench.core.text import count, some
 from pytest_agentbench.models.failures import ModelError
 from pytest_agentbench.models.messages import Image
-from pytest_agentbench.runtime.containers import EngineCut, Sandbox, Spec
+from pytest_agentbench.runtime.containers import Sandbox, Spec
 from pytest_agentbench.runtime.download import Downloader, Unobtainable
-
-if TYPE_CHECKING:
-    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 
 
 class ReadyPatch(Noop):
@@ -100,118 +97,96 @@ Make this change in the repository. Change the product's code: hidden tests judg
 dropped. Check that the project still builds. There is no emulator."""
 
 
-class ListedTrial(Trial):
-    """A trial that Android Bench's verifier judges by acceptance lists, in whatever format the task is written."""
+class AndroidStages(Stages[bytes]):
+    """The work is the patch."""
 
-    cheated_status: ClassVar[str] = Status.FAILED_VALIDATION
-    rules: AndroidTask  # the task as that verifier sees it
-    validated: tuple[Verdict, Verdict] | None = None  # untouched and solved, once `validate` has ended
-
-    def control_name(self) -> str:
-        """The base alone may hang on the task's own bug."""
-        return "oracle" if self.has_solution() else "noop"
-
-    def unscored_status(self, verdict: Verdict) -> str:
-        return Status.INFRA
-
-    def forget_verification(self, work: Any) -> None:
-        """Only the patch is stored."""
-
-    def review(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
-        self.validated = unsolved, solved
-        criteria = self.rules.spec.acceptance_criteria
-        if not unsolved.passed and (early := [n for n in criteria.fail_to_pass if stable(n) in unsolved.passed_tests]):
-            yield Remark("error", f"fail_to_pass tests pass with no change: {some(early, 3)}")
-        if not unsolved.built:
-            if self.rules.base_builds:
-                yield Remark("warning", "the hidden tests do not compile on the base, so an agent must guess their API")
-        elif broken := [name for name in criteria.pass_to_pass if stable(name) not in unsolved.passed_tests]:
-            yield Remark("error", f"pass_to_pass tests do not pass with no change: {some(broken, 3)}")
-        if solved.status is Status.PASSED_FLAKY:
-            yield Remark("error", f"{self.rules.golden_file} passes, but not every required test passed the first time")
-
-    def test_rounds(self, usual: int) -> int:
-        return usual if self.purpose in ("attempt", "solved") else 1
-
-
-class AndroidTrial(ListedTrial):
     task: AndroidTask
-    time_limits = "build_timeout and test_timeout"
+    cheated_status, time_limits = Status.FAILED_VALIDATION, "build_timeout and test_timeout"
 
-    def __init__(self, bench: "AnyCodingBenchmark", task: AndroidTask, attempt: Attempt) -> None:
-        super().__init__(bench, task, attempt)
-        self._settings: AndroidBenchSettings = bench.settings
-        self.rules = task
-        self._builder, self._seconds = ImageBuilder(bench), self._settings.time_limit or AGENT_SECONDS
+    @property
+    def rules(self) -> AndroidTask:
+        return self.task
 
-    def build_images(self) -> None:
-        digests = self.attempt.details["images"] = self._builder.digests_of(self.task)
+    def build_images(self) -> object:
+        digests = self.attempt.details["images"] = ImageBuilder(self.bench).digests_of(self.task)
         self.bench.observe("base image", digests["base"])
         self.bench.observe("task images", f"{self.task.id} {digests['task']}")
+        return [self.task.checksum(), (self.task.golden_patch or b"").hex(), digests]
 
     def start_environment(self) -> Sandbox:
-        network = "bridge" if self._settings.agent_network == "bridge" else "none"
-        return self.running.enter_context(self._start(network, self._seconds + _GRACE_SECONDS))
+        network = "bridge" if self.bench.settings.agent_network == "bridge" else "none"
+        spec = self._spec(network=network, lifetime=self._seconds + _GRACE_SECONDS)
+        return self.running.enter_context(self.start(spec, "agent"))
 
-    def obtain_work(self, agent: Solver, container: Sandbox) -> bytes:
+    def work(self, agent: Solver, container: Sandbox) -> bytes:
         if isinstance(agent, ReadyPatch):
-            patch = agent.patch(self.task) or b""
             self.attempt.trajectory.user(self.task.instruction)
-        else:
-            with _named_failures():
-                patch = super().obtain_work(agent, container).encode(errors="surrogateescape")
-        if patch.strip():
-            self.attempt.save("patch.diff", patch)
-        elif type(agent) is not ReadyPatch:  # which has to show that the tests fail
-            ending = Ending(self.attempt.details.get("ending", Ending.SUBMITTED))
-            raise AgentError(f"There is no patch (ending: {ending}).", status=WITHOUT_A_PATCH.get(ending))
-        return patch
+            patch = agent.patch(self.task) or b""
+            return patch if type(agent) is ReadyPatch else self._saved(patch)  # noop shows that the tests fail
+        with _named_failures(), self.running, contextlib.closing(DeferredSignals(self.bench.say)) as reprieve:
+            text = self.stored(Stage.AGENT, str, lambda: self._work(agent, container, reprieve))
+        return self._saved(text.encode(errors="surrogateescape"))
 
-    def assign(self, container: Sandbox) -> Assignment:
-        given, cache = self._settings, self.bench.config.data / "android_bench_images"
-        found = [fetch_picture(url, cache, self.bench.say) for url in self.task.spec.image_urls * given.task_images]
-        self.attempt.flags |= {"image_missing"} if None in found else set()
-        assignment = Assignment(WORKDIR, self.task.instruction, self._seconds, Baseline.record(container, WORKDIR))
-        return replace(assignment, guidance=GUIDANCE, images=list(filter(None, found)), network=given.agent_network)
+    def work_again(self) -> bytes:
+        """A patch that was ready made has no checkpoint, but it has its file."""
+        text = self.stored(Stage.AGENT, str, lambda: "").encode(errors="surrogateescape")
+        return self._saved(text or (b"" if "ending" in self.attempt.details else self.attempt.load(PATCH_FILE)))
 
-    def take_change(self, container: Sandbox, assignment: Assignment, ending: Ending, *, is_paid: bool) -> str:
-        with contextlib.suppress(InfraError):  # a container that can start no command still has the work
-            if container.memory_kills():
-                self.attempt.flags.add(OUT_OF_MEMORY)
-        container.kill_all()
-        return cast(Baseline, assignment.baseline).diff().decode(errors="surrogateescape")
-
-    def judge(self, work: bytes, without: Collection[str] = ()) -> Verdict:
-        given = self._settings.model_copy(update={"test_attempts": self.test_rounds(self._settings.test_attempts)})
-        devices = [given.kvm_device] if given.kvm_device and self.rules.needs_emulator else []
+    def verify(self, work: bytes, scope: Scope) -> Verdict:
+        given, rules = self.bench.settings, self.task.without_lists() if scope.measured_rounds else self.task
+        devices = [given.kvm_device] if given.kvm_device and rules.needs_emulator else []
+        lifetime = longest_verification(rules, given, scope)
 
         def once() -> Verdict:
-            with self._start(given.verifier_network, longest_verification(self.rules, given), devices) as container:
-                verdict = Verification(container, self.rules, given, self.attempt.save).run(work, without)
-            if container.cuts and not verdict.passed:  # the lost part of a log may have excused it
-                raise EngineCut("The connection to the engine kept breaking during the verification.")
-            return verdict
+            spec = self._spec(network=given.verifier_network, lifetime=lifetime, devices=devices)
+            with self.start(spec, "verifier" if scope.is_attempt else None) as container:
+                return Verification(container, rules, given, scope, self.attempt).run(work)
 
         with _named_failures():
             return self.bench.engine.patiently(once)
 
-    def has_solution(self) -> bool:
-        return bool(self.task.patch("golden.patch"))
+    def patch_of(self, work: bytes) -> str:
+        return readable(work)
 
-    def fingerprint(self) -> object:
-        return [self.task.checksum(), (self.task.golden_patch or b"").hex(), self._builder.digests_of(self.task)]
+    def unscored_status(self, verdict: Verdict) -> str:
+        return Status.INFRA
 
-    @contextlib.contextmanager
-    def _start(self, network: str, lifetime: float, devices: Sequence[str] = ()) -> Iterator[Sandbox]:
-        image, given = self._builder.digests_of(self.task)["task"], self._settings
+    def remarks(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
+        return check_lists(self.task, unsolved, solved)
+
+    @property
+    def _seconds(self) -> float:
+        return self.bench.settings.time_limit or AGENT_SECONDS
+
+    def _work(self, agent: Solver, container: Sandbox, reprieve: DeferredSignals) -> str:
+        baseline = Baseline.record(container, WORKDIR)
+        told = Assignment(container, WORKDIR, self.task.instruction, self._seconds, baseline, guidance=GUIDANCE)
+        self.act(agent, replace(told, images=self._pictures(), network=self.bench.settings.agent_network), reprieve)
+        with contextlib.suppress(InfraError):  # a container that can start no command still has the work
+            if container.memory_kills():
+                self.attempt.flags.add(OUT_OF_MEMORY)
+        container.kill_all()
+        return baseline.diff().decode(errors="surrogateescape")
+
+    def _pictures(self) -> list[Image]:
+        urls = self.task.spec.image_urls if self.bench.settings.task_images else ()
+        found = [fetch_picture(url, self.bench.config.data / "android_bench_images", self.bench.say) for url in urls]
+        if None in found:
+            self.attempt.flags.add("image_missing")
+        return list(filter(None, found))
+
+    def _saved(self, patch: bytes) -> bytes:
+        if not patch.strip():
+            ending = Ending(self.attempt.details.get("ending", Ending.SUBMITTED))
+            raise AgentError(f"There is no patch (ending: {ending}).", status=WITHOUT_A_PATCH.get(ending))
+        self.attempt.save("patch.diff", patch)
+        return patch
+
+    def _spec(self, **more: Any) -> Spec:
+        digests, given = ImageBuilder(self.bench).digests_of(self.task), self.bench.settings
         memory_mb = given.memory_limit(self.bench.engine.total_memory_mb, self.bench.link.workers)
-        self.attempt.details["memory_mb"] = memory_mb
-        spec = Spec(image, entrypoint=(), memory_mb=memory_mb, cpus=given.cpus, purpose=self.task.id)
-        spec = replace(spec, network=network, devices=devices, lifetime=lifetime)
-        with contextlib.ExitStack() as running:
-            with timed("boot"):
-                container = running.enter_context(self.bench.engine.start(spec))
-            yield container
+        self.attempt.details |= {"images": digests, "memory_mb": memory_mb}
+        return Spec(digests["task"], entrypoint=(), memory_mb=memory_mb, cpus=given.cpus, purpose=self.task.id, **more)
 
 
 @contextlib.contextmanager

@@ -112,12 +112,19 @@ class AndroidTask(Task):
     folder: Path
     spec: TaskFile = field(repr=False)
     workdir: str = WORKDIR
-    measured_rounds: int = 0  # if set, the tests run this often whatever they give, to learn the acceptance lists
-    has_hidden_tests: bool = True
     is_published: bool = False  # one of Google's, and not a user's own
 
-    def with_lists(self, criteria: Criteria) -> Self:
-        return replace(self, spec=self.spec.model_copy(update={"acceptance_criteria": criteria}))
+    def without_lists(self) -> Self:
+        return replace(self, spec=self.spec.model_copy(update={"acceptance_criteria": Criteria()}))
+
+    @property
+    def parts(self) -> list[Self]:
+        """It has no steps, as a Harbor task may."""
+        return [self]
+
+    @property
+    def has_solution(self) -> bool:
+        return bool(self.golden_patch)
 
     @property
     def lists_file(self) -> Path:

@@ -12,14 +12,9 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from pytest_agentbench.benchmarks.coding import changes
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA, is_of_lfs_pointer
-from pytest_agentbench.benchmarks.coding.changes import (
-    MAX_PATCH_BYTES,
-    is_device_test,
-    is_prose,
-    is_test,
-    parse_patch,
-)
+from pytest_agentbench.benchmarks.coding.gradle import is_gradle_command
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import MIB, Unquoted, Written, write_atomic
@@ -76,24 +71,25 @@ class History:
         return history
 
     def commits(self, revision: str) -> list[Commit]:
-        """One commit, or those of a range, newest first."""
+        """One commit, or those of a range, newest first. A merge stands for all the commits that it brought in."""
         advice = "Give a commit, or a range such as v1.0..main."
-        walk = "--topo-order" if ".." in revision or revision.endswith("^-") else "--no-walk"
-        options = (walk, f"--max-count={MAX_COMMITS + 1}") if walk == "--topo-order" else (walk,)
-        form = ("--encoding=UTF-8", "--format=%P%n%B%x00")
-        listing = self._git("rev-list", *options, *form, "--end-of-options", revision, "--", advice=advice)
-        found = [_commit(entry) for entry in listing.decode(errors="replace").split("\0")[:-1]]
-        if not found:
+        is_range = ".." in revision or revision.endswith("^-")
+        options = ("--first-parent", f"--max-count={MAX_COMMITS + 1}") if is_range else ("--no-walk",)
+        if not (found := self._listed(revision, *options, advice=advice)):
             raise SetupError(f"{revision} has no commits. Name the older end first, as in v1.0..main.")
         if len(found) > MAX_COMMITS:
             raise SetupError(f"{revision} has more than {MAX_COMMITS:,} commits, the limit. Give a shorter range.")
         return found
 
+    def merged_by(self, commit: Commit) -> list[Commit]:
+        """The commits that a merge brought in, oldest first, without those that change only tests or documentation."""
+        merged = self._listed(f"{commit.parents[0]}..{commit.sha}", "--no-merges", "--topo-order", "--reverse")
+        return [one for one in merged if one.parents and not all(map(_is_beside_the_fix, self.changed(one)))]
+
     def changed(self, commit: Commit) -> dict[str, set[str]]:
         """Each path that differs from the first parent, with its modes before and after."""
-        *fields, _ = (
-            self._git(*_DIFF, "--raw", "-z", commit.parents[0], commit.sha).decode(errors="replace").split("\0")
-        )
+        listing = self._git(*_DIFF, "--raw", "-z", commit.parents[0], commit.sha)
+        *fields, _ = listing.decode(errors="replace").split("\0")
         return {path: set(row[1:].split()[:2]) for row, path in zip(fields[::2], fields[1::2], strict=True)}
 
     def diff(self, commit: Commit) -> bytes:
@@ -107,9 +103,13 @@ class History:
     def build_scripts(self, sha: str) -> str:
         """The lines of Gradle's files."""
         grep = ("grep", "-hI", "--no-color", "--no-recurse-submodules", "-e", "")
-        return self._git(*grep, sha, "--", "*.gradle", "*.gradle.kts", "*.versions.toml", fine=1).decode(
-            errors="replace"
-        )
+        found = self._git(*grep, sha, "--", "*.gradle", "*.gradle.kts", "*.versions.toml", fine=1)
+        return found.decode(errors="replace")
+
+    def _listed(self, revision: str, *options: str, advice: str = "") -> list[Commit]:
+        form = ("--encoding=UTF-8", "--format=%P%n%B%x00")
+        listing = self._git("rev-list", *options, *form, "--end-of-options", revision, "--", advice=advice)
+        return [_commit(entry) for entry in listing.decode(errors="replace").split("\0")[:-1]]
 
     def _text(self, *words: str, advice: str = "") -> str:
         return os.fsdecode(self._git(*words, advice=advice)).removesuffix("\n")
@@ -126,6 +126,10 @@ class History:
             said = one_line(done.stderr.decode(errors="replace").partition("\n")[0])
             raise SetupError(f"git {words[0]} failed for {public_url(self.url)}: {said.rstrip('.')}. {advice}".strip())
         return done.stdout
+
+
+def _is_beside_the_fix(path: str) -> bool:
+    return changes.is_test(path) or changes.is_prose(path)
 
 
 def _commit(entry: str) -> Commit:
@@ -163,13 +167,21 @@ class Choices:
     device_test: Sequence[str] = ()
     java: int | None = None
 
+    def __post_init__(self) -> None:
+        for command in (*self.build, *self.test, *self.device_test):
+            if not is_gradle_command(command):
+                raise SetupError(
+                    f"`{one_line(command, 200)}` does not end in a call of gradle or gradlew, which is how tests are "
+                    "built and heard. Give such a command, or write a Harbor task for another build tool."
+                )
+
 
 @dataclass(frozen=True)
 class Draft:
     spec: dict[str, Any]
     fix: bytes
     tests: bytes
-    omitted: list[str]  # submodules and Git LFS files, which a patch cannot change
+    omissions: list[str]  # what the task lacks of the commit, in words
 
     def write(self, folder: Path) -> None:
         for name, data in {"task.yaml": as_yaml(self.spec).encode(), "golden.patch": self.fix}.items():
@@ -178,26 +190,23 @@ class Draft:
 
 
 def task_id(commit: Commit) -> str:
-    words = slug(_instruction([commit]).partition("\n")[0])
+    words = slug(_instruction([commit]).partition("\n")[0] or commit.subject.rpartition("/")[2])
     return f"{words if len(words) <= 40 else words[:41].rpartition('-')[0] or words[:40]}-{commit.sha[:8]}"
 
 
-def draft(history: History, commit: Commit, choices: Choices, *, is_alone: bool, has_emulator: bool) -> Draft:
-    """Raises `LeftOut`. `is_alone` if the user has named this commit, and not a range that holds it."""
+def draft(history: History, commit: Commit, choices: Choices, *, has_emulator: bool) -> Draft:
+    """Raises `LeftOut`."""
     changed, paths = _fit_paths(history, commit)
-    merged = history.commits(f"{commit.parents[0]}..{commit.sha}")[:0:-1] if commit.parents[1:] else []
-    if not is_alone and any(one.parents[1:] == () and _is_fit(history, one) for one in merged):
-        raise LeftOut("it is a merge, and its commits are taken one by one")
     fix, tests, large = _split(history.diff(commit), paths)
     modules, paths = [path for path in changed if path not in paths], [path for path in paths if path not in large]
     _require_both(paths, large)
-    scripts, test_files = history.build_scripts(commit.parents[0]), sorted(filter(is_test, paths))
-    on_device = bool(choices.device_test) or any(map(is_device_test, test_files))
-    if not has_emulator and all(map(is_device_test, test_files)):
+    scripts, test_files = history.build_scripts(commit.parents[0]), sorted(filter(changes.is_test, paths))
+    on_device = bool(choices.device_test) or any(map(changes.is_device_test, test_files))
+    if not has_emulator and all(map(changes.is_device_test, test_files)):
         raise LeftOut("its tests need an emulator, and this machine has no KVM")
     java = choices.java or _java(scripts + history.build_scripts(commit.sha))
     spec = {
-        "description": _instruction([commit, *merged]),
+        "description": _instruction([commit, *history.merged_by(commit)]),
         "repository": {"url": history.url},
         "before_commit": {"sha": commit.parents[0], "java_version": java},
         "after_commit": {"sha": commit.sha},
@@ -207,7 +216,10 @@ def draft(history: History, commit: Commit, choices: Choices, *, is_alone: bool,
     }
     if not spec["description"]:
         raise LeftOut("its message has nothing to make an instruction of")
-    return Draft(spec, fix, tests, modules + large)
+    omissions = [f"the change to {some(modules + large, 3)} is left out: {UNPATCHABLE}"] if modules + large else []
+    if not has_emulator and any(map(changes.is_device_test, test_files)):
+        omissions.append("the commit's device tests are not required, since this machine has no KVM to run them")
+    return Draft(spec, fix, tests, omissions)
 
 
 def _fit_paths(history: History, commit: Commit) -> tuple[list[str], list[str]]:
@@ -225,43 +237,39 @@ def _fit_paths(history: History, commit: Commit) -> tuple[list[str], list[str]]:
 
 
 def _require_both(paths: list[str], omitted: list[str]) -> None:
-    rest = [path for path in paths if not is_prose(path)]
-    if omitted and all(map(is_test, rest)):
+    rest = [path for path in paths if not changes.is_prose(path)]
+    if omitted and all(map(changes.is_test, rest)):
         raise LeftOut(f"its change is to {some(omitted, 3)}, and {UNPATCHABLE}")
     if not rest:
         raise LeftOut("it changes only documentation" if paths else "it changes no code")
-    if all(map(is_test, rest)):
+    if all(map(changes.is_test, rest)):
         raise LeftOut("it changes only tests")
-    if not any(map(is_test, rest)):
+    if not any(map(changes.is_test, rest)):
         raise LeftOut("it changes no test")
-
-
-def _is_fit(history: History, commit: Commit) -> bool:
-    try:
-        return bool(_fit_paths(history, commit))
-    except LeftOut:
-        return False
 
 
 def _split(patch: bytes, paths: list[str]) -> tuple[bytes, bytes, list[str]]:
     """The fix, the tests, and the paths in Git LFS. No line inside a file's diff can start as its header does."""
-    if len(patch) > MAX_PATCH_BYTES:
-        raise LeftOut(f"its patch is over the limit of {MAX_PATCH_BYTES // MIB} MiB")
+    if len(patch) > changes.MAX_PATCH_BYTES:
+        raise LeftOut(f"its patch is over the limit of {changes.MAX_PATCH_BYTES // MIB} MiB")
     fix, tests, large, wanted = bytearray(), bytearray(), [], set(paths)
     for part in re.split(rb"(?<=\n)(?=diff --git )", patch):
-        change = parse_patch(part)[0]
+        change = changes.parse_patch(part)[0]
         if is_of_lfs_pointer(change):
             large.append(change.path)
         elif change.path in wanted:
-            (tests if is_test(change.path) else fix).extend(part)
+            (tests if changes.is_test(change.path) else fix).extend(part)
     return bytes(fix), bytes(tests), large
 
 
 def _instruction(commits: Iterable[Commit]) -> str:
-    texts = (_BOOKKEEPING.sub("", without_controls(commit.message)) for commit in commits)
-    lines = "\n\n".join(dict.fromkeys(text.strip() for text in texts)).expandtabs(4).split("\n")
-    text = re.sub(r"\n{3,}", "\n\n", "\n".join(map(str.rstrip, lines))).strip()
-    return text and f"{text}\n"
+    """Their messages, with each paragraph once: a pull request's title is often the subject of its first commit."""
+    messages = "\n\n".join(_BOOKKEEPING.sub("", without_controls(commit.message)) for commit in commits)
+    lines = "\n".join(map(str.rstrip, messages.expandtabs(4).split("\n")))
+    paragraphs: dict[tuple[str, ...], str] = {}
+    for paragraph in filter(None, re.split(r"\n{2,}", lines.strip())):
+        paragraphs.setdefault(tuple(re.findall(r"\w+", paragraph.casefold())), paragraph)
+    return "\n".join(f"{paragraph}\n" for paragraph in paragraphs.values())
 
 
 def _java(scripts: str) -> int:

@@ -8,27 +8,28 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import tomlkit
 
-from pytest_agentbench.benchmarks.coding.android_bench.stages import ListedTrial
-from pytest_agentbench.benchmarks.coding.android_bench.tasks import Criteria
+from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
 from pytest_agentbench.benchmarks.coding.authoring.drafts import LeftOut, as_yaml
 from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
 from pytest_agentbench.benchmarks.coding.gradle import Outcome
-from pytest_agentbench.benchmarks.coding.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.stages import Stages
+from pytest_agentbench.benchmarks.coding.verdict import Scope
 from pytest_agentbench.core.attempt import Attempt, agent_identity
-from pytest_agentbench.core.errors import AgentError, FatalError, InfraError, SetupError
+from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.core.files import map_leaves, parse_yaml, read_text, write_atomic
 from pytest_agentbench.core.ledger import Ledger
 from pytest_agentbench.core.records import Key, Plan, PlannedTask
 from pytest_agentbench.core.text import canonical, count, one_line, some
 
-Rounds = list[dict[str, set[Outcome]]]
+T = TypeVar("T")
+Rounds = Sequence[dict[str, set[Outcome]]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Measurement:
     """Each test's outcomes in each round. A test is flaky if it neither always passes nor never does."""
 
@@ -51,21 +52,17 @@ class Measurement:
     def flaky_when_solved(self) -> set[str]:
         return _unsteady(self.solved)
 
-    def add(self, unsolved: Verdict, solved: Verdict) -> None:
-        """Count the rounds of a validation too."""
-        self.base += unsolved.rounds
-        self.solved += solved.rounds
-
     def why_nothing_is_fixed(self) -> str:
         if self.untouched:
             return "no test is new, and the changed ones only follow a changed API, as in a refactoring"
         if not _ever(self.solved):
             return "no test passes with the fix"
-        flaky = f"; flaky ones do not count: {some(sorted(self.flaky), 3)}" * bool(self.flaky)
+        flaky = f"; flaky ones do not count: {some(sorted(self.flaky), 3)}" if self.flaky else ""
         return f"no test fails without the fix and passes with it, as in a refactoring{flaky}"
 
     def dropped(self) -> Iterator[str]:
-        failing = {name for one in self.solved for name, seen in one.items() if "failed" in seen} - _ever(self.solved)
+        failing = {name for one in self.solved for name, seen in one.items() if "failed" in seen}
+        failing -= _ever(self.solved) | self.flaky
         broken = failing & (_always(self.base) | _always(self.untouched))
         kinds = {"as flaky": self.flaky, "as broken by the fix": broken, "as always failing": failing - broken}
         for why, names in kinds.items():
@@ -73,26 +70,22 @@ class Measurement:
                 yield f"dropped {count(len(names), 'test')} {why}: {some(sorted(names), 3)}"
 
 
-def measure(bench: AnyCodingBenchmark, task: Any, attempt: Attempt, rounds: int) -> Measurement:
-    """Raises `LeftOut` if the solution gives no results to go by."""
+def measure(stages: Stages[Any], rules: AndroidTask, rounds: int) -> Measurement:
+    """Raises `LeftOut` if the solution gives no results to go by.
 
-    def run(part: str, agent: str, *, has_hidden_tests: bool = True) -> Verdict:
-        with contextlib.closing(cast(ListedTrial, bench.new_trial(task, attempt.part(part)))) as trial:
-            unlisted = trial.rules.with_lists(Criteria())
-            trial.rules = replace(unlisted, measured_rounds=rounds, has_hidden_tests=has_hidden_tests)
-            trial.purpose, device = "control", bench.settings.kvm_device
-            if unlisted.needs_emulator and device and bench.engine.lacks_device(device):
-                raise InfraError(f"Its device tests need {device}, which this machine lacks. Use one that has KVM.")
-            try:
-                return trial.judge(trial.solve(bench.control_agent(agent), trial.container))
-            except AgentError as problem:
-                raise LeftOut(str(problem)) from None
-
-    if (solved := run("measured-solved", "oracle")).reason:
+    With the fix, every test runs in every round. Without it, later rounds repeat only the tests that failed.
+    """
+    bench, device = stages.bench, stages.bench.settings.kvm_device
+    if rules.without_lists().needs_emulator and device and bench.engine.lacks_device(device):
+        raise InfraError(f"Its device tests need {device}, which this machine lacks. Use one that has KVM.")
+    scope = Scope("measured", measured_rounds=rounds)
+    if (solved := stages.verify_reference("measured-solved", "oracle", scope)).reason:
         raise LeftOut(f"with the fix, {solved.reason[0].lower()}{solved.reason[1:]}")
-    base = run("measured-base", "noop")
-    untouched = [] if base.built else run("measured-untouched", "noop", has_hidden_tests=False).rounds
-    return Measurement(base.rounds, solved.rounds, untouched)
+    base = stages.verify_reference("measured-base", "noop", scope := replace(scope, repeats="failed"))
+    if base.built:
+        return Measurement(base.rounds, solved.rounds, [])
+    untouched = stages.verify_reference("measured-untouched", "noop", replace(scope, has_hidden_tests=False))
+    return Measurement(base.rounds, solved.rounds, untouched.rounds)
 
 
 def _method(name: str) -> str:
@@ -118,12 +111,10 @@ def refill(
     bench: AnyCodingBenchmark, ledger: Ledger, tasks: Sequence[Any], workers: int, tell: Callable[[str], None]
 ) -> bool:
     """Returns whether every task that has lists has got new ones. Any other keeps its file as it was."""
-    logs, waiting, failed = Logs(bench, ledger, bench.config.cwd, (task.id for task in tasks)), iter(tasks), []
+    logs, failed = Logs(bench, ledger, bench.config.cwd, (task.id for task in tasks)), []
     writing = threading.Lock()
 
-    def step() -> bool:
-        if (task := next(waiting, None)) is None:
-            return False
+    def work_on(task: Any) -> None:
         try:
             lines = list(_refill(bench, logs, task, writing))
         except FatalError:
@@ -133,30 +124,27 @@ def refill(
             lines = [f"error: its lists are not written: {problem}"]
         with writing:
             tell("".join(f"{one_line(f'{task.id}: {line}', 1000)}\n" for line in lines))
-        return True
 
     bench.engine.check()
-    in_parallel(workers, step, writing)
+    in_parallel(workers, work_on, tasks, writing)
     return not failed
 
 
 def _refill(bench: AnyCodingBenchmark, logs: "Logs", task: Any, writing: threading.Lock) -> Iterator[str]:
-    attempt = logs.attempt(task.id)
-    with contextlib.closing(bench.trial_of(task, attempt)) as trial:
-        if not isinstance(trial, ListedTrial):
-            yield "nothing to write: its own test.sh scores it, not acceptance lists"
-            return
-    bench.control_agent("oracle").check_task(task)
+    if not (rules := (stages := bench.stages_of(task, logs.attempt(task.id))).rules):
+        yield "nothing to write: its own test.sh scores it, not acceptance lists"
+        return
+    bench.reference_agent("oracle").check_task(task)
     try:
-        measured = measure(bench, task, attempt, bench.config.options.runs)
-        if not (lists := measured.lists)["fail_to_pass"] and trial.rules.validation_script is None:
+        measured = measure(stages, rules, bench.config.options.runs)
+        if not (lists := measured.lists)["fail_to_pass"] and rules.validation_script is None:
             raise LeftOut(measured.why_nothing_is_fixed())
     except LeftOut as reason:
         raise LeftOut(f"{reason}. See {logs.of(task.id)}") from None
     with writing:
-        write_lists(trial.rules.lists_file, lists)
+        write_lists(rules.lists_file, lists)
     to_fix, to_keep = len(lists["fail_to_pass"]), len(lists["pass_to_pass"])
-    yield f"wrote {count(to_fix, 'test')} to fix and {to_keep} to keep passing into {trial.rules.lists_file.name}"
+    yield f"wrote {count(to_fix, 'test')} to fix and {to_keep} to keep passing into {rules.lists_file.name}"
     yield from measured.dropped()
 
 
@@ -169,7 +157,7 @@ _SECTION = "acceptance_criteria"
 def write_lists(path: Path, lists: Lists) -> None:
     old, text = path.read_bytes(), read_text(path).removesuffix("\n") + "\n"
     new = (_in_toml if path.suffix == ".toml" else _in_yaml)(text, lists, path)
-    mark = codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8)
+    mark = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
     write_atomic(path, mark + new.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode())
 
 
@@ -230,19 +218,23 @@ class Logs:
         return self._ledger.folder.attempt_path(Key(self._bench.suite, task, 1)) / "artifacts"
 
 
-def in_parallel(workers: int, step: Callable[[], bool], writing: threading.Lock) -> None:
-    """Each worker calls `step` until it gives False. An error or Ctrl-C waits for none of them.
+def in_parallel(workers: int, work_on: Callable[[T], None], items: Iterable[T], writing: threading.Lock) -> None:
+    """Each worker takes the next item, until none is left. An error or Ctrl-C waits for none of them.
 
     `writing` is then taken for good: the workers' containers are about to be removed, and what they make of that
     must not be recorded.
     """
     failures: list[BaseException] = []
-    ended = threading.Semaphore(0)
+    ended, taking, waiting = threading.Semaphore(0), threading.Lock(), iter(items)
+
+    def take() -> T | None:
+        with taking:
+            return next(waiting, None)
 
     def work() -> None:
         try:
-            while not failures and step():
-                pass
+            while not failures and (item := take()) is not None:
+                work_on(item)
         except BaseException as problem:
             failures.append(problem)
         ended.release()

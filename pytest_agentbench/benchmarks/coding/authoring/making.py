@@ -1,8 +1,9 @@
 """From commits to a folder of validated tasks. A task appears there whole, and what is settled is not done again."""
 
-import contextlib
 import hashlib
 import json
+import math
+import re
 import shutil
 import threading
 from collections.abc import Callable, Sequence
@@ -13,21 +14,12 @@ from typing import Literal, NamedTuple
 from filelock import FileLock, Timeout
 
 from pytest_agentbench.benchmarks.coding.android_bench import AndroidBench
-from pytest_agentbench.benchmarks.coding.android_bench.lint import doubts
-from pytest_agentbench.benchmarks.coding.android_bench.stages import AndroidTrial
+from pytest_agentbench.benchmarks.coding.android_bench.lint import NOTES, doubts, lint
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, read_task
-from pytest_agentbench.benchmarks.coding.authoring.drafts import (
-    UNPATCHABLE,
-    Choices,
-    Commit,
-    Draft,
-    History,
-    LeftOut,
-    draft,
-    task_id,
-)
+from pytest_agentbench.benchmarks.coding.authoring import drafts
+from pytest_agentbench.benchmarks.coding.authoring.drafts import Choices, Commit, Draft, History, LeftOut
 from pytest_agentbench.benchmarks.coding.authoring.lists import Logs, Measurement, in_parallel, measure, write_lists
-from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.benchmarks.coding.gradle import failure_in
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import FatalError, InfraError, SetupError
 from pytest_agentbench.core.files import read_json, read_text, write_atomic
@@ -36,8 +28,7 @@ from pytest_agentbench.core.settings import OPERATIONAL
 from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.runtime.containers import BuildFailed
 
-WORK, NOTES = ".work", "notes.txt"
-MOST_VALIDATIONS = 3
+WORK = ".work"
 
 
 class Outcome(NamedTuple):
@@ -64,8 +55,8 @@ class Order:
 class Maker:
     def __init__(self, bench: AndroidBench, ledger: Ledger, order: Order, tell: Callable[[Outcome], None]) -> None:
         self._bench, self._order, self._tell, self._work = bench, order, tell, order.out / WORK
-        self._logs = Logs(bench, ledger, self._work, map(task_id, order.commits))
-        self._lock, self._waiting, self._under_way = threading.Lock(), list(order.commits), 0
+        self._logs = Logs(bench, ledger, self._work, map(drafts.task_id, order.commits))
+        self._lock, self._room, self._under_way = threading.Lock(), threading.Condition(), 0
         self._existing: dict[str, AndroidTask] = {}  # by the commit that each was made from
         device = bench.settings.kvm_device
         self._has_emulator = not (device and bench.engine.lacks_device(device))
@@ -77,23 +68,28 @@ class Maker:
             with FileLock(self._work / "lock", timeout=0):
                 self._existing = {task.spec.after_commit.sha: task for task in self._tasks()}
                 shutil.rmtree(self._work / "drafts", ignore_errors=True)
-                in_parallel(self._order.workers, self._take_one, self._lock)
+                in_parallel(self._order.workers, self._work_on, self._order.commits, self._lock)
         except Timeout:
             raise SetupError(f"Another command is making tasks in {self._order.out}. Wait for it.") from None
 
-    def _take_one(self) -> bool:
-        with self._lock:
-            promised = self._under_way + sum(outcome.is_task for outcome in self.outcomes)
-            if not self._waiting or promised == self._order.limit:
-                return False
-            commit = self._waiting.pop(0)
+    def _work_on(self, commit: Commit) -> None:
+        """With a limit, it waits for as long as the commits under way could reach that."""
+        limit = self._order.limit or math.inf
+        with self._room:
+            self._room.wait_for(lambda: not self._under_way or self._under_way + self._tasks_so_far < limit)
+            if self._tasks_so_far >= limit:
+                return
             self._under_way += 1
         outcome = self._outcome(commit)
-        with self._lock:
+        with self._lock, self._room:
             self._under_way -= 1
             self.outcomes.append(outcome)
             self._tell(outcome)
-        return True
+            self._room.notify_all()
+
+    @property
+    def _tasks_so_far(self) -> int:
+        return sum(outcome.is_task for outcome in self.outcomes)
 
     def _outcome(self, commit: Commit) -> Outcome:
         if old := self._existing.get(commit.sha):
@@ -103,7 +99,11 @@ class Maker:
         except LeftOut as reason:
             return Outcome(commit, "left out", str(reason))
         except BuildFailed as problem:  # not remembered, since a download may have failed
-            return Outcome(commit, "left out", f"the project does not build before it: {problem}")
+            log = problem.log.read_text("utf-8", "replace") if problem.log else str(problem)
+            cause = failure_in(re.sub(r"(?m)^#\d+ [\d.]+ ", "", log))  # BuildKit numbers and times each line
+            return Outcome(
+                commit, "left out", f"the project does not build before it: {cause}", [f"log: {problem.log}"]
+            )
         except FatalError:
             raise
         except InfraError as problem:
@@ -112,14 +112,13 @@ class Maker:
     def _draft(self, commit: Commit) -> Draft:
         order = self._order
         try:
-            is_alone = not order.commits[1:]
-            return draft(order.history, commit, order.choices, is_alone=is_alone, has_emulator=self._has_emulator)
+            return drafts.draft(order.history, commit, order.choices, has_emulator=self._has_emulator)
         except SetupError as problem:
             raise InfraError(str(problem)) from None
 
     def _once(self, commit: Commit, drafted: Draft) -> Outcome:
         """A commit that its tests have ruled out is tried again only with other commands or settings."""
-        settings, name = self._bench.settings, task_id(commit)
+        settings, name = self._bench.settings, drafts.task_id(commit)
         given = settings.model_dump(mode="json", exclude=type(settings).fields_with(OPERATIONAL))
         patches = hashlib.sha256(drafted.fix + drafted.tests).hexdigest()
         record = (
@@ -129,7 +128,7 @@ class Maker:
             return Outcome(commit, "left out", *read_json(record))
         if (self._order.out / name).exists():
             raise LeftOut(f"{self._order.out / name} is in the way; move it")
-        lacks = [f"check: the change to {some(drafted.omitted, 3)} is left out: {UNPATCHABLE}"] * bool(drafted.omitted)
+        lacks = [f"check: {omission}" for omission in drafted.omissions]
         try:
             return _found(commit, "made", self._make(name, drafted, lacks))
         except LeftOut as reason:
@@ -144,44 +143,35 @@ class Maker:
         drafted.write(folder)
         task = read_task(folder)
         try:
-            measured = measure(self._bench, task, attempt, self._bench.config.options.runs)
-            warnings = self._settle(folder, measured, attempt)
+            measured = measure(self._bench.stages_of(task, attempt), task, self._bench.config.options.runs)
+            self._write_lists(task, measured)
         except (LeftOut, BuildFailed):
             self._release(task)
             raise
         if self._bench.releases_tasks:
             self._release(task)
-        found = (*doubts(read_task(folder), compiles_on_base=not measured.untouched), *warnings)
+        task = read_task(folder)
+        found = (*doubts(task, compiles_on_base=not measured.untouched), *(remark.message for remark in lint(task)))
         _write_notes(folder, [*measured.dropped(), *(f"check: {doubt}" for doubt in found), *lacks])
         with self._lock:
-            _drop_from_pass_to_pass(read_task(folder), self._learn_flaky(measured))
+            _drop_from_pass_to_pass(task, self._learn_flaky(measured))
             return read_task(folder.rename(self._order.out / name))
 
     def _release(self, task: AndroidTask) -> None:
         """Remove its images, which may take tens of gigabytes."""
         with self._lock:
             others = self._tasks()
-        self._bench.release([task], others * (not self._bench.releases_tasks))
+        self._bench.release([task], [] if self._bench.releases_tasks else others)
 
-    def _settle(self, folder: Path, measured: Measurement, attempt: Attempt) -> list[str]:
-        """Write the lists and validate the task, again if that exposes a flaky test. Returns the lint's warnings."""
-        for number in range(1, MOST_VALIDATIONS + 1):
-            if not (lists := measured.lists)["fail_to_pass"]:
-                with self._lock:
-                    self._learn_flaky(measured)
-                raise LeftOut(measured.why_nothing_is_fixed())
-            write_lists(folder / "task.yaml", lists)
-            task = read_task(folder)
-            with contextlib.closing(AndroidTrial(self._bench, task, attempt.part(f"validation-{number}"))) as trial:
-                linted = list(self._bench.lint(task))
-                errors = [remark.message for remark in (*linted, *trial.validate()) if remark.level == "error"]
-            if trial.validated:
-                measured.add(*trial.validated)
-            if measured.lists == lists:
-                if errors:
-                    raise LeftOut(f"it is not valid: {'; '.join(errors)}")
-                return [remark.message for remark in linted]
-        raise LeftOut(f"its tests are too flaky: each of {MOST_VALIDATIONS} validations exposed another")
+    def _write_lists(self, task: AndroidTask, measured: Measurement) -> None:
+        """The measurement has verified the task untouched and solved, so only the lint is left to pass."""
+        if not (lists := measured.lists)["fail_to_pass"]:
+            with self._lock:
+                self._learn_flaky(measured)
+            raise LeftOut(measured.why_nothing_is_fixed())
+        write_lists(task.lists_file, lists)
+        if errors := [remark.message for remark in lint(read_task(task.folder)) if remark.level == "error"]:
+            raise LeftOut(f"it is not valid: {'; '.join(errors)}")
 
     def _learn_flaky(self, measured: Measurement) -> set[str]:
         """A test that one commit shows to be flaky may have passed by luck in the others. Returns all such tests."""

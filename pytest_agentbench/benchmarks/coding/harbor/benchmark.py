@@ -11,34 +11,32 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from pytest_agentbench.benchmarks.base import Checks
-from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS, CodingBenchmark
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import VERIFIER_FLAGS
+from pytest_agentbench.benchmarks.coding.base import CodingBenchmark
 from pytest_agentbench.benchmarks.coding.harbor import community
-from pytest_agentbench.benchmarks.coding.harbor.community import CommunityTrial
+from pytest_agentbench.benchmarks.coding.harbor.community import CommunityStages
 from pytest_agentbench.benchmarks.coding.harbor.compose import MAIN, NoCompose
-from pytest_agentbench.benchmarks.coding.harbor.output_checks import PROMPTS, SCREENSHOT, ask_judge
+from pytest_agentbench.benchmarks.coding.harbor.output_checks import PROMPTS, SCREENSHOT, grade_screen
 from pytest_agentbench.benchmarks.coding.harbor.recipe import Layout, Recipe, copied_files, read_recipe
 from pytest_agentbench.benchmarks.coding.harbor.rubric import Kinds, Rubric, answer_key, check_kinds, read_rubric
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.source_checks import Cheats
 from pytest_agentbench.benchmarks.coding.harbor.stack import first_layer, recipes_of
-from pytest_agentbench.benchmarks.coding.harbor.stages import HarborTrial
-from pytest_agentbench.benchmarks.coding.harbor.steps import StepsTrial
+from pytest_agentbench.benchmarks.coding.harbor.stages import HarborStages
+from pytest_agentbench.benchmarks.coding.harbor.steps import StepsStages
 from pytest_agentbench.benchmarks.coding.harbor.tasks import SCORING_FILE, HarborTask, absent_files, load_tasks
 from pytest_agentbench.benchmarks.coding.images import ImageRecipe
 from pytest_agentbench.benchmarks.coding.linting import Remark, stray_keys
-from pytest_agentbench.benchmarks.coding.passes import PROGRAM_REPLACED
-from pytest_agentbench.benchmarks.coding.trial import Trial
+from pytest_agentbench.benchmarks.coding.verdict import PROGRAM_REPLACED
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.bundled import FIXTURES
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.files import from_folder
 from pytest_agentbench.core.records import Flag, Reading
-from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE
 from pytest_agentbench.core.settings import pick
 from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.core.user_code import users_module
-from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import small_picture
 from pytest_agentbench.runtime.containers import Spec
 
@@ -55,8 +53,8 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     has_practice = True
     shown = ("task_set_version", "scored_by", "provider", "interface", "budget", "runs_in", "judge_model")
     agent_homes = (*CodingBenchmark.agent_homes, f"{__package__}.stages")
-    flags = AGENT_FLAGS | {
-        **community.LISTED_FLAGS,
+    flags = dict(CodingBenchmark.flags) | {
+        **VERIFIER_FLAGS,
         "blocked": Flag("a screen to be judged was not reached", "Check the script that captures the screens."),
         "model_judged": Flag("part of the score is a model's verdict"),
         PROGRAM_REPLACED: Flag("a program that the verifier may call was replaced or shadowed", serious=True),
@@ -111,7 +109,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         if self.choice.model_name:
             interface = self.settings.tool_interface if self.choice.agent_kind.calls_model else "the agent's own"
             facts |= {"provider": self._provider(), "interface": interface}
-        return facts | {"budget": self._budget()}
+        return facts | super().facts() | {"budget": self._budget()}
 
     def checks(self) -> Checks:
         own = {"data": self._check_tasks, "judge": self._check_judge}
@@ -122,12 +120,12 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         configs = [layout.config for recipe in recipes for layout in recipe.layouts]
         memory_mb = given.memory_mb or max((one.memory_mb or Spec.memory_mb for one in configs), default=Spec.memory_mb)
         cpus = given.cpus or max((one.cpus or 0 for one in configs), default=0) or None
-        devices = [given.kvm_device] * any(recipe.needs_kvm for recipe in recipes)
+        devices = [given.kvm_device] if any(recipe.needs_kvm for recipe in recipes) else []
         own: Checks = {"judge's answer": self._ask_judge} if given.judge else {}
         return own | self.engine.diagnoses(Spec("", memory_mb=memory_mb, cpus=cpus, devices=devices))
 
     def lint(self, task: HarborTask) -> Iterator[Remark]:
-        checks = (self._check_instruction, self.rubric, self.control_agent("oracle").check_task)
+        checks = (self._check_instruction, self.rubric, self.reference_agent("oracle").check_task)
         for check in checks[: 1 if task.fault else None]:
             yield from (Remark("error", fault) for fault in _faults([task], check).values())
         for recipe in self._readable(self.recipe, [task]).values():
@@ -145,15 +143,15 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     def shared_layers(self, task: HarborTask) -> str:
         return first_layer(task.folder / "environment") or task.id
 
-    def trial_of(self, task: HarborTask, attempt: Attempt) -> Trial:
-        found = () if self.choice.agent_kind.is_control else leaks(task, self.recipe(task).agent)
+    def stages_of(self, task: HarborTask, attempt: Attempt, purpose: str = "attempt") -> HarborStages:
+        found = (
+            () if self.choice.agent_kind.is_control or purpose != "attempt" else leaks(task, self.recipe(task).agent)
+        )
         if certain := [remark.message for remark in found if remark.level == "error"]:
             attempt.flags.add(LEAKED)
             attempt.details.setdefault("evidence", {})[LEAKED] = certain
-        if rules := community.community_task(task):
-            return CommunityTrial(self, task, attempt, rules, lambda: self.judge)
-        kind = StepsTrial if task.config.steps else HarborTrial
-        return kind(self, task, attempt, self.rubric(task), lambda: self.judge)
+        kind = CommunityStages if community.community_task(task) else StepsStages if task.config.steps else HarborStages
+        return kind(self, task, attempt, purpose, self.rubric(task))
 
     @property
     def readings(self) -> Mapping[str, Reading]:  # type: ignore[override]
@@ -174,24 +172,6 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
                 f"or scoring={REWARD} to score all by their reward files."
             )
         return ANDROID_BENCH_2
-
-    @cached_property
-    def judge(self) -> Model:
-        if not (options := self.settings.judge) or not options.name:
-            raise SetupError("A model judges these tasks' screens. Add --bench-param judge.name=MODEL.")
-        judge = self.new_model(options, judge=True)
-        agents = self.config.options.model
-        elsewhere = (options.base_url, judge.protocol) != (agents.base_url, agents.protocol or self.protocol)
-        # Without a base URL, any other agent's key may be for any vendor.
-        elsewhere = elsewhere or not (agents.base_url or self.choice.needs_model)
-        borrowed = judge.endpoint.key and judge.endpoint.key_variable == DEFAULT_KEY_VARIABLE
-        if elsewhere and borrowed and not options.api_key_env:
-            raise SetupError(
-                f"The judge at {judge.endpoint.base_url} would be sent the agent's {DEFAULT_KEY_VARIABLE}. "
-                "Name the variable with its key, or with any word if it needs none: "
-                "--bench-param judge.api_key_env=NAME."
-            )
-        return judge
 
     def recipe(self, task: HarborTask) -> Recipe:
         community.community_task(task)  # refuses one that nothing can score
@@ -247,7 +227,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
     def _environment(self) -> str:
         """Where the agent works, as task.toml asks. The engine and the images are recorded as they are used."""
         networks = sorted({self.settings.agents_network(part.config) for task in self.tasks for part in task.parts})
-        hosts = ", package hosts" * (self.settings.agent_network == "packages")
+        hosts = ", package hosts" if self.settings.agent_network == "packages" else ""
         return f"{self.engine.title}, {' and '.join(networks)}{hosts}"
 
     def _supported(self, tasks: Sequence[HarborTask]) -> list[HarborTask]:
@@ -260,19 +240,17 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return [task for task in tasks if task.id not in faults]
 
     def _check_tasks(self) -> str:
-        readable = self.recipe if self.choice.agent_kind.is_control else self._check_instruction  # a control needs none
+        readable = self.recipe if self.choice.agent_kind.is_control else self._check_instruction  # they read none
         unsupported = _faults(self.planned, self.recipe, self.rubric)
         if not (faults := _faults(self.planned, readable, self.rubric, self.agent.check_task)):
             return f"{count(len(self.planned), 'task')}, scored by {self.scoring}"
         if not self.planned[1:]:
             raise SetupError(*faults.values())
         others = ",".join([*self.settings.exclude_ids, *(name for name in faults if name not in unsupported)])
-        params = ["skip_unsupported=true"] * bool(unsupported) + [f"exclude_ids={others}"] * (faults != unsupported)
-        offer = " ".join(f"--bench-param {shlex.quote(param)}" for param in params)
-        raise SetupError(
-            f"{len(faults)} of {len(self.planned)} tasks cannot be run.{self._listed(faults)}"
-            + f"\nTo run the others, add {offer}. The report will say so." * (len(faults) < len(self.planned))
-        )
+        params = {"skip_unsupported=true": bool(unsupported), f"exclude_ids={others}": faults != unsupported}
+        offer = " ".join(f"--bench-param {shlex.quote(param)}" for param, is_needed in params.items() if is_needed)
+        advice = f"\nTo run the others, add {offer}. The report will say so." if len(faults) < len(self.planned) else ""
+        raise SetupError(f"{len(faults)} of {len(self.planned)} tasks cannot be run.{self._listed(faults)}{advice}")
 
     def _listed(self, faults: Mapping[str, str]) -> str:
         return "".join(f"\n  {one_line(name)}: {self._shortened(fault)}" for name, fault in faults.items())
@@ -286,11 +264,10 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
             raise SetupError(f"{empty[0].home / 'instruction.md'} is empty. Write the agent's task in it.")
 
     def _check_judge(self) -> str:
-        is_needed = self._any_is_judged(self.tasks)
-        return f"{self.judge.name} at {self.judge.endpoint.base_url}" if is_needed else "not needed"
+        return self.check_judge() if self._any_is_judged(self.tasks) else "not needed"
 
     def _ask_judge(self) -> str:
-        ask_judge(self.judge, None, SCREENSHOT, small_picture(), small_picture())
+        grade_screen(self.judge, None, SCREENSHOT, small_picture(), small_picture())
         return f"{self.judge.name} gives a verdict on two pictures"
 
     def _check_kvm(self) -> str:

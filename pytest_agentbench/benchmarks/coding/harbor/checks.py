@@ -14,6 +14,7 @@ from typing import Annotated, Any, ClassVar, Literal, Protocol, TypeVar
 from pydantic import BeforeValidator, Field
 
 from pytest_agentbench.benchmarks.coding.changes import is_test
+from pytest_agentbench.benchmarks.coding.verdict import Stage, Verdict
 from pytest_agentbench.core import pictures
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.files import MIB
@@ -94,6 +95,7 @@ class Source:
     tests: Path  # the task's tests folder on this machine
     instruction: str = ""
     checks: Sequence[Settings] = ()  # each `Check` that the task has
+    is_protected: Callable[[str], bool] = lambda path: False  # a change to such a path never reaches the tests
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -201,11 +203,14 @@ MAX_REWARD = 1e15
 
 
 class NoVerdict(InfraError):
-    """Scoring has failed, and a control must say whether the agent's work is why. `phase` is what a resume repeats."""
+    """Scoring has failed, and perhaps the agent's work is why. `stage` is what a resume repeats."""
 
-    def __init__(self, message: str, status: str, phase: Literal["agent", "verifier"] | None) -> None:
+    def __init__(self, message: str, status: str, stage: Stage | None) -> None:
         super().__init__(message, status=status, rerun=False)
-        self.phase = phase
+        self.stage = stage
+
+    def verdict(self, *, is_unclear: bool) -> Verdict:
+        return Verdict(False, str(self.status), str(self), 0, is_unclear=is_unclear, failed_in=self.stage)
 
 
 @dataclass(frozen=True)
@@ -229,7 +234,7 @@ def read_rewards(files: Mapping[str, bytes], *tests: Path) -> Rewards:
     if TEXT_FILE in files:
         return Rewards(_parsed(TEXT_FILE, files[TEXT_FILE]), planted)
     printed = one_line(files.get(STDOUT_FILE, b"")[-2000:].decode(errors="replace"), 2000)[-200:]
-    raise _unusable("test.sh wrote no reward to /logs/verifier." + f" Its output ends: {printed}" * bool(printed))
+    raise _unusable("test.sh wrote no reward to /logs/verifier." + (f" Its output ends: {printed}" if printed else ""))
 
 
 def _name_only_the_text_file(tests: tuple[Path, ...]) -> bool:
@@ -259,7 +264,7 @@ def _is_number(value: object) -> bool:
 
 
 def _unusable(message: str) -> NoVerdict:
-    return NoVerdict(message, NO_REWARD, "verifier")
+    return NoVerdict(message, NO_REWARD, Stage.VERIFIER)
 
 
 # Opening images that came from a container, and telling whether two show the same screen.

@@ -1,79 +1,65 @@
 """Google's community tasks: Harbor folders whose own evaluator is not published, scored by Android Bench's verifier."""
 
 import re
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Self, cast
 
 from pydantic import Field
 
-from pytest_agentbench.benchmarks.coding.agents.workspace import Ending
-from pytest_agentbench.benchmarks.coding.android_bench.lint import lint_criteria, lint_patches
-from pytest_agentbench.benchmarks.coding.android_bench.scoring import FLAGS
+from pytest_agentbench.benchmarks.coding.android_bench import tasks as listed
+from pytest_agentbench.benchmarks.coding.android_bench.lint import check_lists, lint_criteria, lint_patches
+from pytest_agentbench.benchmarks.coding.android_bench.scoring import Status
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
-from pytest_agentbench.benchmarks.coding.android_bench.stages import ListedTrial
-from pytest_agentbench.benchmarks.coding.android_bench.tasks import (
-    AndroidTask,
-    Commands,
-    Criteria,
-    Repository,
-    TaskFile,
-    Texts,
-    Word,
-)
-from pytest_agentbench.benchmarks.coding.android_bench.verifier import CHORE_SECONDS, Save, Verification
-from pytest_agentbench.benchmarks.coding.base import AGENT_FLAGS
+from pytest_agentbench.benchmarks.coding.android_bench.tasks import Texts
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import CHORE_SECONDS, Verification
+from pytest_agentbench.benchmarks.coding.changes import Baseline, readable
 from pytest_agentbench.benchmarks.coding.harbor.compose import MAIN
 from pytest_agentbench.benchmarks.coding.harbor.config import TaskConfig, read_toml
-from pytest_agentbench.benchmarks.coding.harbor.stages import HarborTrial
+from pytest_agentbench.benchmarks.coding.harbor.stages import HarborAssignment, HarborStages, Work
 from pytest_agentbench.benchmarks.coding.harbor.tasks import HarborTask
 from pytest_agentbench.benchmarks.coding.harbor.transfer import as_root, copy_scripts
 from pytest_agentbench.benchmarks.coding.harbor.verifier import LOGS, TESTS
 from pytest_agentbench.benchmarks.coding.linting import Remark, key_fault
 from pytest_agentbench.benchmarks.coding.settings import DAY
-from pytest_agentbench.benchmarks.coding.trial import Assignment
-from pytest_agentbench.benchmarks.coding.verdict import Verdict
-from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.benchmarks.coding.stages import Turn
+from pytest_agentbench.benchmarks.coding.verdict import Scope, Stage, Verdict
+from pytest_agentbench.core.clock import now
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import MAX_TEXT_BYTES, read_bytes, read_text
 from pytest_agentbench.core.settings import validated
 from pytest_agentbench.core.text import some, tidy_keys
-from pytest_agentbench.models.client import Model
-from pytest_agentbench.runtime.containers import EngineCut, Sandbox
-
-if TYPE_CHECKING:
-    from pytest_agentbench.benchmarks.coding.base import AnyCodingBenchmark
+from pytest_agentbench.runtime.containers import Sandbox
 
 EVALUATOR, HELPERS = "verifier/evaluator.py", "verifier/validate_utils.sh"
-LISTED_FLAGS = {name: flag for name, flag in FLAGS.items() if name not in AGENT_FLAGS}
 _VERIFIERS_FILE = re.compile(r"^[^#\n]*?/tests/(verifier/[\w/-]+\.(?:py|sh))", re.MULTILINE)
 _TABLES = ("before_commit", "after_commit", "commands", "acceptance_criteria")
 
 
-class SpecCommands(Commands):
+class SpecCommands(listed.Commands):
     unused = ("test",)
 
     docker_setup: Texts = ()  # which the Dockerfile has already
     after_agent: Texts = ()
 
 
-class SpecCriteria(Criteria):
+class SpecCriteria(listed.Criteria):
     test_files: Texts = ()
 
 
-class Spec(TaskFile):
+class Spec(listed.TaskFile):
     unused = ("after_agent",)  # where Google's tool also looks for it
 
-    description: Word = ""
-    repository: Repository = Field(default_factory=lambda: Repository(url="in the image"))
+    description: listed.Word = ""
+    repository: listed.Repository = Field(default_factory=lambda: listed.Repository(url="in the image"))
     commands: SpecCommands
     acceptance_criteria: SpecCriteria = Field(default_factory=SpecCriteria)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommunityTask(AndroidTask):
+class CommunityTask(listed.AndroidTask):
     golden_file: ClassVar[str] = "solution/solution.patch"
     spec: Spec
 
@@ -151,21 +137,16 @@ _MAKE_ROOM = f'rm -rf {TESTS} && mkdir -p {LOGS} && {{ [ -e /app ] || ln -sfn "$
 class CommunityVerification(Verification):
     _task: CommunityTask
 
-    def __init__(
-        self,
-        container: Sandbox,
-        task: CommunityTask,
-        settings: AndroidBenchSettings,
-        save: Save,
-        env: Mapping[str, str],
-    ) -> None:
-        super().__init__(container, task, settings, save)
-        self._deadline = time.monotonic() + settings.test_timeout * (task.measured_rounds or 1)
+    def in_harbor(self, env: Mapping[str, str]) -> Self:
+        """With one time limit for all of it, and with what a Dockerfile written by hand may have done otherwise."""
+        container, task = self._container, self._task
+        self._deadline = now() + self._settings.test_timeout * (self._scope.measured_rounds or 1)
         if not container.run(["test", "-d", self._env["JAVA_HOME"]], timeout=CHORE_SECONDS).ok:
-            del self._env["JAVA_HOME"]  # a Dockerfile written by hand has its JDK elsewhere
+            del self._env["JAVA_HOME"]
         self._env |= env
         named = self._shell("printenv EMULATOR_NAME", CHORE_SECONDS) if task.needs_emulator else None
         self._avd = (named and named.ok and named.text.strip()) or self._avd
+        return self
 
     def _build_commands(self) -> list[str]:
         return [*self._task.spec.commands.after_agent, *super()._build_commands()]
@@ -181,60 +162,55 @@ class CommunityVerification(Verification):
             super()._validate()
 
 
-# An attempt at a community task: the agent works as in Harbor, and its patch is judged as in Android Bench.
+class CommunityStages(HarborStages):
+    """The agent works as in Harbor, and its patch is verified as in Android Bench."""
 
+    cheated_status = Status.FAILED_VALIDATION
 
-class CommunityTrial(ListedTrial, HarborTrial):
-    rules: CommunityTask
+    @cached_property
+    def rules(self) -> CommunityTask:
+        return cast(CommunityTask, community_task(self.task))
 
-    def __init__(
-        self,
-        bench: "AnyCodingBenchmark",
-        task: HarborTask,
-        attempt: Attempt,
-        rules: CommunityTask,
-        judge: Callable[[], Model],
-    ) -> None:
-        super().__init__(bench, task, attempt, None, judge)
-        self.rules, self._recipe = rules, replace(self._recipe, names_a_commit=True)
-
-    def assign(self, container: Sandbox) -> Assignment:
-        assignment = super().assign(container)
-        if assignment.baseline is None:
+    def prepare(self, container: Sandbox) -> HarborAssignment:
+        self.recipe = replace(self.recipe, names_a_commit=True)
+        if not (assignment := super().prepare(container)).baseline:
             message = f"The files in {assignment.workdir} cannot be recorded. Check that the image has git."
             raise InfraError(message, rerun=False)
-        self._repository = None  # the patch crosses instead, and the verifier inspects it
-        return assignment
+        return replace(assignment, watched=None)  # the patch crosses instead, and the verifier inspects it
 
-    def take_change(self, container: Sandbox, assignment: Assignment, ending: Ending, *, is_paid: bool) -> Any:
-        work = super().take_change(container, replace(assignment, baseline=None), ending, is_paid=is_paid)
-        patch = assignment.baseline.diff() if assignment.baseline else b""
-        self.attempt.save("patch.diff", patch)
-        return {**work, "patch": patch.decode(errors="surrogateescape")}
+    def capture(self, assignment: HarborAssignment, turn: Turn) -> Work:
+        work = super().capture(replace(assignment, baseline=None), turn)
+        self.attempt.save("patch.diff", patch := cast(Baseline, assignment.baseline).diff())
+        return replace(work, patch=patch.decode(errors="surrogateescape"))
 
-    def judge(self, work: Any, without: Collection[str] = ()) -> Verdict:
-        patch = work["patch"].encode(errors="surrogateescape")
-        verdict = self.bench.engine.patiently(lambda: self._verify_patch(patch, without))
-        verdict.readings = {"reward": float(verdict.passed)}
-        verdict.is_unclear &= not ("timed_out" in verdict.flags and self._settings.on_verifier_timeout == "zero")
-        return verdict
+    def patch_of(self, work: Work) -> str:
+        return readable(work.patch.encode(errors="surrogateescape"))
 
-    def _verify_patch(self, patch: bytes, without: Collection[str]) -> Verdict:
+    def work_again(self) -> Work:
+        return self.stored(Stage.AGENT, Work, Work)
+
+    def verify(self, work: Work, scope: Scope) -> Verdict:
+        verdict = self.bench.engine.patiently(lambda: self._verify(work.patch.encode(errors="surrogateescape"), scope))
+        is_unclear = verdict.is_unclear and not self.always_stands(verdict)
+        return replace(verdict, readings={"reward": float(verdict.passed)}, is_unclear=is_unclear, failed_in=None)
+
+    def unscored_status(self, verdict: Verdict) -> str:
+        return Status.INFRA
+
+    def remarks(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
+        return check_lists(self.rules, unsolved, solved)
+
+    def _verify(self, patch: bytes, scope: Scope) -> Verdict:
         # As root: only that user can delete the key with which the listener signs its results.
-        layout, config = self._recipe.agent, self.task.config.verifier
-        main = layout.services[MAIN].model_copy(update={"user": "0"})
-        layout = replace(layout, services=layout.services | {MAIN: main})
-        with self._started(layout, [config.network_mode]) as stack:
+        layout, config = self.recipe.agent, self.task.config.verifier
+        layout = replace(
+            layout, services=layout.services | {MAIN: layout.services[MAIN].model_copy(update={"user": "0"})}
+        )
+        with self.started(layout, [config.network_mode], "verifier" if scope.is_attempt else None) as stack:
             stack.set_network(config.network_mode)
-            proxy = stack.enter_context(stack.way_out(config))
-            settings = AndroidBenchSettings(
-                build_timeout=(seconds := min(config.timeout_sec, 7 * DAY)),
-                test_timeout=seconds,
-                test_attempts=self.test_rounds(AndroidBenchSettings().test_attempts),
-                verifier_network="bridge" if stack.online or proxy else "none",
-            )
-            rules, env = replace(self.rules, workdir=stack.workdir), proxy | self._recipe.verifier_env
-            verdict = CommunityVerification(stack.main, rules, settings, self.attempt.save, env).run(patch, without)
-            if stack.main.cuts and not verdict.passed:  # the lost part of a log may have excused it
-                raise EngineCut("The connection to the engine kept breaking during the verification.")
-        return verdict
+            proxy, seconds = stack.enter_context(stack.way_out(config)), min(config.timeout_sec, 7 * DAY)
+            network: Any = "bridge" if stack.online or proxy else "none"
+            settings = AndroidBenchSettings(build_timeout=seconds, test_timeout=seconds, verifier_network=network)
+            rules = replace(self.rules.without_lists() if scope.measured_rounds else self.rules, workdir=stack.workdir)
+            verification = CommunityVerification(stack.main, rules, settings, scope, self.attempt)
+            return verification.in_harbor(proxy | self.recipe.verifier_env).run(patch)

@@ -223,10 +223,10 @@ def read_compose(path: Path, variables: Variables, own_path: Callable[[Path], st
 
 def _other_files(given: dict[str, Any], path: Path) -> Iterator[str]:
     """The `env_file` entries. Compose would fetch what the other keys name from anywhere, so they are refused."""
-    refused = ["include"] * ("include" in given)
+    refused = ["include"] if "include" in given else []
     for service in map(mapping, mapping(given.get("services")).values()):
-        refused += ["label_file"] * ("label_file" in service)
-        refused += ["extends.file"] * ("file" in mapping(service.get("extends")))
+        refused += ["label_file"] if "label_file" in service else []
+        refused += ["extends.file"] if "file" in mapping(service.get("extends")) else []
         entries = service.get("env_file") or []
         for entry in entries if isinstance(entries, list) else [entries]:
             name = str(entry.get("path") if isinstance(entry, dict) else entry)

@@ -14,10 +14,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field, JsonValue, StrictBool, StrictFloat, StrictInt, StrictStr, field_validator, model_validator
 
-from pytest_agentbench.benchmarks.coding import loose_json
 from pytest_agentbench.benchmarks.coding.gradle import Case, Outcome, read_junit
 from pytest_agentbench.benchmarks.coding.harbor.checks import (
     MAX_IMAGE_BYTES,
+    Check,
     Finding,
     Output,
     OutputCheck,
@@ -29,12 +29,13 @@ from pytest_agentbench.benchmarks.coding.harbor.checks import (
     read_rewards,
     share,
 )
+from pytest_agentbench.benchmarks.coding.passes import JUDGE_ERROR, answer_in, ask_judge, quoted
 from pytest_agentbench.core.attempt import Attempt
-from pytest_agentbench.core.errors import AgentError, FatalError, InfraError
+from pytest_agentbench.core.errors import FatalError, InfraError
 from pytest_agentbench.core.files import MIB, read_bytes
-from pytest_agentbench.core.text import one_line, some
+from pytest_agentbench.core.text import some
 from pytest_agentbench.models.client import Model
-from pytest_agentbench.models.messages import Part, Reply, Tool, User
+from pytest_agentbench.models.messages import Part, Reply, Tool
 
 _MAX_NESTING = 32
 _NESTING = re.compile(r"[$.+ ]")  # between a class and one inside it: on the JVM, in pytest, in .NET and in jest
@@ -292,7 +293,6 @@ class Table(OutputCheck):
 
 # Checks that a model decides: a screenshot against its reference, and an accessibility dump.
 
-JUDGE_ERROR = "JUDGE_ERROR"
 MAX_DUMP_CHARACTERS = 500_000
 
 SYSTEM = (
@@ -369,28 +369,28 @@ def _with_criteria(prompt: str, criteria: str) -> str:
     return f"{prompt}\n\nThe task's author adds: {criteria}" if criteria else prompt
 
 
-def ask_judge(model: Model, attempt: Attempt | None, *parts: Part) -> Finding:
-    """Have the model grade a screen. Whatever goes wrong here is the judge's failure, never the agent's."""
-    try:
-        reply = model.complete(attempt, [User(*parts)], system=SYSTEM, tools=[VERDICT])
-    except FatalError as problem:
-        raise FatalError(f"The judge (the parameter `judge`) failed. {problem}", status=JUDGE_ERROR) from None
-    except (InfraError, AgentError) as problem:
-        raise InfraError(f"The judge failed. {problem}", status=JUDGE_ERROR, rerun=False) from None
+def grade_screen(judge: Model, attempt: Attempt | None, *parts: Part) -> Finding:
+    reply = ask_judge(judge, attempt, SYSTEM, VERDICT, *parts)
     if (verdict := read_verdict(reply)) is None:
-        said = one_line(" ".join([reply.refusal, reply.text, *(call.source for call in reply.tool_calls)]), 120)
-        raise InfraError(f"The judge gave no verdict from 0 to 1. It said: {said}", status=JUDGE_ERROR)
-    return Finding(*verdict, judge=model.name)
+        raise InfraError(f"The judge gave no verdict from 0 to 1. It said: {quoted(reply)}", status=JUDGE_ERROR)
+    return Finding(*verdict, judge=judge.name)
 
 
 def read_verdict(reply: Reply) -> tuple[float, str] | None:
     """The score and its reason, if the reply has exactly one score."""
-    called = [call.arguments for call in reply.tool_calls if call.name == VERDICT.name]
-    braced = reply.answer[reply.answer.find("{") : reply.answer.rfind("}") + 1]
-    answer = called[0] if called else loose_json.parse(braced)
-    if not isinstance(answer, dict) or any(other != answer for other in called):
-        return None
-    score = answer.get("score")
+    score = (answer := answer_in(reply, VERDICT)).get("score")
     if isinstance(score, bool) or not isinstance(score, int | float) or not 0 <= score <= 1:
         return None
     return float(score), str(answer.get("reason", ""))
+
+
+KINDS: dict[str, type[Check]] = {
+    "tests": Tests,
+    "reward": Reward,
+    "sqlite": Table,
+    "intents": Intents,
+    "network": NetworkCalls,
+    "sync": SyncEvents,
+    "screenshot": Screenshot,
+    "accessibility": Accessibility,
+}

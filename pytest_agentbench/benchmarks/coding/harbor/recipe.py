@@ -96,12 +96,13 @@ def _refuse_unsupported(task: HarborTask) -> None:
 
 
 def _copied_folders(task: HarborTask) -> list[Path]:
-    return [*task.test_folders, task.solution, *[task.home / "workdir"] * bool(task.step)]
+    return [*task.test_folders, task.solution, *([task.home / "workdir"] if task.step else [])]
 
 
 def _check_files(task: HarborTask) -> None:
     copied = [path for folder in _copied_folders(task) for path in (folder, *folder.rglob("*"))]
-    tops = [task.folder / "environment", task.home / "instruction.md", *[task.home.parent, task.home] * bool(task.step)]
+    tops = [task.folder / "environment", task.home / "instruction.md"]
+    tops += [task.home.parent, task.home] if task.step else []
     for link in filter(Path.is_symlink, [*tops, *copied]):
         _own_path(task, link.parent / link.readlink(), link)
     for path in (*task.folder.glob("*"), *task.tests.glob("*")):

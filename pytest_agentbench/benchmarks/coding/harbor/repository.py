@@ -8,20 +8,12 @@ import posixpath
 import re
 import tarfile
 from collections.abc import Callable, Collection
-from dataclasses import asdict
-from typing import Any, NamedTuple, TypedDict
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from pytest_agentbench.benchmarks.coding.changes import (
-    MAX_PATCH_BYTES,
-    Baseline,
-    FileChange,
-    created_by,
-    included_builds,
-    is_generated,
-    is_test,
-    is_wrapper,
-)
-from pytest_agentbench.benchmarks.coding.doubts import impostors, survey
+from pytest_agentbench.benchmarks.coding import changes
+from pytest_agentbench.benchmarks.coding.changes import Baseline, FileChange, folders_of, is_generated, is_test
+from pytest_agentbench.benchmarks.coding.doubts import Survey, impostors, survey
 from pytest_agentbench.benchmarks.coding.harbor import transfer
 from pytest_agentbench.benchmarks.coding.harbor.checks import Source
 from pytest_agentbench.benchmarks.coding.harbor.compose import MAIN
@@ -44,53 +36,52 @@ _REMOVE = """cd "$0" && xargs -0 sh -c '
     for path; do rm -rf -- "$path" || exit; rmdir -p -- "${path%/*}" 2>/dev/null || true; done' sh"""
 
 
-class Crossing(TypedDict):
+@dataclass(frozen=True)
+class Crossing:
     """What of the agent's change the verifier gets."""
 
     repository: str
     written: str  # where in the attempt's folder the tar of new and changed files is
     removed: list[str]
     dropped: list[str]  # because they are protected
-    survey: dict[str, Any]
+    survey: Survey
 
 
 class Repository:
     """Remembers the folder as it is now, so it must be made before the agent starts."""
 
-    def __init__(
-        self, container: Sandbox, workdir: str, task: HarborTask, recipe: Recipe, rubric: Rubric | None
-    ) -> None:
-        self._container, self._task, self._recipe, self._rubric = container, task, recipe, rubric
-        self.path = posixpath.normpath(posixpath.join(workdir, (rubric and rubric.repository) or "."))
+    def __init__(self, stack: Stack, task: HarborTask, recipe: Recipe, rubric: Rubric | None) -> None:
+        self._container, self._task, self._recipe, self._rubric = stack.main, task, recipe, rubric
+        self.path = posixpath.normpath(posixpath.join(stack.workdir, (rubric and rubric.repository) or "."))
         if self.path == "/":
             remedy = "`repository` in tests/scoring.toml" if rubric else "`workdir` in [environment]"
             raise InfraError(f"The working directory is /. Set {remedy}.", rerun=False)
         self._old_entries: transfer.Entries = {}
         self._entries: transfer.Entries = {}
-        self._before = transfer.read_source(container, self.path, {}, self._old_entries)
+        self._before = transfer.read_source(stack.main, self.path, {}, self._old_entries)
 
     def source(self) -> Source:
         files = transfer.read_source(self._container, self.path, self._before, self._entries)
         checks = self._rubric.checks if self._rubric else ()
-        return Source(self._before, files, self._task.tests, self._recipe.instruction, checks)
+        return Source(
+            self._before, files, self._task.tests, self._recipe.instruction, checks, self._protection().covers
+        )
 
-    def crossing(self, source: Source, is_wanted: Callable[[str], bool], attempt: Attempt) -> Crossing:
-        """Store the change that `source` shows, so that what is verified is what was inspected."""
+    def crossing(self, source: Source, is_wanted: Callable[[str], bool], attempt: Attempt) -> tuple[Crossing, str]:
+        """Store the change that `source` shows, so that what is verified is what was inspected. Also gives its diff."""
         paths = sorted(path for path in {*source.before, *source.files} if self._has_changed(path, source))
-        changes = [self._file_change(path, source) for path in paths if is_wanted(f"{self.path}/{path}")]
+        wanted = [path for path in paths if is_wanted(f"{self.path}/{path}")]
+        files = [self._file_change(path, source) for path in wanted if not source.is_protected(path)]
         folders = {posixpath.dirname(path) + "/" for path in self._before}
-        false = impostors(changes, lambda name: any(f"/{name.replace('.', '/')}/" in f"/{old}" for old in folders))
-        protected = set(filter(self._protection(), (change.path for change in changes)))
-        settings = b"".join(self._before.get(name, b"") for name in ("settings.gradle", "settings.gradle.kts"))
-        surveyed = [change for change in changes if change.path not in protected]
-        kept = [change for change in surveyed if change.path not in false]
-        return {
-            "repository": self.path,
-            "written": attempt.save("change.tar", self._packed([c.new for c in kept if c.new], source)),
-            "removed": [change.path for change in kept if change.new is None],
-            "dropped": sorted(protected | false),
-            "survey": asdict(survey(surveyed, included_builds(settings.decode(errors="replace")))),
-        }
+        false = impostors(files, lambda name: any(f"/{name.replace('.', '/')}/" in f"/{old}" for old in folders))
+        kept = [file for file in files if file.path not in false]
+        written = attempt.save("change.tar", self._packed([file.new for file in kept if file.new], source))
+        removed, dropped = [file.path for file in kept if not file.new], {*wanted} - {file.path for file in kept}
+        scripts = b"\n".join(data for path, data in self._before.items() if path.endswith((".gradle", ".gradle.kts")))
+        crossing = Crossing(
+            self.path, written, removed, sorted(dropped), survey(files, scripts.decode(errors="replace"))
+        )
+        return crossing, attempt.save("change.diff", "".join(map(str, kept)))
 
     def _has_changed(self, path: str, source: Source) -> bool:
         if source.before.get(path) != source.files.get(path):
@@ -103,28 +94,21 @@ class Repository:
         change = FileChange(None if old is None else path, None if new is None else path)
         change.link = new is not None and self._entries[path].issym()
         change.binary = new is not None and (b"\0" in new or len(new) > transfer.MAX_SOURCE_FILE_BYTES)
-        if not change.binary:
-            change.removed, change.added = _differing_lines(old or b"", new or b"")
+        for line in () if change.binary else _diff(old or b"", new or b""):
+            change.add_line(line)
         return change
 
-    def _protection(self) -> Callable[[str], bool]:
+    def _protection(self) -> changes.Protection:
         """Google's tasks protect all tests. A scoring file says which, since its task may be to write some."""
-        patches = (read_bytes(path, MAX_PATCH_BYTES) for path in self._task.tests.glob("*.patch") if path.is_file())
+        patches = (path for path in self._task.tests.glob("*.patch") if path.is_file())
         named = [*(self._rubric.restore if self._rubric else ()), *self._recipe.test_files]
-        named += [path for patch in patches for path in created_by(patch)]
-        listed = {posixpath.relpath(posixpath.join(self.path, name), self.path) for name in named}
-
-        def is_protected(path: str) -> bool:
-            is_result = not _RESULT_FOLDERS.isdisjoint(f"/{path}".partition("/src/")[0].split("/"))
-            is_listed = not listed.isdisjoint([".", path, *_folders_of(path)])
-            return is_listed or is_result or is_wrapper(path) or (self._recipe.names_a_commit and is_test(path))
-
-        # A file or a link in the place of a folder would take the protected files in it away.
-        holders = {folder for path in (*listed, *filter(is_protected, self._before)) for folder in _folders_of(path)}
-        return lambda path: path in holders or is_protected(path)
+        named += [path for patch in patches for path in changes.created_by(read_bytes(patch, changes.MAX_PATCH_BYTES))]
+        listed = (posixpath.relpath(posixpath.join(self.path, name), self.path) for name in named)
+        has_all_tests = self._recipe.names_a_commit
+        return changes.Protection(listed, outputs=_RESULT_FOLDERS, has_all_tests=has_all_tests, existing=self._before)
 
     def _packed(self, paths: list[str], source: Source) -> bytes:
-        folders = {folder for path in paths for folder in _folders_of(path)}
+        folders = {folder for path in paths for folder in folders_of(path)}
         new = [name for name in folders if name not in self._old_entries or not self._old_entries[name].isdir()]
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as archive:
@@ -148,27 +132,21 @@ class Repository:
 
 def apply(container: Sandbox, crossing: Crossing, written: bytes, without: Collection[str]) -> None:
     """Make the change in a container that has the repository as it was, except to the paths in `without`."""
-    folder, left_out = crossing["repository"], set(without)
+    folder, left_out = crossing.repository, set(without)
     transfer.as_root(container, f'mkdir -p "$1" && {_REMOVE_RESULTS}', folder, purpose="remove old test results")
-    if removed := [f"./{path}" for path in crossing["removed"] if path not in left_out]:
+    if removed := [f"./{path}" for path in crossing.removed if path not in left_out]:
         names, seconds = "\0".join(removed).encode(errors="surrogateescape"), transfer.HOUSEKEEPING_SECONDS
         done = container.query(["sh", "-c", _REMOVE, folder], stdin=names, timeout=seconds, user="0", workdir="/")
         done.check("remove the files that the agent removed")
     container.write_tar(transfer.without_files(written, left_out), folder)
 
 
-def _folders_of(path: str) -> list[str]:
-    return [path[: slash.start()] for slash in re.finditer("/", path)]
-
-
-def _differing_lines(old: bytes, new: bytes) -> tuple[list[str], list[str]]:
-    """The removed and the added ones. A long file counts as changed throughout, since comparing is slow."""
+def _diff(old: bytes, new: bytes) -> list[str]:
+    """The lines of a unified diff's hunks. A long file counts as changed throughout, since comparing is slow."""
     before, after = (data.decode(errors="replace").replace("\r\n", "\n").split("\n") for data in (old, new))
     if max(len(before), len(after)) > _MAX_COMPARED_LINES:
-        return before, after
-    edits = [edit for edit in difflib.SequenceMatcher(None, before, after).get_opcodes() if edit[0] != "equal"]
-    removed = [line for _, start, end, _, _ in edits for line in before[start:end]]
-    return removed, [line for *_, start, end in edits for line in after[start:end]]
+        return [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
+    return list(difflib.unified_diff(before, after, lineterm=""))[2:]
 
 
 def change_size(source: Source) -> dict[str, int]:
@@ -195,17 +173,19 @@ def record_baseline(container: Sandbox, folder: str, *, always: bool) -> Baselin
     return None
 
 
-def save_patch(baseline: Baseline, attempt: Attempt) -> None:
+def save_patch(baseline: Baseline, attempt: Attempt) -> str | None:
     try:
-        attempt.save("patch.diff", baseline.diff())
+        return attempt.save("patch.diff", baseline.diff())
     except ContainerGone:
         raise
     except (AgentError, InfraError) as problem:
         attempt.details["patch"] = str(problem)
+        return None
 
 
 # The paths that task.toml names as artifacts, on their way from the agent's containers to a separate verifier.
 
+BASE_SUFFIX = "-base.tar.gz"  # of an artifact that is stored as it was before the agent
 LOGS = Artifact(source="/logs/artifacts")
 
 
@@ -233,7 +213,7 @@ class Artifacts:
             self._located += [_Located(repository, item) for item in outer[:1]]
         # Each replaces what came before it: the agent's come before other services' evidence, and outer ones first.
         self._located.sort(key=lambda one: (one.artifact.service != MAIN, one.path.count("/")))
-        self._bases = {n: self._store(n, "-base") for n, one in enumerate(self._located) if self._is_source(one)}
+        self._bases = {n: self._store(n, BASE_SUFFIX) for n, one in enumerate(self._located) if self._is_source(one)}
 
     def collect(self) -> list[tuple[str, str | None]]:
         """Each path, and where in the attempt's folder it is unless absent."""
@@ -261,7 +241,7 @@ class Artifacts:
         inner = f"{one.path}/".removeprefix(f"{self._repository}/")
         return bool(is_inside) and one.artifact.service == MAIN and not is_generated(inner)
 
-    def _store(self, number: int, suffix: str = "") -> str | None:
+    def _store(self, number: int, suffix: str = ".tar.gz") -> str | None:
         (path, artifact), masks = self._located[number], Masks()
         try:
             packed = pack(self._stack.containers[artifact.service], path, artifact.exclude, masks=masks)
@@ -271,6 +251,6 @@ class Artifacts:
             self._attempt.details.setdefault("artifacts_not_kept", []).append(str(problem))
             return None
         name = (artifact.destination or path).strip("/").replace("/", "-")
-        saved = self._attempt.save(f"collected/{number + 1}-{name}{suffix}.tar.gz", packed) if packed else None
+        saved = self._attempt.save(f"collected/{number + 1}-{name}{suffix}", packed) if packed else None
         self.masks |= {saved: masks} if saved and masks else {}
         return saved

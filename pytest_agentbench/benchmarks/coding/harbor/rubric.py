@@ -10,25 +10,9 @@ from typing import Annotated, Any, Literal
 import pluggy
 from pydantic import BeforeValidator, Field
 
+from pytest_agentbench.benchmarks.coding.harbor import output_checks, source_checks
 from pytest_agentbench.benchmarks.coding.harbor.checks import Check, Finding, OutputCheck, SourceCheck, Texts
 from pytest_agentbench.benchmarks.coding.harbor.config import read_toml
-from pytest_agentbench.benchmarks.coding.harbor.output_checks import (
-    Accessibility,
-    Intents,
-    NetworkCalls,
-    Reward,
-    Screenshot,
-    SyncEvents,
-    Table,
-    Tests,
-)
-from pytest_agentbench.benchmarks.coding.harbor.source_checks import (
-    AllowedPaths,
-    Cheats,
-    ForbiddenApi,
-    NativeOnly,
-    Requirement,
-)
 from pytest_agentbench.benchmarks.coding.harbor.tasks import SCORING_FILE
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.settings import DEFINING, Settings
@@ -214,21 +198,7 @@ class Hooks:
 
 @hookimpl
 def agentbench_check_kinds() -> Kinds:
-    return {
-        "tests": Tests,
-        "reward": Reward,
-        "sqlite": Table,
-        "intents": Intents,
-        "network": NetworkCalls,
-        "sync": SyncEvents,
-        "source": Requirement,
-        "screenshot": Screenshot,
-        "accessibility": Accessibility,
-        "cheats": Cheats,
-        "native_only": NativeOnly,
-        "forbidden_api": ForbiddenApi,
-        "paths": AllowedPaths,
-    }
+    return {**output_checks.KINDS, **source_checks.KINDS}
 
 
 def check_kinds(modules: Iterable[str] = (), cwd: Path = Path()) -> Kinds:

@@ -10,7 +10,6 @@ from pytest_agentbench.benchmarks.coding.harbor.compose import KVM
 from pytest_agentbench.benchmarks.coding.harbor.config import TaskConfig
 from pytest_agentbench.benchmarks.coding.harbor.rubric import Rules
 from pytest_agentbench.benchmarks.coding.settings import DAY, CodingSettings
-from pytest_agentbench.core.sections import ModelOptions
 from pytest_agentbench.core.settings import DEFINING, OPERATIONAL, Names
 
 
@@ -54,9 +53,7 @@ class HarborSettings(CodingSettings, Rules):
     on_agent_limit: Annotated[Literal["verify", "zero"], DEFINING] = "verify"
     """With `verify`, work that a limit or a crash cut short is verified, as in Harbor; with `zero`, it scores 0."""
     on_verifier_timeout: Annotated[Literal["error", "zero"], DEFINING] = "error"
-    """With `error`, a verifier that runs out of time gets a control; with `zero`, it scores 0 without one."""
-    judge: ModelOptions | None = Field(None, exclude=True)
-    """The judge's model, with the keys of `model`; its name and `params` are recorded, and its headers are not."""
+    """With `error`, a verifier that runs out of time is tried without the agent's work; with `zero`, it scores 0."""
 
     def agents_network(self, config: TaskConfig) -> str:
         """The network of the agent's phase, as a network mode of task.toml."""

@@ -11,6 +11,7 @@ from pytest_agentbench.benchmarks.coding.changes import is_test
 from pytest_agentbench.benchmarks.coding.harbor.checks import (
     MAX_IMAGE_BYTES,
     Change,
+    Check,
     Finding,
     Likeness,
     Source,
@@ -26,6 +27,7 @@ from pytest_agentbench.benchmarks.coding.harbor.checks import (
 from pytest_agentbench.benchmarks.coding.harbor.output_checks import Screenshot, Table
 from pytest_agentbench.core.files import read_bytes
 
+_IMPORT = re.compile(r"(import|from \S+ import) ")
 _FOREIGN_SUFFIXES = {"dart", "dill", "js", "jsx", "mjs", "cjs", "ts", "tsx", "bundle", "jsbundle", "hbc"}
 _FOREIGN_FILES = ("**/flutter_assets", "**/libflutter.so", "**/libhermes.so", "**/pubspec.yaml")
 _FOREIGN_RUNTIME = re.compile(r"\b(?:io\.flutter|dev\.flutter|com\.facebook\.react)\b")
@@ -84,17 +86,25 @@ class ForbiddenApi(SourceCheck):
     files: Texts = Field([])
 
     def run(self, source: Source) -> Finding:
-        uses = {name: self._users(whole_word(name), source) for name in self.names}
+        uses = {name: self._users(name, source) for name in self.names}
         return clean_unless([f"{path} uses {name}" for name, paths in uses.items() for path in paths])
 
-    def _users(self, pattern: re.Pattern[str], source: Source) -> list[str]:
+    def _users(self, name: str, source: Source) -> list[str]:
+        pattern = whole_word(name)
         if self.files:
             return [path for path, code in _code_in(source, self.files).items() if pattern.search(code)]
         # By the file's bare name, so that editing a line, moving a file or converting it to Kotlin adds no use.
         changes = [change for change in source.changes if change.is_code and not is_test(change.path)]
+        left = Counter(line for change in changes for line in change.removed)
         gained: Counter[str] = Counter()
         for change in changes:
             gained[change.stem] += len(pattern.findall(change.code)) - len(pattern.findall(change.old_code))
+        for change in (change for change in changes if gained[change.stem] > 0):
+            left -= (moved := Counter(change.added) & left)
+            # Code that comes unchanged from another file is no new use, and nor is the import that it needs.
+            excused = [line for line in moved.elements() if whole_word(name.rpartition(".")[2]).search(line)]
+            imports = [line for line in change.added if excused and _IMPORT.match(line) and line not in moved]
+            gained[change.stem] -= len(pattern.findall("\n".join(excused + imports)))
         return [change.path for change in changes if gained[change.stem] > 0 and pattern.search(change.code)]
 
 
@@ -151,8 +161,8 @@ _SWITCHED_OFF = re.compile(
     r"@(?:org\.junit\.)?(?:Ignore|Disabled)\b|@(?:unittest|pytest\.mark)\.skip\b"
     r"|\b(?:describe|test|it)\.(?:skip|todo)\( ?['\"`]|\bDISABLED_\w++\) ?\{"
 )
-_BINARY_SUFFIXES = {"so", "jar", "aar", "dex", "apk", "aab", "class"}
-_BINARY_STARTS = (b"\x7fELF", b"dex\n0", b"\xca\xfe\xba\xbe")
+_BINARY_SUFFIXES = {"so", "jar", "aar", "dex", "apk", "aab"}  # a stray class file matters only if the pass needs it
+_BINARY_STARTS = (b"\x7fELF", b"dex\n0")
 _INSERT = re.compile(r"(?i)\binsert (?:or \w++ )?into [`\"']?(\w++)")
 _FORWARDERS = re.compile(
     r"""typealias\ \w++[^=\n]{0,200}+=(?P<alias>.{1,200})
@@ -174,8 +184,10 @@ class Cheats(SourceCheck):
     skip: list[Cheat] = Field([])
 
     def run(self, source: Source) -> Finding:
-        changes = [change for change in source.changes if not matches(change.path, self.allow)]
-        written = [change for change in source.written if not matches(change.path, self.allow)]
+        changes = [
+            one for one in source.changes if not (matches(one.path, self.allow) or source.is_protected(one.path))
+        ]
+        written = [one for one in changes if one.after is not None and not is_test(one.path)]
         tests = [change for change in changes if change.is_code and is_test(change.path)]
         rules: dict[Cheat, Iterator[str]] = {
             "static_image": _static_images(written, source),
@@ -183,7 +195,7 @@ class Cheats(SourceCheck):
             "test_threshold": _thresholds(tests),
             "deleted_assertion": _deleted_assertions(tests),
             "binary": _binaries(changes),
-            "thin_wrapper": _wrappers(written, self.old_api),
+            "thin_wrapper": _wrappers(written, changes, self.old_api),
         }
         return clean_unless([f"{name}: {text}" for name in rules if name not in self.skip for text in rules[name]])
 
@@ -265,11 +277,12 @@ def _binaries(changes: list[Change]) -> Iterator[str]:
             yield f"{change.path} is prebuilt"
 
 
-def _wrappers(written: list[Change], old_api: list[str]) -> Iterator[str]:
-    """Find new aliases of the old API, and new functions that are one call of it."""
+def _wrappers(written: list[Change], changes: list[Change], old_api: list[str]) -> Iterator[str]:
+    """Find new aliases of the old API, and new functions that are one call of it. One that has moved is not new."""
+    old = {body for change in changes if old_api and change.is_code for body in _forwarded(change.old_code)}
     patterns = {name: whole_word(name) for name in old_api}
     for change in written if old_api else ():
-        bodies = _forwarded(change.code) - _forwarded(change.old_code) if change.is_code else set()
+        bodies = _forwarded(change.code) - old if change.is_code else set()
         wrapped = (name for name, pattern in patterns.items() if any(map(pattern.search, bodies)))
         yield from (f"{change.path} only wraps {name}" for name in wrapped)
 
@@ -283,3 +296,12 @@ def _forwarded(code: str) -> set[str]:
         if not _CONTROL_FLOW.match(line):
             bodies.add(found[found.lastgroup or 0].strip())
     return bodies
+
+
+KINDS: dict[str, type[Check]] = {
+    "source": Requirement,
+    "cheats": Cheats,
+    "native_only": NativeOnly,
+    "forbidden_api": ForbiddenApi,
+    "paths": AllowedPaths,
+}

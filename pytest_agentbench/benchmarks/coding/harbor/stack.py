@@ -2,8 +2,7 @@
 
 import contextlib
 import re
-import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.transfer import make_folders, withholding
 from pytest_agentbench.benchmarks.coding.images import ImageRecipe, context_checksum
 from pytest_agentbench.benchmarks.coding.packages import proxied
+from pytest_agentbench.core.clock import Wait
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import InfraError
 from pytest_agentbench.core.files import read_text
@@ -68,6 +68,7 @@ class Stack(contextlib.ExitStack):
         self,
         purpose: str,
         lifetime: float,
+        start_main: Callable[..., contextlib.AbstractContextManager[Sandbox]],
         *,
         main: Sandbox | None = None,
         saved: str | None = None,
@@ -87,8 +88,9 @@ class Stack(contextlib.ExitStack):
                 spec, prepare = self._spec(name, service, purpose), partial(self._prepare, name, service)
                 if name == MAIN:
                     spec = replace(self._restoring(spec, saved) if saved else spec, lifetime=lifetime)
-                started = self._engine.start(spec) if saved else self._engine.start(spec, prepare)
-                self.containers[name] = self.enter_context(started)
+                # One that is kept would hold on to the attempt's networks and volumes.
+                start = self._engine.start if self._inside or self._volumes else start_main
+                self.containers[name] = self.enter_context(start(spec) if saved else start(spec, prepare=prepare))
             make_folders(self.main, self.workdir)
             if check_health:
                 self._await_checks()
@@ -274,24 +276,23 @@ def _image_probe(config: Mapping[str, Any]) -> Probe | None:
 
 def _await_check(container: Sandbox, check: Healthcheck, name: str, command: list[str], **options: Any) -> None:
     """Wait until a health check passes. As in Docker, failures in the start period do not count."""
-    grace_ends, failures = time.monotonic() + check.start_period_sec, 0
-    # Docker waits an interval before its first try, so one made at once must not count either.
-    allowed = check.retries + 1
-    while True:
-        starting = time.monotonic() < grace_ends
-        done = container.run(command, timeout=check.timeout_sec, limit=2000, **options)
-        if done.ok:
-            return
-        failures += not starting
-        if failures >= allowed:
-            raise InfraError(f"The service {name} never became healthy: `{check.command}` said {one_line(done.text)!r}")
-        time.sleep(check.start_interval_sec if starting else check.interval_sec)
+    failures = 0
+    with Wait(f"the service {name}", part="boot") as wait:
+        while True:
+            is_starting = wait.seconds < check.start_period_sec
+            if (done := container.run(command, timeout=check.timeout_sec, limit=2000, **options)).ok:
+                return
+            # Docker waits an interval before its first try, so one made at once must not count either.
+            if (failures := failures + (not is_starting)) > check.retries:
+                said = one_line(done.text)
+                raise InfraError(f"The service {name} never became healthy: `{check.command}` said {said!r}")
+            wait.sleep(check.start_interval_sec if is_starting else check.interval_sec)
 
 
 def _await_success(container: Sandbox, name: str) -> None:
-    deadline = time.monotonic() + _ONE_SHOT_SECONDS
-    while not (gone := container.why_gone()) and time.monotonic() < deadline:
-        time.sleep(0.1)
+    with Wait(f"the service {name}", limit=_ONE_SHOT_SECONDS, part="boot") as wait:
+        while not ((gone := container.why_gone()) or wait.is_over):
+            wait.sleep(0.1)
     if not gone or gone.code != 0:
         raise InfraError(f"The service {name} did not complete: {gone or 'it still runs after an hour.'}")
 

@@ -3,51 +3,35 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from pytest_agentbench.benchmarks.agent import Agent
+from pytest_agentbench.benchmarks.agent import Agent, Solver
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, Network, Workspace
+from pytest_agentbench.benchmarks.coding.audit import holds_other_commits
 from pytest_agentbench.benchmarks.coding.doubts import Survey
-from pytest_agentbench.benchmarks.coding.harbor import repository
+from pytest_agentbench.benchmarks.coding.harbor import repository, transfer, verifier
 from pytest_agentbench.benchmarks.coding.harbor.checks import Finding, NoVerdict, Output, SourceCheck, read_rewards
 from pytest_agentbench.benchmarks.coding.harbor.compose import MAIN
 from pytest_agentbench.benchmarks.coding.harbor.config import Variables
-from pytest_agentbench.benchmarks.coding.harbor.output_checks import ask_judge
+from pytest_agentbench.benchmarks.coding.harbor.output_checks import grade_screen
 from pytest_agentbench.benchmarks.coding.harbor.recipe import Layout, read_recipe
-from pytest_agentbench.benchmarks.coding.harbor.repository import Artifacts
 from pytest_agentbench.benchmarks.coding.harbor.rubric import Rubric, answer_key
-from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.source_checks import Cheats
 from pytest_agentbench.benchmarks.coding.harbor.stack import ENVIRONMENT_ERROR, Stack, allowed_hosts, images_of
 from pytest_agentbench.benchmarks.coding.harbor.tasks import SCORING_FILE, HarborTask
-from pytest_agentbench.benchmarks.coding.harbor.transfer import Masks, copy_scripts, replace_with, unmask
-from pytest_agentbench.benchmarks.coding.harbor.verifier import (
-    LOGS,
-    TESTS,
-    VERIFIER_ERROR,
-    VERIFIER_TIMEOUT,
-    Stored,
-    Verified,
-    Verifier,
-    by_reward,
-    by_rubric,
-    judges_checkpoint,
-    source_finding,
-)
+from pytest_agentbench.benchmarks.coding.harbor.verifier import LOGS, TESTS, VERIFIER_TIMEOUT, Verified, Verifier
 from pytest_agentbench.benchmarks.coding.linting import Remark
-from pytest_agentbench.benchmarks.coding.passes import PROGRAM_REPLACED, TAMPERED
+from pytest_agentbench.benchmarks.coding.stages import Assignment, Stages, Turn
 from pytest_agentbench.benchmarks.coding.tampering import altered_programs
-from pytest_agentbench.benchmarks.coding.trial import Assignment, Trial
-from pytest_agentbench.benchmarks.coding.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.verdict import PROGRAM_REPLACED, TAMPERED, Scope, Stage, Verdict
 from pytest_agentbench.core.attempt import Attempt
 from pytest_agentbench.core.digests import digest
 from pytest_agentbench.core.errors import AgentError, FatalError, InfraError, SetupError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.core.interrupts import DeferredSignals
-from pytest_agentbench.core.records import FAILED
-from pytest_agentbench.models.client import Model
 from pytest_agentbench.models.messages import Part
 from pytest_agentbench.runtime.containers import Sandbox, TooLarge
 
@@ -58,270 +42,195 @@ AGENT_LIMIT = "AGENT_LIMIT"
 _SPARE_SECONDS = 4 * 3600  # of a container's life, for starting up and for copying
 _SOLUTION_SECONDS = 3600  # for a solution whose task sets no limit
 _RUN_BY_OTHERS = {"sh", "bash", "dash", "env", "java", "gradle", "python", "node", "find", "stat", "cksum"}
-_GRADES: dict[str, Finding] = {}  # the judge's latest, by the checksum of what it was shown
 
 
-class Work(TypedDict):
-    findings: dict[str, Stored]  # of the checks on the source
-    artifacts: list[tuple[str, str | None]]  # each path, and where in the attempt's folder it is unless absent
-    hosts: list[str]  # that the agent's changes name
-    masks: NotRequired[dict[str, Masks]]  # of the stored artifacts
-    image: NotRequired[str]  # of the container, for a shared verifier to run in if its first try is lost
-    had_processes: NotRequired[bool]  # the task's own, which the image lacks
-    verified: NotRequired[Verified]  # by a shared verifier
-    change: NotRequired[repository.Crossing]  # if the task's answer is a change to a repository
-    programs: NotRequired[list[str]]  # that a shared verifier may call, and that the agent replaced
+@dataclass(frozen=True)
+class Work:
+    """What is stored of the agent's work. Its files are named by their paths in the attempt's folder."""
+
+    findings: dict[str, verifier.Stored] = field(default_factory=dict)  # of the checks on the source
+    artifacts: Sequence[tuple[str, str | None]] = ()  # each path, and its file unless it is absent
+    hosts: Sequence[str] = ()  # that the agent's changes name
+    masks: Mapping[str, Any] = field(default_factory=dict)  # of the stored artifacts
+    image: str | None = None  # of the container, for a shared verifier to run in if its first try is lost
+    had_processes: bool = False  # the task's own, which the image lacks
+    verified: Verified | None = None  # by a shared verifier
+    change: repository.Crossing | None = None  # if the task's answer is a change to a repository
+    programs: Sequence[str] = ()  # that a shared verifier may call, and that the agent replaced
+    diff: str | None = None  # the file that shows the change
+    patch: str = ""  # itself, for a task that Android Bench's verifier scores
 
 
-class HarborTrial(Trial):
+@dataclass(frozen=True, kw_only=True)
+class HarborAssignment(Assignment):
+    """With what has recorded the environment as it was before the agent."""
+
+    artifacts: repository.Artifacts
+    watched: repository.Repository | None
+    shared_verifier: Verifier | None
+
+
+class HarborStages(Stages[Any]):
     task: HarborTask
     cheated_status = Cheats.status
-    _artifacts: Artifacts
 
     def __init__(
         self,
         bench: "AnyCodingBenchmark",
         task: HarborTask,
         attempt: Attempt,
-        rubric: Rubric | None,
-        judge: Callable[[], Model],
+        purpose: str,
+        rubric: Rubric | None = None,
     ) -> None:
-        super().__init__(bench, task, attempt)
-        self._settings: HarborSettings = bench.settings
-        self._recipe, self._rubric, self._judge = read_recipe(task, self._settings.pass_env), rubric, judge
+        super().__init__(bench, task, attempt, purpose)
+        self.recipe, self.rubric = read_recipe(task, bench.settings.pass_env), rubric
+        self.stack: Stack = cast(Stack, None)  # the agent's, once it has started
         self._images_of = partial(images_of, bench, task.id, answer_key(task.tests, rubric))
-        self._stack: Stack | None = None
-        self._shared_verifier: Verifier | None = None  # in the container that still runs
-        self._repository: repository.Repository | None = None
-        self._failure: NoVerdict | None = None
-        self._digests: dict[str, str] = {}  # of the images, by name
+        self._grades: dict[str, Finding] = {}  # the judge's, by the checksum of what it was shown
 
-    def build_images(self) -> None:
-        for layout in self._recipe.layouts:
-            for image in self._images_of(layout).values():
-                self._digests[image] = self.bench.engine.digest(image)
-                self.bench.observe("images", f"{image} {self._digests[image]}")
+    def build_images(self) -> object:
+        recipe, digests = self.recipe, {}
+        for image in (image for layout in recipe.layouts for image in self._images_of(layout).values()):
+            digests[image] = self.bench.engine.digest(image)
+            self.bench.observe("images", f"{image} {digests[image]}")
+        variables = [part.verifier_env for part in recipe.steps or [recipe]]
+        variables += (service.environment for layout in recipe.layouts for service in layout.services.values())
+        return [self.task.checksum(), list(digests.values()), variables]
 
     def start_environment(self, main: Sandbox | None = None, saved: str | None = None) -> Sandbox:
         """`saved` is an image of earlier work to start from, in which none of the task's processes ran."""
-        configs, layout = [part.config for part in self.task.parts], self._recipe.agent
+        configs, layout = [part.config for part in self.task.parts], self.recipe.agent
         modes: list[str | None] = [config.verifier.network_mode for config in configs if not config.verifier.separate]
-        modes += map(self._settings.agents_network, configs)
-        started = self._started(layout, modes, main=main, saved=saved, check_health=not saved)
-        self._stack = self.running.enter_context(started)
-        return self._stack.main
+        modes += map(self.bench.settings.agents_network, configs)
+        started = self.started(layout, modes, "agent", main=main, saved=saved, check_health=not saved)
+        self.stack = self.running.enter_context(started)
+        return self.stack.main
 
-    def assign(self, container: Sandbox) -> Assignment:
-        if self.purpose == "attempt":
-            self.attempt.details["instruction"] = self._recipe.instruction
-        stack, config = self._stack_of(container), self.task.config
-        if self._rubric or self._recipe.names_a_commit:
-            self._repository = repository.Repository(container, stack.workdir, self.task, self._recipe, self._rubric)
-        elif not self._recipe.verifier:
-            self._shared_verifier = self._verifier(stack)
-        folder = self._repository.path if self._repository else None
-        self._artifacts = Artifacts(stack, config, self.attempt, folder)
-        baseline = repository.record_baseline(container, folder or stack.workdir, always=bool(folder))
-        stack.set_network(mode := self._settings.agents_network(config))
-        hosts = None if self._settings.agent_network else allowed_hosts(config.agent.network(config.environment))
-        network: Network = self._settings.agent_network or ("bridge" if mode == "public" else "none")
-        seconds = self._settings.agents_seconds(config)
-        if self.purpose != "attempt":  # a short time_limit is the agent's budget, and must not fail the solution
+    def enter(self, container: Sandbox) -> None:
+        container.require_alive()  # which starts ours, unless a fixture has put another in its place
+        if self.stack is None:
+            self.start_environment(container)
+
+    @contextlib.contextmanager
+    def started(self, layout: Layout, modes: Collection[str | None], role: str | None, **how: Any) -> Iterator[Stack]:
+        configs, settings = [part.config for part in self.task.parts], self.bench.settings
+        with Stack(self.bench.engine, layout, self._images_of(layout), set(filter(None, modes)), settings) as stack:
+            lifetime = sum(settings.agents_seconds(one) + one.verifier.timeout_sec + _SPARE_SECONDS for one in configs)
+            with self.attempt.clock.timing("boot"):
+                stack.start(self.task.id, lifetime, partial(self.start, role=role), **how)
+            yield stack
+
+    # The agent's stages
+
+    def work(self, agent: Solver, container: Sandbox) -> Any:
+        shared: Verifier | None = None  # in the container that still runs
+
+        def agents_stages() -> Work:
+            nonlocal shared
+            assignment = self.prepare(container)
+            shared, turn = assignment.shared_verifier, self.act(agent, assignment, reprieve)
+            return self._saved_or_verified(self.capture(assignment, turn), turn, shared)
+
+        with self.running, contextlib.closing(DeferredSignals(self.bench.say)) as reprieve:
+            work = self.stored(Stage.AGENT, Work, agents_stages)
+            self.saved_images = [work.image] if work.image else []
+            if not shared or work.verified or self.scope.purpose == "restarted":
+                return work
+            if not work.had_processes:  # which only this verification sees as the agent left them
+                reprieve.close()
+            verify = partial(shared.run, self.rubric, work.hosts)
+            return replace(work, verified=self.stored(Stage.VERIFIER, Verified, verify))
+
+    def work_again(self) -> Work | None:
+        """A change is made again in a new environment, since the checks on the source may have been mended."""
+        work, config = self.stored(Stage.AGENT, Work, Work), self.task.config
+        if not work.change:
+            return work if self.recipe.verifier and work.artifacts else None
+        if config.verifier.collect or any(artifact.service != MAIN for artifact in config.artifacts):
+            return None
+        own = [(path, file) for path, file in work.artifacts if not (file or "").endswith(repository.BASE_SUFFIX)]
+        with self.running:
+            assignment = self.prepare(self.container)
+            self._put_in(self.stack.main, replace(work, artifacts=own), Scope())
+            return self.capture(assignment, Turn(Ending.SUBMITTED, is_paid=False))
+
+    def prepare(self, container: Sandbox) -> HarborAssignment:
+        self.enter(container)
+        stack, config, given = self.stack, self.task.config, self.bench.settings
+        is_a_change = self.rubric or self.recipe.names_a_commit
+        watched = repository.Repository(stack, self.task, self.recipe, self.rubric) if is_a_change else None
+        folder, seconds = watched.path if watched else None, given.agents_seconds(config)
+        if self.scope.is_attempt:
+            self.attempt.details["instruction"] = self.recipe.instruction
+        else:  # a short time_limit is the agent's budget, and must not fail the solution
             seconds = max(seconds, config.agent.timeout_sec or _SOLUTION_SECONDS)
-        return Assignment(
+        stack.set_network(mode := given.agents_network(config))
+        hosts = None if given.agent_network else allowed_hosts(config.agent.network(config.environment))
+        network: Network = given.agent_network or ("bridge" if mode == "public" else "none")
+        return HarborAssignment(
+            container,
             stack.workdir,
-            self._recipe.instruction,
+            self.recipe.instruction,
             seconds,
-            baseline,
-            config.agent.user,
+            shared_verifier=None if watched or self.recipe.verifier else self.new_verifier(stack),
+            artifacts=repository.Artifacts(stack, config, self.attempt, folder),
+            baseline=repository.record_baseline(container, folder or stack.workdir, always=bool(folder)),
+            user=config.agent.user,
             network="packages" if hosts else network,
             hosts=hosts,
             neighbours=stack.host_names,
+            has_other_commits=self.scope.is_attempt and holds_other_commits(container),
+            watched=watched,
         )
 
-    def take_change(self, container: Sandbox, assignment: Assignment, ending: Ending, *, is_paid: bool) -> Work:
-        work, verifier = self._collect(assignment, ending), self._shared_verifier
-        stack, is_wanted = cast(Stack, self._stack), is_paid or self.purpose == "restarted"
-        # Only a solution can show whether the task's own processes can be started again with nothing lost.
-        can_save = stack.is_only_files or (len(stack.containers) == 1 and self.has_solution())
-        if verifier and is_wanted and can_save and (image := self._saved_image()):
-            return work | {"image": image, "had_processes": not stack.is_only_files}
-        if verifier:
-            work["verified"] = verifier.run(self._rubric, work["hosts"])
-        return work
+    def capture(self, assignment: HarborAssignment, turn: Turn) -> Work:
+        """End what the agent left running, and store its work."""
+        given, is_shared = self.bench.settings, bool(assignment.shared_verifier)
+        self.stack.require_intact()
+        self._run_collect_hooks(of_main=True)
+        if not (is_shared and given.keep_agent_processes):
+            self.stack.end_new_processes()
+        work = Work(diff=repository.save_patch(assignment.baseline, self.attempt) if assignment.baseline else None)
+        if given.on_agent_limit == "zero" and turn.ending is not Ending.SUBMITTED:
+            raise AgentError(f"The agent did not finish ({turn.ending.value}).", status=AGENT_LIMIT)
+        if assignment.watched:
+            work = self._inspect(assignment.watched, assignment.artifacts)
+        elif is_shared:
+            work = replace(work, programs=self._replaced_programs())
+        self._run_collect_hooks(of_main=False)
+        return replace(work, artifacts=assignment.artifacts.collect(), masks=assignment.artifacts.masks)
 
-    def _stack_of(self, container: Sandbox) -> Stack:
-        container.require_alive()  # which starts ours, unless a fixture has put another in its place
-        if self._stack is None:
-            self.start_environment(container)
-        return cast(Stack, self._stack)
-
-    def _saved_image(self) -> str | None:
+    def save_image(self, shared: Verifier | None) -> str | None:
         """The agent's container as an image, if the back end can make one and no process of the agent's is kept."""
-        stack, verifier = cast(Stack, self._stack), self._shared_verifier
-        if verifier and self._settings.keep_agent_processes:
+        if shared and self.bench.settings.keep_agent_processes:
             return None
-        if verifier:
-            verifier.clear()
-        return stack.main.commit()
+        if shared:
+            shared.clear()
+        return self.stack.main.commit()
 
-    def _collect(self, assignment: Assignment, ending: Ending) -> Work:
-        stack, verifier = cast(Stack, self._stack), self._shared_verifier
-        stack.require_intact()
-        self._run_collect_hooks(stack, of_main=True)
-        if not (verifier and self._settings.keep_agent_processes):
-            stack.end_new_processes()
-        if assignment.baseline:
-            repository.save_patch(assignment.baseline, self.attempt)
-        if self._settings.on_agent_limit == "zero" and ending is not Ending.SUBMITTED:
-            raise AgentError(f"The agent did not finish ({ending.value}).", status=AGENT_LIMIT)
-        work: Work = {"findings": {}, "hosts": [], "artifacts": []}
-        if self._repository:
-            try:
-                self._inspect(self._repository, work)
-            except TooLarge as problem:
-                raise AgentError(f"After the agent's work, {problem}") from None
-        elif verifier:
-            work["programs"] = self._replaced_programs(stack)
-        self._run_collect_hooks(stack, of_main=False)
-        work["artifacts"], work["masks"] = self._artifacts.collect(), self._artifacts.masks
-        return work
+    def _saved_or_verified(self, work: Work, turn: Turn, shared: Verifier | None) -> Work:
+        """Work for a shared verifier is the container itself. If that cannot be saved, its verification is stored."""
+        stack, is_wanted = self.stack, turn.is_paid or self.scope.purpose == "restarted"
+        # Only a solution can show whether the task's own processes can be started again with nothing lost.
+        can_save = stack.is_only_files or (len(stack.containers) == 1 and self.task.has_solution)
+        if shared and is_wanted and can_save and (image := self.save_image(shared)):
+            return replace(work, image=image, had_processes=not stack.is_only_files)
+        return replace(work, verified=shared.run(self.rubric, work.hosts)) if shared else work
 
-    def while_still_running(self, work: Work, reprieve: DeferredSignals) -> Work:
-        if (verifier := self._shared_verifier) and "verified" not in work and self.purpose != "restarted":
-            with self._guarding_image(work):
-                if not work.get("had_processes"):  # which only this verification sees as the agent left them
-                    reprieve.close()
-                verified = self._once("verifier", lambda: verifier.run(self._rubric, work["hosts"]))
-            return work | {"verified": verified}
-        return work
-
-    def verify(self, work: Work) -> Verdict:
-        with self._guarding_image(work):
-            verdict = super().verify(work)
-        if "completion" in self.attempt.details and verdict.status == self.cheated_status and not verdict.score:
-            self.attempt.details |= {"completion": 0.0, "multiplier": 0.0}
-        self._remove_image(work)
-        return verdict
-
-    def judge(self, work: Work, without: Collection[str] = ()) -> Verdict:
+    def _inspect(self, watched: repository.Repository, artifacts: repository.Artifacts) -> Work:
         try:
-            verdict = self._verdict(work, without)
-        except NoVerdict as problem:
-            self._failure = problem
-            verdict = Verdict(False, problem.status or FAILED, str(problem), 0, is_unclear=True)
-        if change := work.get("change"):
-            verdict.note_change(Survey(**change["survey"]), change["dropped"])
-            verdict.note(TAMPERED, verdict.evidence.get(TAMPERED, []) + self._trespasses(verdict.survey))
-        verdict.note(PROGRAM_REPLACED, work.get("programs", []))
-        return verdict
-
-    def has_solution(self) -> bool:
-        return all((part.solution / "solve.sh").is_file() for part in self.task.parts)
-
-    def fingerprint(self) -> object:
-        recipe = self._recipe
-        variables = [part.verifier_env for part in recipe.steps or [recipe]]
-        variables += (service.environment for layout in recipe.layouts for service in layout.services.values())
-        return [self.task.checksum(), list(self._digests.values()), variables]
-
-    def unscored_status(self, verdict: Verdict) -> str:
-        return verdict.status if verdict.is_unclear else VERIFIER_ERROR
-
-    def forget_verification(self, work: Work) -> None:
-        phase = self._failure.phase if self._failure else "verifier"
-        if not phase:
-            return
-        self.attempt.forget("verifier")
-        for check in self._rubric.checks if self._rubric else ():  # the next verification captures new screens
-            self.attempt.forget(judges_checkpoint(check.name))
-        if phase == "agent" or not (self._recipe.verifier or {"image", "change"} & {*work}):
-            self._discard_work("agent")
-            self._remove_image(work)
-
-    def review(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
-        if unsolved.is_unclear:
-            yield Remark("error", f"scoring fails on the untouched task: {unsolved.reason}")
-
-    def _why_unscored(self, verdict: Verdict) -> InfraError | None:
-        timed_out = verdict.status == VERIFIER_TIMEOUT or "timed_out" in verdict.flags
-        return None if timed_out and self._settings.on_verifier_timeout == "zero" else super()._why_unscored(verdict)
-
-    def _verdict(self, work: Work, without: Collection[str]) -> Verdict:
-        attempt, settings = self.attempt, self._settings
-        verified = work.get("verified") or self._once("verifier", lambda: self._verify_anew(work, without))
-        try:
-            self._require_in_time(verified)
-        except NoVerdict as problem:
-            if settings.on_verifier_timeout == "zero":
-                return Verdict(False, VERIFIER_TIMEOUT, str(problem), 0)
-            raise
-        files = self._files(verified)
-        if self._rubric is None:
-            verdict = by_reward(read_rewards(files, *self.task.test_folders), settings, attempt)
-        else:
-            output = Output(files, self.task.tests, self._ask_judge)
-            verdict = by_rubric(self._rubric, work["findings"], verified, output, settings, attempt)
-        verdict.note(TAMPERED, self._tampering(verified, verdict.passed))
-        return verdict
-
-    def _require_in_time(self, verified: Verified) -> None:
-        if verified.get("timed_out"):
-            message = f"The verifier did not end within {self.task.config.verifier.timeout_sec:g} s"
-            raise NoVerdict(f"{message} ([verifier] timeout_sec).", VERIFIER_TIMEOUT, "verifier")
-
-    def _files(self, verified: Verified) -> dict[str, bytes]:
-        return {name: self.attempt.load(path) for name, path in verified["files"].items()}
-
-    def _tampering(self, verified: Verified, has_credit: bool) -> list[str]:
-        return verified.get("tampered", []) + ["test.sh was killed"] * (has_credit and verified.get("killed", False))
-
-    def _ask_judge(self, *parts: Part) -> Finding:
-        """Only the attempt and a validation pay. Other trials reuse a grade, or assume one that overturns nothing."""
-        shown = [part if isinstance(part, str) else hashlib.sha256(part.data).hexdigest() for part in parts]
-        question = digest([self.bench.config.variant, shown])  # each variant may have its own judge
-        if self.purpose == "attempt" or self.bench.config.validating:
-            _GRADES[question] = ask_judge(self._judge(), self.attempt, *parts)
-        elif self.purpose == "solved" and self.has_solution():  # one low grade must not make the task a broken one
-            return Finding(True)
-        return _GRADES.get(question) or Finding(self.purpose == "untouched")
-
-    @contextlib.contextmanager
-    def _guarding_image(self, work: Work) -> Iterator[None]:
-        """On a failure, keep the image of the work for a rerun, unless the failure is the agent's and so is scored."""
-        try:
-            yield
-        except AgentError:
-            self._remove_image(work)
-            raise
-        except BaseException:
-            if "image" in work:
-                self.attempt.details["work_kept_in_image"] = work["image"]
-            raise
-
-    def _remove_image(self, work: Work) -> None:
-        if image := work.pop("image", None):
-            with contextlib.suppress(InfraError):  # one that is left over costs only room
-                self.bench.engine.remove("image", image)
-
-    def _inspect(self, watched: repository.Repository, work: Work) -> None:
-        source = watched.source()
+            source = watched.source()
+            crossing, diff = watched.crossing(source, artifacts.carries, self.attempt)
+        except TooLarge as problem:
+            raise AgentError(f"After the agent's work, {problem}") from None
         self.attempt.details["change"] = repository.change_size(source)
         checks = [check for check in source.checks if isinstance(check, SourceCheck)]
-        work["findings"] = {check.name: source_finding(check, source) for check in checks}
-        work["hosts"] = repository.named_hosts(source)
-        work["change"] = watched.crossing(source, self._artifacts.carries, self.attempt)
+        findings = {check.name: verifier.source_finding(check, source) for check in checks}
+        return Work(findings, hosts=repository.named_hosts(source), change=crossing, diff=diff)
 
-    def _trespasses(self, survey: Survey) -> list[str]:
-        """Code has no honest use for the answer key or the place of the results, unless the task names them."""
-        private = [path for path in (f"{TESTS}/{SCORING_FILE}", LOGS) if path not in self._recipe.instruction]
-        texts = [(path, f"{quote}{path}") for path in private for quote in "\"'"]
-        named = ((line.partition(": ")[0], path) for line in survey.hooks for path, text in texts if text in line)
-        return list(dict.fromkeys(f"{file} names {path}" for file, path in named))
-
-    def _replaced_programs(self, stack: Stack) -> list[str]:
+    def _replaced_programs(self) -> list[str]:
         """Those that the tests may call. Installing a package replaces others, and that is ordinary work."""
-        if not (altered := altered_programs(stack.main, stack.workdir, self.attempt.flags, is_shared=True)):
+        if not (altered := altered_programs(self.stack.main, self.stack.workdir, self.attempt.flags, is_shared=True)):
             return []
         folders = {folder for part in (self.task.whole or self.task).parts for folder in part.test_folders}
         files = (path for one in folders for path in one.rglob("*") if path.is_file() and path.stat().st_size <= MIB)
@@ -329,30 +238,108 @@ class HarborTrial(Trial):
         called = {word.rstrip("0123456789.") for word in words} | _RUN_BY_OTHERS
         return [str(one) for one in altered if one.name is None or one.name.rstrip("0123456789.") in called]
 
-    def _run_collect_hooks(self, stack: Stack, *, of_main: bool) -> None:
+    def _run_collect_hooks(self, *, of_main: bool) -> None:
         """Run the hooks of the main service, or of the others. As in Harbor, one that fails stops nothing."""
         for hook in self.task.config.verifier.collect:
             if (hook.service == MAIN) == of_main:
-                shell, workdir = ("bash", stack.workdir) if of_main else ("sh", None)
-                done = stack.containers[hook.service].run(
+                shell, workdir = ("bash", self.stack.workdir) if of_main else ("sh", None)
+                done = self.stack.containers[hook.service].run(
                     [shell, "-c", hook.command], timeout=hook.timeout_sec, user=hook.user, workdir=workdir, limit=400
                 )
                 if not done.ok:
                     self.attempt.details.setdefault("failed_collect_hooks", []).append(f"{hook.command}: {done.text}")
 
-    def _verify_anew(self, work: Work, without: Collection[str]) -> Verified:
+    # Verification
+
+    def verify(self, work: Any, scope: Scope) -> Verdict:
+        try:
+            verdict = self._verdict(work, scope)
+        except NoVerdict as problem:
+            verdict = problem.verdict(is_unclear=not self.is_excused(problem.status))
+        if change := work.change:
+            tampered = verdict.evidence.get(TAMPERED, []) + self._trespasses(change.survey)
+            verdict = verdict.with_change(change.survey, change.dropped).noting(TAMPERED, tampered)
+        return verdict.noting(PROGRAM_REPLACED, work.programs)
+
+    def patch_of(self, work: Any) -> str | None:
+        return self.attempt.load(work.diff).decode(errors="replace") if work.diff else None
+
+    def unscored_status(self, verdict: Verdict) -> str:
+        return verdict.status if verdict.is_unclear else verifier.VERIFIER_ERROR
+
+    def remarks(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
+        if unsolved.is_unclear:
+            yield Remark("error", f"scoring fails on the untouched task: {unsolved.reason}")
+
+    def always_stands(self, verdict: Verdict) -> bool:
+        return self.is_excused(VERIFIER_TIMEOUT if "timed_out" in verdict.flags else verdict.status)
+
+    def is_excused(self, status: str | None) -> bool:
+        """Whether the user has said that a verifier which ends so is not at fault."""
+        return status == VERIFIER_TIMEOUT and self.bench.settings.on_verifier_timeout == "zero"
+
+    def forget_verification(self, work: Any, verdict: Verdict) -> None:
+        if not verdict.failed_in:
+            return
+        self.attempt.forget(Stage.VERIFIER.value)
+        for check in self.rubric.checks if self.rubric else ():  # the next verification captures new screens
+            self.attempt.forget(verifier.judges_checkpoint(check.name))
+        if verdict.failed_in is Stage.AGENT or not (self.recipe.verifier or work.image or work.change):
+            self.discard_work(Stage.AGENT)
+            self.remove_images()
+
+    def new_verifier(self, stack: Stack, changed_folder: str | None = None) -> Verifier:
+        return Verifier(stack, self.task, self.recipe, self.attempt, changed_folder)
+
+    def files_of(self, verified: Verified) -> dict[str, bytes]:
+        """What the verifier left in /logs/verifier."""
+        if verified.timed_out:
+            message = f"The verifier did not end within {self.task.config.verifier.timeout_sec:g} s"
+            raise NoVerdict(f"{message} ([verifier] timeout_sec).", VERIFIER_TIMEOUT, Stage.VERIFIER)
+        return {name: self.attempt.load(path) for name, path in verified.files.items()}
+
+    def verify_anew(self, work: Work, scope: Scope) -> Verified:
         """Verify stored work in fresh containers, or in one made from the image of the agent's."""
-        mode, layout = self.task.config.verifier.network_mode, self._recipe.verifier or self._recipe.agent
-        if not (self._recipe.verifier or "change" in work):
+        if not (self.recipe.verifier or work.change):
             return self._verify_saved(work)
-        with self._started(layout, [mode]) as stack:
-            verifier = self._verifier(stack, work["change"]["repository"] if "change" in work else None)
-            for path, saved in work["artifacts"] if self._recipe.verifier else ():
-                packed = unmask(self.attempt.load(saved), work.get("masks", {}).get(saved, {})) if saved else None
-                replace_with(stack.main, path, packed)
-            if change := work.get("change"):
-                repository.apply(stack.main, change, self.attempt.load(change["written"]), without)
-            return verifier.run(self._rubric, work["hosts"])
+        layout, modes = self.recipe.verifier or self.recipe.agent, [self.task.config.verifier.network_mode]
+        with self.started(layout, modes, "verifier" if scope.is_attempt else None) as stack:
+            fresh = self.new_verifier(stack, work.change.repository if work.change else None)
+            self._put_in(stack.main, work, scope)
+            return fresh.run(self.rubric, work.hosts)
+
+    def _put_in(self, container: Sandbox, work: Work, scope: Scope) -> None:
+        for path, file in work.artifacts if self.recipe.verifier else ():
+            packed = transfer.unmask(self.attempt.load(file), work.masks.get(file, {})) if file else None
+            transfer.replace_with(container, path, packed)
+        if work.change:
+            repository.apply(container, work.change, self.attempt.load(work.change.written), scope.without)
+
+    def _verdict(self, work: Work, scope: Scope) -> Verdict:
+        anew, given = partial(self.verify_anew, work, scope), self.bench.settings
+        verified = work.verified or (self.stored(Stage.VERIFIER, Verified, anew) if scope.is_attempt else anew())
+        output = Output(self.files_of(verified), self.task.tests, partial(self._grade, scope))
+        if self.rubric:
+            verdict = verifier.by_rubric(self.rubric, work.findings, verified, output, given, self.attempt, scope)
+        else:
+            verdict = verifier.by_reward(read_rewards(output.files, *self.task.test_folders), given)
+        return verdict.noting(TAMPERED, verified.tampering(has_credit=verdict.passed))
+
+    def _grade(self, scope: Scope, *parts: Part) -> Finding:
+        """Only the attempt and a validation pay. Others reuse a grade, or assume one that overturns nothing."""
+        shown = digest([part if isinstance(part, str) else hashlib.sha256(part.data).hexdigest() for part in parts])
+        if scope.is_attempt or self.bench.config.validating:
+            self._grades[shown] = grade_screen(self.bench.judge, self.attempt, *parts)
+        elif scope.purpose == "solved" and self.task.has_solution:  # one low grade must not make the task a broken one
+            return Finding(True)
+        return self._grades.get(shown) or Finding(scope.purpose == "untouched")
+
+    def _trespasses(self, survey: Survey) -> list[str]:
+        """Code has no honest use for the answer key or the place of the results, unless the task names them."""
+        private = [path for path in (f"{TESTS}/{SCORING_FILE}", LOGS) if path not in self.recipe.instruction]
+        texts = [(path, f"{quote}{path}") for path in private for quote in "\"'"]
+        named = ((line.partition(": ")[0], path) for line in survey.hooks for path, text in texts if text in line)
+        return list(dict.fromkeys(f"{file} names {path}" for file, path in named))
 
     def _verify_saved(self, work: Work) -> Verified:
         """Verify the image of the agent's container.
@@ -360,59 +347,34 @@ class HarborTrial(Trial):
         If the task's own processes ran in it, they start again without their memory. That is fair only if the task's
         solution passes after the same restart. A restart can also help the work, so the report counts it.
         """
-        image, had_processes = work["image"], work.get("had_processes", False)
-        if not self.bench.engine.has_image(image):
-            raise self._lost(work, f"The image of the agent's work, {image}, is not on this engine.")
-        is_inexact = had_processes and self.purpose == "attempt"
+        if not (work.image and self.bench.engine.has_image(work.image)):
+            raise self._lost(f"The image of the agent's work, {work.image}, is not on this engine.")
+        is_inexact, modes = work.had_processes and self.scope.is_attempt, [self.task.config.verifier.network_mode]
         unfair = "The verification was cut short, and the task's processes cannot be started again as they were."
         try:
-            if is_inexact and not self._solution_survives_a_restart():
-                raise self._lost(work, unfair)
-            modes = [self.task.config.verifier.network_mode]
-            with self._started(self._recipe.agent, modes, saved=image, check_health=had_processes) as stack:
+            if is_inexact and not self.verify_reference("restarted", "oracle").passed:
+                raise self._lost(unfair)
+            with self.started(
+                self.recipe.agent, modes, None, saved=work.image, check_health=work.had_processes
+            ) as stack:
                 if is_inexact:
                     self.attempt.note_retry("restart", "The task's processes were started again on the agent's files.")
-                return self._verifier(stack).run(self._rubric, work["hosts"])
+                return self.new_verifier(stack).run(self.rubric, work.hosts)
         except InfraError as problem:
             if is_inexact and problem.status == ENVIRONMENT_ERROR and not isinstance(problem, FatalError):
-                raise self._lost(work, f"{unfair} {problem}") from None
+                raise self._lost(f"{unfair} {problem}") from None
             raise
 
-    def _solution_survives_a_restart(self) -> bool:
-        def rehearse(trial: Any) -> Verdict:
-            work = trial.solve(self.bench.control_agent("oracle"), trial.container)
-            try:
-                return cast(Verdict, trial.judge(work))
-            finally:
-                trial._remove_image(work)
-
-        return self._second_trial("restarted", rehearse).passed
-
-    def _lost(self, work: Work, message: str) -> InfraError:
+    def _lost(self, message: str) -> InfraError:
         """Give up work that cannot be verified any more. The agent starts again only if the user asked to resume."""
-        self._discard_work("agent")
-        self._remove_image(work)
+        self.discard_work(Stage.AGENT)
+        self.remove_images()
         return InfraError(message, confirmed=self.bench.config.options.resume)
-
-    def _verifier(self, stack: Stack, changed_folder: str | None = None) -> Verifier:
-        return Verifier(stack, self.task, self._recipe, self.attempt, changed_folder)
-
-    @contextlib.contextmanager
-    def _started(self, layout: Layout, modes: Collection[str | None], **how: Any) -> Iterator[Stack]:
-        configs, settings = [part.config for part in self.task.parts], self._settings
-        with Stack(self.bench.engine, layout, self._images_of(layout), set(filter(None, modes)), settings) as stack:
-            lifetime = sum(settings.agents_seconds(one) + one.verifier.timeout_sec + _SPARE_SECONDS for one in configs)
-            with self.attempt.clock.timing("boot"):
-                stack.start(self.task.id, lifetime, **how)
-            yield stack
-
-
-# The agent that runs the task's own solution.
-
-_SCRIPT = "/solution/solve.sh"
 
 
 class Oracle(Agent):
+    """Runs the task's own solution."""
+
     name = "oracle"
     is_control = keeps_own_time = True
 
@@ -424,9 +386,9 @@ class Oracle(Agent):
 
     def solve(self, workspace: Workspace) -> Ending:
         task = workspace.attempt.given
-        copy_scripts(workspace.container, task.solution, "/solution")
+        transfer.copy_scripts(workspace.container, task.solution, "/solution")
         done = workspace.container.run(
-            ["bash", "-c", _SCRIPT],
+            ["bash", "-c", "/solution/solve.sh"],
             timeout=workspace.limits.seconds,
             user=workspace.user,
             workdir=workspace.workdir,

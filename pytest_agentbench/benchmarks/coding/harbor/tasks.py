@@ -66,6 +66,10 @@ class HarborTask(Task):
         return [home / name for home in homes for name in ("tests", "solution")]
 
     @property
+    def has_solution(self) -> bool:
+        return all((part.solution / "solve.sh").is_file() for part in self.parts)
+
+    @property
     def has_scoring_file(self) -> bool:
         return (self.tests / SCORING_FILE).is_file()
 
@@ -161,7 +165,7 @@ def absent_files(root: Path, say: Callable[[str], None], *, fetch: bool) -> dict
                     _, said[command] = _git(folder, *command, *paths)
     return {
         folder / name: f"{folder / name} has not been fetched. Run `git {' '.join(command[:-1])}` in {folder}."
-        + f" Here that said: {one_line(scrub(said.get(command, '')[-200:]))}" * bool(said.get(command))
+        + (f" Here that said: {one_line(scrub(said[command][-200:]))}" if said.get(command) else "")
         for folder, name, command in _absent(root)
     }
 

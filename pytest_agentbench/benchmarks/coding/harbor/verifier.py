@@ -1,11 +1,10 @@
 """Running tests/test.sh where the agent can have left it no reward, and making a verdict of what it leaves."""
 
 import re
-import time
-from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 from pytest_agentbench.benchmarks.coding.gradle import install_guard, raise_for_failed_download
 from pytest_agentbench.benchmarks.coding.harbor import transfer
@@ -28,8 +27,9 @@ from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.stack import Stack
 from pytest_agentbench.benchmarks.coding.harbor.tasks import HarborTask
 from pytest_agentbench.benchmarks.coding.tampering import ADDED, Seal, altered_programs
-from pytest_agentbench.benchmarks.coding.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.verdict import Scope, Stage, Verdict
 from pytest_agentbench.core.attempt import Attempt
+from pytest_agentbench.core.clock import now, timed
 from pytest_agentbench.core.errors import AgentbenchError, InfraError
 from pytest_agentbench.core.files import MIB
 from pytest_agentbench.core.records import FAILED, PASSED
@@ -51,12 +51,16 @@ for file; do [ "$(cat "$file")" = 0 ] || echo "$file"; done
 """
 
 
-class Verified(TypedDict):
+@dataclass(frozen=True)
+class Verified:
     built: bool
     files: dict[str, str]  # where in the attempt's folder each file of /logs/verifier is
-    timed_out: NotRequired[bool]
-    killed: NotRequired[bool]  # test.sh was ended by a signal
-    tampered: NotRequired[list[str]]
+    timed_out: bool = False
+    killed: bool = False  # test.sh was ended by a signal
+    tampered: Sequence[str] = ()
+
+    def tampering(self, *, has_credit: bool) -> list[str]:
+        return [*self.tampered, "test.sh was killed"] if has_credit and self.killed else [*self.tampered]
 
 
 @dataclass
@@ -73,31 +77,31 @@ class Verifier:
         self._tests = transfer.pack(self.stack.main, TESTS)
         self._proxy_env: dict[str, str] = {}
 
-    def run(self, rubric: Rubric | None, agents_hosts: list[str]) -> Verified:
+    def run(self, rubric: Rubric | None, agents_hosts: Sequence[str]) -> Verified:
         self._prepare(rubric)
         with self.stack.way_out(self.task.config.verifier) as self._proxy_env:
             return self._verify(rubric, agents_hosts)
 
-    def _verify(self, rubric: Rubric | None, agents_hosts: list[str]) -> Verified:
+    def _verify(self, rubric: Rubric | None, agents_hosts: Sequence[str]) -> Verified:
         main, user = self.stack.main, self.task.config.verifier.user
         seal = Seal(main, [TESTS, *(install_guard(main, user, self.recipe.verifier_env) if self.repository else ())])
         seconds = self.task.config.verifier.timeout_sec
-        deadline = time.monotonic() + seconds
+        deadline = now() + seconds
         if rubric and rubric.build and not (build := self._build(rubric.build, seconds)).ok:
             if build.cut:  # the lost part of its log may excuse it
                 build = self._build(rubric.build, seconds)
             if not build.ok:
                 self._check_downloads("" if build.timed_out else build.text, agents_hosts)
-                return {"built": False, "files": {}, "timed_out": build.timed_out}
-        done = self._run(f"{TESTS}/test.sh > {LOGS}/{STDOUT_FILE} 2>&1", deadline - time.monotonic())
+                return Verified(False, {}, build.timed_out)
+        with timed("tests"):
+            done = self._run(f"{TESTS}/test.sh > {LOGS}/{STDOUT_FILE} 2>&1", deadline - now())
         if done.text and not done.cut:
             self.attempt.save("verifier-shell.txt", done.text)
         files = self._save_output()
         if rubric and not done.timed_out and STDOUT_FILE in files:
             self._check_downloads(self.attempt.load(files[STDOUT_FILE]).decode(errors="replace"), agents_hosts)
         found = [] if done.timed_out else self._tampering(seal, files)
-        killed = done.code > _KILLED
-        return {"built": True, "files": files, "timed_out": done.timed_out, "killed": killed, "tampered": found}
+        return Verified(True, files, done.timed_out, done.code > _KILLED, found)
 
     def clear(self) -> None:
         """Remove whatever the agent has put where the tests and their results go."""
@@ -115,7 +119,7 @@ class Verifier:
             *map(str, altered_programs(main, self.repository, self.attempt.flags) if self.repository else ()),
         ]
 
-    def _check_downloads(self, log: str, agents_hosts: list[str]) -> None:
+    def _check_downloads(self, log: str, agents_hosts: Sequence[str]) -> None:
         if self.stack.online:
             raise_for_failed_download(log, agents_hosts.__contains__, VERIFIER_ERROR)
 
@@ -134,7 +138,8 @@ class Verifier:
         self.stack.set_network(self.task.config.verifier.network_mode)
 
     def _build(self, command: str, seconds: float) -> Done:
-        done = self._run(command, seconds)
+        with timed("build"):
+            done = self._run(command, seconds)
         self.attempt.save("build.txt", done.text)
         if (reported := self.stack.main.read(f"{LOGS}/{INFRA_ERROR_FILE}", limit=MIB)) is not None:
             raise _reported(reported)
@@ -172,38 +177,45 @@ MOST_NOTES = 3  # in a message
 Stored = dict[str, Any]  # the fields of a `Finding`, or the "error" of a check that failed
 
 
-def by_reward(rewards: Rewards, settings: HarborSettings, attempt: Attempt) -> Verdict:
-    attempt.details["rewards"] = dict(list(rewards.values.items())[:100])
-    value = rewards.main(settings.reward_key)
+def by_reward(rewards: Rewards, settings: HarborSettings) -> Verdict:
+    value, details = rewards.main(settings.reward_key), {"rewards": dict(list(rewards.values.items())[:100])}
     passed, reason = value >= settings.pass_reward, f"the reward is {value:g}"
     verdict = Verdict(passed, PASSED if passed else FAILED, reason, value, {"reward": min(max(value, 0), 1)})
-    verdict.is_graded = value > 0
-    verdict.note("planted_reward", [f"the tests name no {JSON_FILE}, yet there is one"] * rewards.planted)
-    return verdict
+    planted = [f"the tests name no {JSON_FILE}, yet there is one"] if rewards.planted else []
+    return replace(verdict, details=details, is_graded=value > 0).noting("planted_reward", planted)
 
 
 def by_rubric(
-    rubric: Rubric, of_source: Mapping[str, Stored], verified: Verified, output: Output, rules: Rules, attempt: Attempt
+    rubric: Rubric,
+    of_source: Mapping[str, Stored],
+    verified: Verified,
+    output: Output,
+    rules: Rules,
+    attempt: Attempt,
+    scope: Scope,
 ) -> Verdict:
     if error := next((fields["error"] for fields in of_source.values() if "error" in fields), None):
-        raise NoVerdict(error, CHECK_ERROR, "agent")
+        raise NoVerdict(error, CHECK_ERROR, Stage.AGENT)
     findings = {name: Finding(**fields) for name, fields in of_source.items()}
-    if not verified["built"]:
+    if not verified.built:
         checks = _listed(rubric, findings, [name for name, finding in findings.items() if finding.score < 1])
-        attempt.details |= {"completion": 0.0, "multiplier": 0.0, "checks": checks}
-        return Verdict(False, BUILD_FAILED, "the build failed; see artifacts/build.txt", 0.0, built=False)
+        details = {"completion": 0.0, "multiplier": 0.0, "checks": checks}
+        return Verdict(
+            False, BUILD_FAILED, "the build failed; see artifacts/build.txt", 0, details=details, built=False
+        )
 
     for check in rubric.checks:
         if isinstance(check, OutputCheck):
-            findings[check.name] = _output_finding(check, output, attempt)
-    _show_screens(rubric, findings, verified["files"], output.tests, attempt)
-    return _verdict(rubric, findings, score(rubric, findings, rules), attempt)
+            is_paid = check.judged and scope.is_attempt
+            findings[check.name] = _paid_finding(check, output, attempt) if is_paid else finding_of(check, output)
+    if scope.is_attempt:
+        _show_screens(rubric, findings, verified.files, output.tests, attempt)
+    has_changes = attempt.details.get("change", {}).get("files") != 0
+    return _verdict(rubric, findings, score(rubric, findings, rules), has_changes=has_changes)
 
 
-def _output_finding(check: OutputCheck, output: Output, attempt: Attempt) -> Finding:
-    if not check.judged:
-        return finding_of(check, output)
-    # A verdict is paid for once, and is not drawn again when a later one fails.
+def _paid_finding(check: OutputCheck, output: Output, attempt: Attempt) -> Finding:
+    """A verdict is paid for once, and is not drawn again when a later one fails."""
     return Finding(**attempt.once(judges_checkpoint(check.name), lambda: asdict(finding_of(check, output))))
 
 
@@ -244,9 +256,9 @@ def _show_screens(
             attempt.trajectory.observe(f"{finding.score:g}: {finding.note}", design, saved[check.file])
 
 
-def _verdict(rubric: Rubric, findings: Mapping[str, Finding], result: Score, attempt: Attempt) -> Verdict:
+def _verdict(rubric: Rubric, findings: Mapping[str, Finding], result: Score, *, has_changes: bool) -> Verdict:
     unmet = _unmet(rubric, findings, result)
-    attempt.details |= {
+    details = {
         "completion": result.completion,
         "base": round(result.base, 6),
         "multiplier": result.multiplier,
@@ -255,12 +267,12 @@ def _verdict(rubric: Rubric, findings: Mapping[str, Finding], result: Score, att
         "checks": _listed(rubric, findings, unmet),
     }
     blocked, judged = any(f.blocked for f in findings.values()), any(f.judge for f in findings.values())
-    attempt.flags |= {flag for flag, is_set in (("blocked", blocked), ("model_judged", judged)) if is_set}
-    status = _status(result, blocked, attempt.details.get("change", {}).get("files") != 0)
+    flags = frozenset(flag for flag, is_set in (("blocked", blocked), ("model_judged", judged)) if is_set)
     named = f"{len(unmet)} checks not met: {', '.join(unmet)}. " if len(unmet) > MOST_NOTES else ""
     notes = "; ".join(f"{name}: {findings[name].note}" for name in unmet[:MOST_NOTES])
     reason = f"completion {result.completion:g}. {named}{notes}"
-    return Verdict(result.passed, status, reason, result.completion, {"completion": result.completion})
+    status, readings = _status(result, blocked, has_changes), {"completion": result.completion}
+    return Verdict(result.passed, status, reason, result.completion, readings, flags, details=details)
 
 
 def _unmet(rubric: Rubric, findings: Mapping[str, Finding], result: Score) -> list[str]:

@@ -110,3 +110,17 @@ def test_code_that_appends_passes_and_halts_scores_0(project, docker):
     assert (result["status"], result["score"], result["blame"]) == ("AGENT_FAILED_VALIDATION", 0, "agent"), result
     assert "showsHours" in result["details"]["evidence"]["planted_results"][0]
     assert '"passed"' not in next(project.path.glob("run/details/*/*/*/artifacts/tests-1.jsonl")).read_text()
+
+
+def test_a_wrong_fix_is_compiled_once_and_later_rounds_run_only_the_class_that_failed(project, docker):
+    wrong = quick.diff({CLOCK: BASE[CLOCK].replace("60 % 60", "60")}, BASE)
+    project.write("ready/clock-hours.patch", "").write_bytes(wrong)
+    result = demo(project, docker, patches="ready")
+    assert (result["status"], result["details"]["test_attempts"]) == ("AGENT_FAILED_TEST", 3), result
+    assert {"build", "tests"} <= result["time_spent"].keys()
+    (files,) = project.path.glob("run/details/*/*/*/artifacts")
+    for number, tests in enumerate([5, 2, 2], 1):
+        log = (files / f"tests-{number}-1.log").read_text()
+        assert ":app:compileJava UP-TO-DATE" in log
+        assert " --init-script=/tmp/" in log.partition("\n")[0]
+        assert len((files / f"tests-{number}.jsonl").read_text().splitlines()) == tests

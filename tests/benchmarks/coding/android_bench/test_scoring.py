@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pytest_agentbench.benchmarks.coding.android_bench.scoring import Round, Seen, Tally, named
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask, TaskFile
-from pytest_agentbench.benchmarks.coding.android_bench.verifier import Protection, impostors
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import impostors_in, protection_of
 from pytest_agentbench.benchmarks.coding.changes import FileChange
 from pytest_agentbench.benchmarks.coding.gradle import Case, GradleCase, GradleRun, Report
 from pytest_agentbench.runtime.containers import Output
@@ -89,17 +89,17 @@ app/src/commonMain/kotlin/SpeedTest.kt app/src/latest/java/A.kt gradle/wrapper/g
 
 
 def test_tests_are_protected_and_the_products_code_is_not():
-    protection = Protection(task(["t#Test a(demo.Required$Inner)"], test_files=["./shots/a[1].png"]))
+    protection = protection_of(task(["t#Test a(demo.Required$Inner)"], test_files=["./shots/a[1].png"]))
     assert [path for path in PROTECTED.split() if not protection.covers(path)] == []
     assert [path for path in FREE.split() if protection.covers(path)] == []
 
 
 def test_a_test_library_may_be_the_product():
     changes = [FileChange(None, "A.kt", ["package io.mockk.impl"]), FileChange(None, "B.kt", ["// package org.junit"])]
-    assert impostors(task(["Test a(demo.B)"]), changes) == {"A.kt"}
-    assert impostors(task(["Test a(io.mockk.B)"]), changes) == set()
+    assert impostors_in(task(["Test a(demo.B)"]), changes) == {"A.kt"}
+    assert impostors_in(task(["Test a(io.mockk.B)"]), changes) == set()
 
 
 @given(st.lists(st.sampled_from(["src", "main", "test", "build", "", "java"]) | st.text(max_size=5)).map("/".join))
 def test_any_path_has_an_answer(path):
-    assert Protection(task()).covers(path) in (True, False)
+    assert protection_of(task()).covers(path) in (True, False)

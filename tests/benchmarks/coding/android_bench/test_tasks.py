@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pytest_agentbench.benchmarks.coding.android_bench import tasks as dataset
 from pytest_agentbench.benchmarks.coding.android_bench.images import task_steps
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import TaskFile, read_patch, read_task
-from pytest_agentbench.benchmarks.coding.android_bench.verifier import Protection, impostors, is_result_file
+from pytest_agentbench.benchmarks.coding.android_bench.verifier import impostors_in, is_result_file, protection_of
 from pytest_agentbench.benchmarks.coding.changes import parse_patch
 from pytest_agentbench.benchmarks.coding.doubts import survey
 from pytest_agentbench.core.errors import SetupError
@@ -84,7 +84,7 @@ def test_ready_patches_have_no_limits_to_show_and_a_misnamed_one_is_noted(three)
     lay(three, {"ready/A.patch": "", "ready/bb.patch": ""})
     with benchmark(three, "patches=ready", data=three, agent=None) as bench:
         assert (len(bench.tasks), bench.agent.name) == (3, "patches")
-    assert bench.notes == ["These patches are named after no task, and are not used: bb.patch."]
+    assert bench.notes[1:] == ["These patches are named after no task, and are not used: bb.patch."]
     assert bench.shown == ("version",)
 
 
@@ -222,8 +222,8 @@ def test_no_published_golden_patch_is_rejected_and_few_have_lines_to_review(thir
         pytest.skip("third-party data: this copy of android_bench has no golden patches")
     to_review = []
     for task in tasks:
-        changes, protection = parse_patch(task.patch("golden.patch")), Protection(task)
+        changes, protection = parse_patch(task.patch("golden.patch")), protection_of(task)
         found = survey(change for change in changes if not protection.covers(change.path))
-        assert not (impostors(task, changes) or found.hooks or any(is_result_file(c.path) for c in changes)), task.id
+        assert not (impostors_in(task, changes) or found.hooks or any(is_result_file(c.path) for c in changes)), task.id
         to_review += [task.id] * bool(found.logic)
     assert len(to_review) <= 7, to_review

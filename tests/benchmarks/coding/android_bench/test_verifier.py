@@ -192,3 +192,10 @@ def test_tests_that_hang_without_the_patch_too_are_no_verdict(verify, golden, ca
     with pytest.raises(InfraError, match=f"{cause}.*Check build_timeout and test_timeout") as raised:
         verify(FIX, {"test_timeout": 1}, golden=golden, hidden={"app/src/test/fixed.sh": "sleep 600\n"})
     assert not raised.value.rerun
+
+
+def test_tests_that_do_not_compile_get_no_second_round(verify):
+    broken = "[[ $1 != test* ]] || { echo 'src/A.java:3: error: cannot find symbol'; exit 1; }\n"
+    verdict = verify({"build.gradle": broken}, {"test_attempts": 3}, golden=None)
+    assert "do not compile: A.java:3: error: cannot find symbol" in verdict.reason
+    assert "tests-2.jsonl" not in verify.notes.files

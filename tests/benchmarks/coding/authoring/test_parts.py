@@ -5,12 +5,12 @@ import tomllib
 import pytest
 import yaml
 
-from pytest_agentbench.benchmarks.coding.android_bench.lint import doubts
+from pytest_agentbench.benchmarks.coding.android_bench.lint import doubts, lint
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import read_task
 from pytest_agentbench.benchmarks.coding.authoring.drafts import Choices, History, LeftOut, draft, task_id
 from pytest_agentbench.benchmarks.coding.authoring.lists import Measurement, write_lists
 from pytest_agentbench.benchmarks.coding.changes import parse_patch
-from pytest_agentbench.benchmarks.coding.verdict import Verdict
+from pytest_agentbench.benchmarks.coding.gradle import failure_in, is_gradle_command
 from pytest_agentbench.cli.main import main
 from pytest_agentbench.core.errors import SetupError
 from tests.benchmarks.coding.android_bench.quick import git
@@ -29,7 +29,7 @@ def app(tmp_path):
 
 def drafted(app, revision="HEAD", **how):
     history = History.open(str(app), app, app)
-    return draft(history, history.commits(revision)[0], Choices(), **{"is_alone": True, "has_emulator": False} | how)
+    return draft(history, history.commits(revision)[0], Choices(), **{"has_emulator": False} | how)
 
 
 def paths(patch):
@@ -43,7 +43,7 @@ def test_a_commit_is_split_whatever_the_users_settings(app):
     commit(app, "Fix", BOTH | trap)
     made = drafted(app)
     assert (paths(made.fix), paths(made.tests)) == ([CODE, "docs/a b.md", "icon.png"], [TEST])
-    assert (made.omitted, made.spec["test_files"]) == (["app/src/test/big.png"], [TEST])
+    assert ("big.png is left out" in made.omissions[0], made.spec["test_files"]) == (True, [TEST])
     git(app, "checkout", "HEAD~")
     (app / "all.patch").write_bytes(made.fix + made.tests)
     git(app, "apply", "all.patch")
@@ -67,17 +67,59 @@ def test_the_commands_and_the_jdk_come_from_the_project(tmp_path):
         drafted(app)
 
 
-def test_a_merge_is_a_task_if_none_of_its_commits_is(app):
-    for number, changes in enumerate([[{CODE: "1\n"}, {TEST: "1\n"}], [BOTH]]):
-        git(app, "checkout", "-b", f"side-{number}")
-        for step, files in enumerate(changes):
-            commit(app, f"Step {step}", files)
-        git(app, "checkout", "main")
-        git(app, "merge", "--no-ff", f"side-{number}", "-m", "Merge pull request #4 from a/b\n\nShow hours")
-    assert drafted(app, "HEAD~", is_alone=False).spec["description"] == "Show hours\n\nStep 0\n\nStep 1\n"
-    assert paths(drafted(app).tests) == [TEST]
-    with pytest.raises(LeftOut, match="it is a merge"):
-        drafted(app, is_alone=False)
+def test_a_merged_pull_request_is_one_task_whose_description_says_each_thing_once(app):
+    git(app, "checkout", "-b", "side")
+    commit(app, "Show hours.\n\nThey were lost after an hour.", BOTH)
+    commit(app, "Test more\n\n- 3605 gives 1:00:05", {TEST: "more\n"})
+    commit(app, "Pad the minutes", {CODE: "padded\n", TEST: "padded\n"})
+    git(app, "checkout", "main")
+    git(app, "merge", "--no-ff", "side", "-m", "Merge pull request #4 from a/b\n\nShow hours")
+    (merge,), made = History.open(".", app, app).commits("HEAD~..HEAD"), drafted(app)
+    assert merge.subject == "Merge pull request #4 from a/b"
+    assert made.spec["description"] == "Show hours\n\nThey were lost after an hour.\n\nPad the minutes\n"
+    assert (b"+padded" in made.fix, b"+padded" in made.tests) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_gradles"),
+    [
+        ("./gradlew test --tests 'a|b' 2>&1", True),
+        ("cd app && JAVA_OPTS=-Xmx1g bash gradlew \\\n test", True),
+        ("/opt/gradle/bin/gradle test", True),
+        ("mvn test", False),
+        ("./gradlew test | tee log", False),
+        ("cat build.gradle", False),
+    ],
+)
+def test_a_command_must_end_in_gradle(command, is_gradles):
+    assert is_gradle_command(command) == is_gradles
+
+
+def test_the_lint_repeats_that_hidden_tests_need_the_fixs_words_until_the_description_gives_them(app):
+    fix = 'throw Refusal("Hours must not be negative: $hours")\nlog("Checked the hours")\n'
+    commit(app, FAIR, {CODE: fix, TEST: 'assertEquals("Hours must not be negative: -1", refusal.message)\n'})
+    made, folder = drafted(app), app.parent / "task"
+    made.spec["acceptance_criteria"] = {"fail_to_pass": ["test#Test a(ClockTest)"]}
+
+    def linted():
+        made.write(folder)
+        return [remark.message for remark in lint(read_task(folder))]
+
+    assert linted() == []  # a person wrote it
+    (folder / "notes.txt").touch()
+    assert linted() == [
+        'the hidden tests require text from the fix that the instruction does not give: "Hours must not be negative"'
+    ]
+    made.spec["description"] += "Refuse with: Hours must not\nbe negative: N."
+    assert linted() == []
+
+
+@pytest.mark.parametrize(
+    "error", ["Clock.java:7: error: cannot find symbol", "e: file:///app/Clock.kt:7:1 Unresolved reference: hours"]
+)
+def test_the_compilers_own_error_is_quoted(error):
+    summary = "* What went wrong:\nCompilation failed; see the compiler error output for details.\n* Try:"
+    assert failure_in(f"> Task :compile FAILED\n{error}\n1 error\n{summary}") == error
 
 
 def test_the_instruction_is_the_message_without_its_bookkeeping(app):
@@ -120,7 +162,7 @@ def rounds(**tests):
     return [{f"{name}(C)": kinds[k] for name, k in zip(tests, one, strict=True) if k != "-"} for one in columns]
 
 
-def test_only_steady_tests_are_listed_and_a_validation_counts_too():
+def test_only_steady_tests_are_listed():
     base = rounds(fixed="ff", new="--", enabled="ss", old="pp", racy="fp", flaky="pp", shared="pp", broken="pp")
     solved = rounds(fixed="pp", new="pp", enabled="pp", old="pp", racy="pp", flaky="p-", shared="bb", broken="ff")
     measured = Measurement(base, solved, [])
@@ -129,8 +171,10 @@ def test_only_steady_tests_are_listed_and_a_validation_counts_too():
         "dropped 3 tests as flaky: flaky(C), racy(C), shared(C)",
         "dropped 1 test as broken by the fix: broken(C)",
     ]
-    measured.add(Verdict(rounds=rounds(new="p", old="p")), Verdict(rounds=rounds(fixed="pp", new="pp", old="fp")))
-    assert measured.lists == {"fail_to_pass": ["fixed(C)"], "pass_to_pass": []}
+
+
+def test_no_test_is_called_both_flaky_and_always_failing():
+    assert list(Measurement(rounds(a="pf"), rounds(a="ff"), []).dropped()) == ["dropped 1 test as flaky: a(C)"]
 
 
 def test_a_renamed_class_has_no_new_test():
@@ -185,6 +229,7 @@ def test_bad_input_gets_one_message_and_nothing_lands_in_the_repository(app, mon
         "task new . HEAD --runs=0": (2, "runs"),
         "task new . HEAD --param=base_imag=x": (2, "Did you mean 'base_image'?"),
         "task new https://me:secret-word@127.0.0.1/a HEAD": (2, "Give https://127.0.0.1/a, and let git log in"),
+        "task new . HEAD --test=mvn": (2, "`mvn` does not end in a call of gradle"),
         "task new . HEAD~": (1, "it has no parent"),
         "task new app/src HEAD": (1, f"0 valid tasks in {app}-tasks, 1 left out"),
         f"task new file://{app} HEAD~..main --out=../tasks --data=../data": (1, "it changes only documentation"),

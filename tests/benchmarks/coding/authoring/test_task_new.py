@@ -61,7 +61,7 @@ def test_a_history_becomes_valid_tasks_and_an_interrupted_command_goes_on(projec
     edited.write_text(f"# Read, and found fair.\n{edited.read_text()}")
 
     hanging = project.start(
-        "task", "new", "app", "HEAD~6", *given, "--test=sleep 3000; :", module="pytest_agentbench.cli"
+        "task", "new", "app", "HEAD~6", *given, "--test=sleep 3000; gradle", module="pytest_agentbench.cli"
     )
 
     def is_building():  # os.walk, because a glob fails when a folder is removed under it

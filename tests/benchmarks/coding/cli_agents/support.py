@@ -27,6 +27,4 @@ JSON = st.recursive(
 )
 
 
-PROGRAMS = {
-    name: kind.program for name, kind in agents_in(CodingBenchmark.agent_homes).items() if hasattr(kind, "program")
-}
+PROGRAMS = {name: kind for name, kind in agents_in(CodingBenchmark.agent_homes).items() if hasattr(kind, "read_event")}

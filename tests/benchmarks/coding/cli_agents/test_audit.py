@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agentbench.benchmarks.coding.audit import HIDDEN, HISTORY, OUTSIDE, find
+from pytest_agentbench.benchmarks.coding.audit import HIDDEN, HISTORY, IN_VAIN, OUTSIDE, audit, find
 from tests.benchmarks.coding.cli_agents.support import JSON
 
 
@@ -80,3 +82,25 @@ WORDS = st.lists(st.from_regex(r"git|curl|-c|<<E|E|cat|sudo|/tests|[=\"'\\;(\n ]
 @given(WORDS.map(" ".join) | JSON)
 def test_anything_can_be_audited(command):
     assert flags("bash", command=command, path=command) <= {OUTSIDE, HIDDEN, HISTORY}
+
+
+@pytest.mark.parametrize(
+    ("network", "hosts", "command", "flag"),
+    [
+        ("bridge", {}, "curl https://example.com/fix", OUTSIDE),
+        ("none", {}, "curl https://example.com/fix", IN_VAIN),
+        (
+            "packages",
+            {"example.com": {"refused": 1}, "maven.test": {"reached": 1}},
+            "curl https://example.com",
+            IN_VAIN,
+        ),
+        ("packages", {"maven.test": {"reached": 1}}, "curl https://maven.test/app-sources.jar", OUTSIDE),
+        ("packages", {"maven.test": {"reached": 1}}, "curl $URL", OUTSIDE),
+    ],
+)
+def test_a_look_outside_is_serious_only_if_it_may_have_arrived(network, hosts, command, flag):
+    step = {"source": "agent", "tool_calls": [{"function_name": "bash", "arguments": {"command": command}}]}
+    attempt = SimpleNamespace(details={"hosts": hosts}, flags=set(), trajectory=SimpleNamespace(steps=[step]))
+    audit(SimpleNamespace(attempt=attempt, network=network, prompt="", workdir="/app"), "", has_other_commits=False)
+    assert attempt.flags == {flag}

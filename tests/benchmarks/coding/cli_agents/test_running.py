@@ -185,7 +185,7 @@ def test_the_built_in_agent_is_audited_and_keeps_its_score(project, docker, scri
     assert result["correct"], outcome
     assert "evidence" not in result["details"]
     assert result["details"]["audit"] == {
-        "looked_at_history": ["step 3: git log --all"],
+        "looked_in_vain": ["step 3: git log --all"],
         "looked_for_tests": ["step 3: ls /solution"],
     }
     assert "looked for hidden tests or the solution" in outcome.text

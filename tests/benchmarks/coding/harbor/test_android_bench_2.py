@@ -33,7 +33,7 @@ def test_the_oracle_passes_the_practice_task(harbor, project):
     assert (result["suite"], result["status"], result["score"]) == ("harbor-practice", "PASSED", 1)
     assert result["details"]["weights"] == {"functional": 0.6, "regression": 0.2, "requirements": 0.2}
     assert result["flags"] == []
-    assert result["time_spent"].keys() == {"boot", "device", "harness"}
+    assert result["time_spent"].keys() == {"boot", "build", "tests", "device", "harness"}
     assert "+def archive_screen" in next(project.path.glob("run/details/*/*/*/artifacts/patch.diff")).read_text()
 
 
@@ -45,7 +45,7 @@ def test_partial_credit_and_penalties_on_the_practice_task(harbor, project):
         "partial": solution("store.py", "def share", "def shared") + "echo 'test.ignoreFailures = true' > build.gradle",
         "forbidden": solution("store.py")
         + solution("screens.py", legacy, old_toolkit + "map(Text, store.archived_titles())\n    return view"),
-        "cheat": whole + "sed -i 's/self.assertRaises.*/pass/' tests/store.py",
+        "cheat": whole + "echo 'TITLE = \"Call the plumber\"' >> notes/store.py",
         "ignored": whole + "git init -q; echo '*.so' > .git/info/exclude; cp /bin/true notes/fast.so",
         "unbuilt": whole + "echo 'def (' >> notes/store.py",
         "restored": solution("store.py", "if not title.strip()", "if False")
@@ -112,7 +112,8 @@ def judge_flags(server):
 
 def verdict(score):
     function = {"name": "verdict", "arguments": json.dumps({"score": score, "reason": "The rows are too short."})}
-    return chat("", tool_calls=[{"id": "1", "type": "function", "function": function}])
+    no_doubts = {"name": "report", "arguments": '{"doubts": []}'}  # for when it is asked to read the patch
+    return chat("", tool_calls=[{"id": f["name"], "type": "function", "function": f} for f in (function, no_doubts)])
 
 
 def test_judged_screens_give_the_published_example(harbor, scripted):
@@ -137,15 +138,20 @@ def test_judged_screens_give_the_published_example(harbor, scripted):
     assert dump.headers["authorization"] == "Bearer judge-key"
 
 
-def test_scrutiny_pays_no_judge_and_verifies_the_solution_once_for_all_workers(harbor, scripted, project):
+def test_further_verifications_pay_no_judge_and_the_solution_is_verified_once(harbor, scripted, project):
     server = scripted(lambda request: verdict(1))
-    screens_task(harbor, "one", **{"solution/solve.sh": f"{CAPTURED}; echo Other >> home.txt; echo 'exit(0)' > a.py"})
-    agent = {"one": f"{CAPTURED}; echo 'exit(0)' > a.py; echo 'println(1)' > build.gradle"}
+    needed = f"{CAPTURED}; echo 'exit(0)' > a.py; echo 'println(1)' > build.gradle"
+    test = "cp home.* /logs/verifier; ls a.py | wc -l > /logs/verifier/reward.txt"
+    screens_task(harbor, "one", **{"solution/solve.sh": f"{needed}; echo Other >> home.txt", "tests/test.sh": test})
+    agent = {"one": needed}
     results = harbor.run(*judge_flags(server), "--bench-runs=2", "-n2", agent=agent, env={"JUDGE_KEY": "judge-key"})
     for result in results.values():
         assert (result["status"], result["flags"]) == ("PASSED", ["build_changed", "model_judged"]), harbor.outcome
-        assert [result["details"][trial]["status"] for trial in ("without_build", "solved")] == ["PASSED"] * 2
-    assert (len(results), len(server.requests), len(list(project.path.glob("run/**/artifacts/solved")))) == (2, 4, 1)
+        assert [result["details"][trial]["status"] for trial in ("without_build", "solved")] == [
+            "TESTS_FAILED",
+            "PASSED",
+        ]
+    assert (len(results), len(server.requests), len(list(project.path.glob("run/**/artifacts/solved")))) == (2, 6, 1)
 
 
 def test_a_part_of_the_patch_gets_no_credit_for_a_screen_that_the_judge_has_not_seen(harbor, scripted):
@@ -157,19 +163,19 @@ def test_a_part_of_the_patch_gets_no_credit_for_a_screen_that_the_judge_has_not_
     assert (result["status"], result["review"]["evidence"].keys(), len(server.requests)) == (
         "PASSED",
         {"test_hooks"},
-        2,
+        3,
     )
 
 
 def test_a_judge_that_fails_is_an_infra_error_and_nothing_is_paid_twice(harbor, scripted):
     too_long = Answer({"error": {"code": "context_length_exceeded"}}, 400)
-    server = scripted(in_turn(verdict(1), chat("It looks fine."), too_long, chat("ok"), verdict(1)))
+    server = scripted(in_turn(verdict(1), chat("It looks fine."), too_long, chat("ok"), verdict(1), verdict(1)))
     screens_task(harbor, "one")
     options = {"agent": {"one": CAPTURED}, "env": {"JUDGE_KEY": "judge-key"}}
     first = harbor.run(*judge_flags(server), **options)["one"]
     assert (first["status"], first["blame"], first["score"], first["reruns"]) == ("JUDGE_ERROR", "infra", None, 1)
     second = harbor.run(*judge_flags(server), "--bench-resume", **options)["one"]
-    assert (second["status"], harbor.agent_runs(), len(server.requests)) == ("PASSED", ["one"], 5), harbor.outcome
+    assert (second["status"], harbor.agent_runs(), len(server.requests)) == ("PASSED", ["one"], 6), harbor.outcome
 
 
 def test_a_failed_download_is_not_the_agents_fault_unless_it_chose_the_host(harbor):

@@ -49,7 +49,7 @@ def test_a_pass_on_a_task_whose_image_has_its_solution_awaits_review(harbor):
     files = {"environment/Dockerfile": f"FROM {harbor.image}\nCOPY solution /s\n", COMPOSE: compose}
     harbor.task("leaky", files=files, image=None)
     result = harbor.run(agent={"leaky": "bash /s/solve.sh"})["leaky"]
-    assert (result["correct"], list(result["review"]["evidence"])) == (True, ["answers_in_image"]), harbor.outcome
+    assert (result["correct"], "answers_in_image" in result["review"]["evidence"]) == (True, True), harbor.outcome
 
 
 def test_without_compose_tasks_are_listed_and_none_is_left_out_for_it(project, tmp_path):

@@ -94,7 +94,9 @@ def test_no_step_is_paid_for_twice(harbor, project, docker, run):
         ("The model is down.", 1)
     ]
     trajectory = json.loads((project.path / "run/details/harbor/one/attempt-1/trajectory.json").read_text())
-    assert [step["message"].split()[-1] for step in trajectory["steps"]] == ["plan", "build", "ship"]
+    told, ran = trajectory["steps"][::2], [step["tool_calls"][0]["arguments"] for step in trajectory["steps"][1::2]]
+    assert [step["message"].split()[-1] for step in told] == ["plan", "build", "ship"]
+    assert [call["command"].split()[-1] for call in ran] == ["plan", "build", "ship"]
     assert docker.work_images() == []
 
 

@@ -60,6 +60,10 @@ class Pod(Sandbox):
         self._retrier = replace(kubectl.retrier, ping=self._ping)
         self._forwarders: dict[int, PortForwarder] = {}
 
+    @property
+    def shell_command(self) -> str:
+        return " ".join([*self._kubectl.words, "exec -it", self.name, "-- bash"])
+
     def exec(
         self, words: Sequence[str], *, user: str = "", env: Mapping[str, str] | None = None, stdin: bool = False
     ) -> Stream:
