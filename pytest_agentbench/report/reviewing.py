@@ -67,7 +67,8 @@ def _runs_at(path: Path) -> list[SuiteRun]:
 def _entries(path: Path) -> list[_Entry]:
     """Every attempt of a run, or of all the variants of an experiment as one queue."""
     sides = [] if sources_in(path) == [path] else load_sides([str(path)])
-    homes = {f"{side.label}/": side.path for side in sides} if sides[1:] else {"": path}
+    is_experiment = len({run.plan.variant for side in sides for run in side.runs.values()}) > 1
+    homes = {f"{side.label}/": side.path for side in sides} if is_experiment and sides[1:] else {"": path}
     return [entry for variant, home in homes.items() for entry in _entries_of(home, variant)]
 
 

@@ -47,7 +47,8 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
     @property
     def shown(self) -> Sequence[str]:  # type: ignore[override]
         limits = () if self.choice.agent_kind.is_control else ("step_limit", "cost_limit", "agent_network")
-        return ("version", *(["tool_interface"] if self.choice.agent_kind.calls_model else []), *limits, "judge_model")
+        interface = ("tool_interface",) if self.choice.agent_kind.calls_model else ()
+        return ("version", *interface, *limits, *super().facts())
 
     def default_agent(self) -> str:
         return "patches" if self.settings.patches else super().default_agent()
