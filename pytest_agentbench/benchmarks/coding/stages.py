@@ -137,6 +137,7 @@ class Stages(ABC, Generic[W]):
     @contextlib.contextmanager
     def within(self, purpose: str) -> Iterator[Any]:
         stages = self.bench.stages_of(self.task, self.attempt.part(purpose), purpose)
+        stages.attempt.given = self.task
         with stages.running, contextlib.ExitStack() as ending:
             ending.callback(stages.remove_images)
             with self.attempt.clock.timing("boot"):
