@@ -151,6 +151,16 @@ def test_every_unmet_check_of_a_harbor_attempt_is_named_and_marked(project, dock
     assert out_of_view(page, ".checks p, dd") == []
 
 
+@pytest.mark.docker
+def test_your_own_coding_agents_commands_are_shown(project, docker, visit):
+    quick.write_task(project.path / "tasks")
+    project.write("mine.py", f"def solve(workspace):\n    workspace.run('echo nearly | tee {quick.VALUE}')\n")
+    project.pytest(*quick.flags(docker.image, test_attempts=1), "--bench-agent=mine.py:solve")
+    page = visit(project.path / "run/report.html")
+    expect(page.locator(".call").first).to_contain_text(f"echo nearly | tee {quick.VALUE}")
+    expect(page.locator(".call + .output").first).to_contain_text("nearly")
+
+
 def test_details_have_no_nulls_no_paths_of_this_machine_and_no_repetition(project, visit):
     project.pytest("--bench=osworld-g", "--bench-demo", "--bench-agent=oracle", "--bench-out=run", "-kmail-0")
     stored = project.results()["mail-0"]["details"]
