@@ -51,7 +51,10 @@ def cause_of(result: Result) -> str:
     """The cause that the details show, or else the status in plain words."""
     details, found = result.details, None
     with contextlib.suppress(TypeError, ValueError, LookupError, AttributeError):  # a user's details, in other shapes
-        if ("ending" in details or "rewards" in details) and result.status not in ("AGENT_CRASHED", "REJECTED"):
+        if details.keys() & {"ending", "rewards", "required_tests"} and result.status not in (
+            "AGENT_CRASHED",
+            "REJECTED",
+        ):
             found = _of_coding(details, result.status)
         elif "androidworld_score" in details and result.status in ("FAILED", "OUT_OF_STEPS"):
             found = _of_phone(details, result.flags)

@@ -1,4 +1,4 @@
-"""Writing report.html and leaderboard.html, and opening them in Chromium, at 100,000 attempts against 10,000."""
+"""`load`, and writing both pages and opening them in Chromium, at 100,000 attempts against 10,000."""
 
 import random
 import sys
@@ -11,6 +11,7 @@ from tests.speed.measuring import measured, medians
 SIZES = (10_000, 100_000)
 RANKED_RUNS = 10
 MOST_GROWTH = 12  # for ten times the attempts
+LOAD = "import sys, pytest_agentbench; print(len(pytest_agentbench.load(sys.argv[1]).attempts), 'rows')"
 agentbench = partial(measured, sys.executable, "-m", "pytest_agentbench.cli")
 
 
@@ -61,6 +62,7 @@ def figures_at(attempts, folder, browser, repeats):
     files = [write_junit(folder / f"{n}.xml", large_run(attempts // RANKED_RUNS, n)) for n in range(RANKED_RUNS)]
     return medians(
         repeats,
+        load=partial(measured, sys.executable, "-c", LOAD, run, says=f"{attempts} rows"),
         report=partial(agentbench, "report", run, "--out", run, says=f"/{attempts}"),
         opened=partial(in_chromium, browser, run / "report.html", ".timeline", "said-t4321-2"),
         compare=partial(agentbench, "compare", *files, "--out", board, says="frontier"),
@@ -72,6 +74,8 @@ def rows(folder, repeats):
     with launched() as browser:
         small, large = (figures_at(attempts, folder / str(attempts), browser, repeats) for attempts in SIZES)
     for work, command, figure in (
+        ("`load`: CPU s", "load", "cpu_s"),
+        ("`load`: peak MiB", "load", "peak_rss_mib"),
         ("Write report.html: CPU s", "report", "cpu_s"),
         ("Write report.html: peak MiB", "report", "peak_rss_mib"),
         ("Open report.html: CPU s", "opened", "cpu_s"),

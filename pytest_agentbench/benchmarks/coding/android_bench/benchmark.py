@@ -66,9 +66,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         root = self.config.data / "android_bench"
         if is_absent(root):
             if self.offline:
-                raise DataMissing(
-                    f"{root} is absent. Run `agentbench task_files.download android-bench`, or set tasks_dir."
-                )
+                raise DataMissing(f"{root} is absent. Run `agentbench download android-bench`, or set tasks_dir.")
             task_files.download(self.settings.dataset_url, root, self.say)
         return task_files.with_published_marked(task_files.read_tasks(root), by_default=True)
 

@@ -222,6 +222,8 @@ class Verification:
         verdict = verdict.noting("contradiction", sorted(tally.contradicted))
         self._verdict = verdict.noting(scoring.NEVER_TOGETHER, tally.apart if passed else ())
         self._add_details(failed_tests=tally.failed[:MOST_EVIDENCE], missing_tests=tally.missing[:MOST_EVIDENCE])
+        to_fix = set(map(scoring.stable, self._task.spec.acceptance_criteria.fail_to_pass))
+        self._add_details(only_regressions=bool(to_fix) and to_fix <= tally.passed and not passed)
         self._end(tally.status, "" if passed else self._why(tally))
         if built and tally.status is Status.MISSING_RESULTS and not any(one.results for one in tally.rounds):
             self._verdict = replace(self._verdict, is_unclear=True)
