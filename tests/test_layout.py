@@ -1,4 +1,4 @@
-"""The shape that docs/architecture.md describes. import-linter checks the order of the layers."""
+"""The shape that docs/architecture/overview.md describes. import-linter checks the order of the layers."""
 
 import graphlib
 import json

@@ -134,7 +134,7 @@ class Benchmark(Generic[S, T]):
         self.notes: list[str] = []  # sentences that the header and the report repeat
         self.environment: dict[str, Any] = {}  # recorded in run.json, but free to differ on a resume
         if self.demo and not self.has_practice:
-            raise SetupError(f"{self.name} has no practice tasks. Leave out --bench-demo.")
+            raise SetupError(f"{self.name} has no practice tasks. Leave out --bench-demo, or the config file's `demo`.")
         self.suite = f"{self.name}{'-practice' if self.demo else ''}{'-validation' if config.validating else ''}"
         self.overrides: dict[str, Override] = {}  # by fixture
         self._planned: Sequence[T] | None = None

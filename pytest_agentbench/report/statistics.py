@@ -1,6 +1,6 @@
 """Estimates and 95% intervals for one run, and the test of a difference between two runs, paired by task.
 
-docs/statistics.md and docs/comparing.md explain the methods.
+docs/reference/statistics.md explains the methods.
 """
 
 import math

@@ -97,7 +97,7 @@ def summary(document: Metrics) -> list[Block]:
 def brief_summary(name: str, metrics: Metrics) -> list[Block]:
     """What the terminal shows of a suite at the end of a run. It ends with the score and the commonest causes."""
     whole, score = SuiteSummary.of(name, metrics), percent(metrics["pass_at_1"])
-    parts: list[Block | None] = [_weakest_categories(metrics), whole.groups, whole.pass_at_k]
+    parts: list[Block | None] = [_weakest_categories(metrics), whole.groups, _over_all_runs(metrics)]
     parts += [whole.reviews] if awaiting(metrics) else []
     parts += [whole.setup, *_cost_lines(metrics), _time_line(metrics), *_flag_lines(metrics), *_note_lines(metrics)]
     parts += [whole.counts] if metrics["reruns"] or metrics["errors"] or not _is_final(metrics) else []
@@ -114,6 +114,14 @@ def _weakest_categories(metrics: Metrics) -> Line | None:
     names = sorted(weak, key=lambda name: weak[name]["pass_at_1"])[:MOST_IN_BRIEF]
     listed = ", ".join(f"{name} {weak[name]['passed']}/{weak[name]['planned']}" for name in names)
     return Line(f"Weakest categories: {listed}") if names else None
+
+
+def _over_all_runs(metrics: Metrics) -> Line | None:
+    """The last row of the pass@k table."""
+    if not (k := next(reversed(metrics["pass_at_k"]), None)):
+        return None
+    any_of, all_of = (percent(metrics[name][k]["value"]) for name in ("pass_at_k", "pass_hat_k"))
+    return Line(f"Solved in any of {k} runs (pass@{k}): {any_of}; in all of them (pass^{k}): {all_of}")
 
 
 def _commonest_causes(metrics: Metrics) -> Line | None:

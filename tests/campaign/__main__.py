@@ -72,7 +72,7 @@ def run(trouble, folder):
 
 
 def tally(records):
-    """As docs/performance.md shows it. A run that broke a promise has no record."""
+    """A run that broke a promise has no record."""
     kept = list(filter(None, records.values()))
     landed, of_models = [name for record in kept for name in record.landed], {*MODEL_FAULTS, "key revoked"}
     rows = {

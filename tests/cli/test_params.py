@@ -1,4 +1,4 @@
-"""`agentbench params`. tests/test_docs.py holds the manual to its tables."""
+"""`agentbench params`. tests/manual/ holds the manual to its tables."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A real model server that is stopped and started again. docs/architecture.md names the variables that give one."""
+"""A real model server that is stopped and started again."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Makes docs/leaderboard.png: `python -m tests.report.leaderboard_picture`.
+"""Makes docs/pictures/leaderboard.png: `python -m tests.report.leaderboard_picture`.
 
 The practice sets have too few independent tasks for a verdict, so the benchmark is 120 sums. Each "model" is a script
 with a seeded chance of being right and a made-up price, so the scores say nothing of any real model.
@@ -70,7 +70,7 @@ def main():
         shot = page.screenshot(
             clip={"x": 0, "y": 0, "width": 1280, "height": last["y"] + last["height"] + 14}, full_page=True
         )
-    Image.open(io.BytesIO(shot)).convert("RGB").save(ROOT / "docs/leaderboard.png", optimize=True)
+    Image.open(io.BytesIO(shot)).convert("RGB").save(ROOT / "docs/pictures/leaderboard.png", optimize=True)
 
 
 if __name__ == "__main__":

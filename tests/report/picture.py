@@ -1,4 +1,4 @@
-"""Makes docs/report.png: `python -m tests.report.picture`.
+"""Makes docs/pictures/report.png: `python -m tests.report.picture`.
 
 The run is the OSWorld-G practice set, three times over. Its "model" is a script that aims at the middle of each
 target with a seeded random error, and now and then slips, so the score says nothing of any real model.
@@ -50,7 +50,7 @@ def main():
             page.wait_for_selector("figure image")
             page.wait_for_load_state("networkidle")
             picture = Image.open(io.BytesIO(page.screenshot()))
-    picture.save(ROOT / "docs/report.png", optimize=True)
+    picture.save(ROOT / "docs/pictures/report.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ from pytest_agentbench.report.html import attempts as attempts_shown
 from pytest_agentbench.report.html import live, pages
 from pytest_agentbench.report.html.live import LiveReport
 from pytest_agentbench.report.writing import seal_and_report
+from tests.plugin.conftest import own as own
+from tests.plugin.test_spending_less import ASK, TASKS, knowing
 from tests.report.chromium import browser as browser
 from tests.report.chromium import visit as visit
 from tests.report.stored import HOSTILE, agentbench, made_run
@@ -375,3 +377,25 @@ def test_a_terminal_shows_what_each_worker_waits_for_and_is_left_clean(project, 
     os.close(reader)
     after_the_bar = seen.decode().rpartition("\x1b8")[2]
     assert after_the_bar.index("\x1b[J") < after_the_bar.index("pass@1 100.0%")
+
+
+def test_the_pages_show_a_variant_that_is_dropped_as_settled_and_without_a_rate(project, own, scripted, visit, expect):
+    may_answer = threading.Event()
+
+    def answer(request):
+        if len(server.requests) > 200:
+            may_answer.wait(240)
+        return knowing(request)
+
+    project.write("conftest.py", QUICK)
+    server, models = scripted(answer), [f"--bench-model=knows-{known}" for known in ("0", "10", "010")]
+    flags = f"--bench-base-url={server.url}", *models, "--bench-stop-early", "--bench-out=run"
+    running = project.start(own(ASK, TASKS, "model")[0], *flags)
+    wait_for((project.path / "run/leaderboard.html").exists)
+    page = visit(project.path / "run/leaderboard.html")
+    row = page.locator(".ranking tr", has=page.get_by_role("link", name="knows-0", exact=True))
+    expect(row.locator(".state")).to_contain_text("settled")
+    may_answer.set()
+    running.wait()
+    expect(row).to_contain_text("it is behind knows-")
+    expect(visit(project.path / "run/knows-0/report.html").locator(".score")).to_have_text("Stopped early")

@@ -12,6 +12,7 @@ from tests.speed import (
     grounding,
     overhead,
     pages,
+    peers,
     phone_screenshot,
     phone_step,
     stopping,
@@ -22,6 +23,7 @@ from tests.speed import (
 
 PARTS = {
     "grounding": grounding.rows,
+    "peers": peers.rows,
     "4k": grounding.large_screenshot_rows,
     "phone": phone_step.rows,
     "screenshot": phone_screenshot.rows,

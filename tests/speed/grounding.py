@@ -1,9 +1,6 @@
-"""Grounding runs beside the bare request loop, and beside AgentCompass where it is installed."""
+"""Grounding runs beside the bare request loop."""
 
 import contextlib
-import json
-import os
-import shutil
 
 from tests.speed.installing import python_with_us
 from tests.speed.measuring import PYTEST, measured, medians
@@ -18,12 +15,6 @@ import pytest
 def test_nothing(number):
     pass
 """
-PEER_OFFLINE = {
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "HF_HUB_OFFLINE": "1",
-    "HF_DATASETS_OFFLINE": "1",
-    "DO_NOT_TRACK": "1",
-}
 
 
 def rows(folder, repeats):
@@ -54,13 +45,6 @@ def rows(folder, repeats):
         yield "564 records, 1 s latency: wall s, against the ideal", found["slow"]["wall_s"], IDEAL_SECONDS, 1.2
         yield "5,640 records: CPU s, against 564", found["large"]["cpu_s"], cpu, 11
         yield "5,640 records: peak MiB", found["large"]["peak_rss_mib"], None, 400
-        if peer := os.environ.get("AGENTCOMPASS") or shutil.which("agentcompass"):
-            yield (
-                "AgentCompass on 564 records (one run): CPU s, against ours",
-                theirs(peer, small, server)["cpu_s"],
-                cpu,
-                None,
-            )
 
 
 def large_screenshot_rows(folder, repeats):
@@ -82,16 +66,3 @@ def ours(python, data, server, score, env=NO_CACHE):
     return measured(
         python, "-m", "pytest", "--bench=osworld-g", *server.flags, *options, expect=(1,), says=score, env=env
     )
-
-
-def theirs(peer, data, server):
-    before = server.stats()["requests"]
-    figures = measured(
-        *(peer, "run", "osworld_g", "none", "rig", "--env", "host_process", "--results-dir", "out", "--data-dir", data),
-        *("--model-base-url", f"{server.url}/v1", "--model-api-key", "none", "--model-api-protocol", "openai-chat"),
-        *("--task-concurrency", str(CONCURRENCY)),
-        *("--benchmark-params", json.dumps({"dataset_zip_url": "", "agent_profile": "qwen3vl"})),
-        env=PEER_OFFLINE,
-    )
-    assert server.stats()["requests"] - before >= 564
-    return figures

@@ -145,7 +145,9 @@ def task_steps(task: AndroidTask) -> str:
     """The task image's Dockerfile, after its FROM line."""
     commands, java = task.spec.commands, task.spec.before_commit.java_version or DEFAULT_JAVA
     warm_up = " && ".join(commands.before_build + (commands.build if task.base_builds else ()))
-    steps = (_LINK_JDK % java, warm_up or "true", _FETCH_GRADLE)  # apart, as a failure's message quotes its whole step
+    steps = [_LINK_JDK % java, warm_up or "true"]  # apart, as a failure's message quotes its whole step
+    if any("gradlew" in command for command in (*commands.build, *task.test_commands)):
+        steps.append(_FETCH_GRADLE)
     return f"ENV JAVA_HOME={java_home(java)} GRADLE_OPTS=-Xmx6g\n{''.join(map(_run, steps))}"
 
 

@@ -1,8 +1,9 @@
 // The leaderboard of an experiment in progress. The variants keep their order, since a running score ranks nothing.
 
-function stateOf({ isStored, stopped, running }, isDone, isSilent) {
+function stateOf({ isStored, isSettled, stopped, running }, isDone, isSilent) {
   const held = running.find(([, isHeld]) => isHeld);
   if (isStored) return ["unrun", "stored", "It does not run this time."];
+  if (isSettled && !isDone) return ["unrun", "settled", "More attempts would not change its verdict."];
   if (stopped && !isDone) return ["error", "stopped", stopped];
   if (isDone && !running.length) return ["passed", "finished"];
   if (isSilent) return ["error", "silent"];

@@ -220,6 +220,13 @@ def test_the_image_of_a_base_that_does_not_build_holds_the_wrappers_gradle(docke
     assert "Launcher JVM" in in_the_image(docker, tmp_path, script, docker.gradle_image)
 
 
+def test_a_wrapper_that_the_task_does_not_use_need_not_work(docker, tmp_path):
+    files = {"../project/gradlew": "exit 1", "../project/gradle/wrapper/gradle-wrapper.jar": ""}
+    commands = {"build": ["gradle assemble"], "unit_test": ["gradle test"]}
+    write_task(tmp_path / "tasks", commands=commands, testing_type="BUILD", files=files)
+    assert in_the_image(docker, tmp_path, "cat gradlew") == "exit 1"
+
+
 CURRENCY = """class Money {
     public static void main(String[] words) {
         var locale = java.util.Locale.getDefault();

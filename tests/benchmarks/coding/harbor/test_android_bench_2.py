@@ -193,8 +193,8 @@ def test_a_failed_download_is_not_the_agents_fault_unless_it_chose_the_host(harb
 
 
 def test_a_kind_of_check_from_a_plugin(harbor, project):
-    guide = (ROOT / "docs/harbor.md").read_text()
-    project.write("team_checks.py", guide.split("```python\n")[1].split("```")[0])
+    guide = (ROOT / "docs/reference/tasks.md").read_text()
+    project.write("team_checks.py", guide.split("```py\n")[1].split("```")[0])
     scoring = """
         weights = { requirements = 1 }
         checks = [{ kind = "small-change", component = "requirements", files = 1 }]

@@ -97,7 +97,9 @@ def test_the_lint_names_every_faulty_task(project):
 def test_the_bundled_tasks_and_the_manuals_scoring_file_pass_the_lint(project):
     shutil.copytree(ROOT / "examples/private_task", project.path / "tasks")
     shutil.copytree(FIXTURES / "harbor", project.path / "tasks", dirs_exist_ok=True)
-    scoring = (ROOT / "docs/harbor.md").read_text().split("## The scoring file\n\n```toml\n")[1].split("```")[0]
+    scoring = (
+        (ROOT / "docs/reference/tasks.md").read_text().split("## The scoring file\n\n```toml\n")[1].split("```")[0]
+    )
     write_task(project.path / "tasks/manual", files={"tests/scoring.toml": scoring})
     outcome = project.agentbench(*VALIDATE, "--lint")
     for said in ("archive-notes: ok", "due-dates: ok", "3 tasks linted, 0 with errors"):

@@ -1,4 +1,4 @@
-"""The limits that docs/harbor.md states. The large ones are lowered, so that the tests stay small."""
+"""The limits on what a Harbor task may hold. The large ones are lowered, so that the tests stay small."""
 
 import io
 import json

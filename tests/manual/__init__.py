@@ -1,0 +1,1 @@
+"""The manual: its examples run, and its reference agrees with the code."""
