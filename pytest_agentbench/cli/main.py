@@ -20,7 +20,7 @@ COMMANDS = {  # the module and the help text of each
     "compare": ("reports", "rank runs, and say which are better than which"),
     "export": ("export", "write episodes as chat-format JSON Lines, or attempts as CSV"),
     "review": ("reports", "list the passes that await review, or accept or reject one"),
-    "rescore": ("rescore", "read a grounding run's stored replies again, under another profile"),
+    "rescore": ("rescore", "score a run's stored replies or patches again, without its agent"),
     "params": ("preparing", "print a suite's parameters, or the keys of the config file"),
     "profile": ("preparing", "print a built-in model profile, to copy and change"),
     "doctor": ("preparing", "check the key, endpoint, Docker or cluster, devices and data"),

@@ -394,6 +394,7 @@ def test_the_pages_show_a_variant_that_is_dropped_as_settled_and_without_a_rate(
     wait_for((project.path / "run/leaderboard.html").exists)
     page = visit(project.path / "run/leaderboard.html")
     row = page.locator(".ranking tr", has=page.get_by_role("link", name="knows-0", exact=True))
+    expect(page.locator(".ranking .state .badge", has_text="settled")).to_have_count(1)
     expect(row.locator(".state")).to_contain_text("settled")
     may_answer.set()
     running.wait()

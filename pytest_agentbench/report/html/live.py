@@ -144,7 +144,7 @@ class LiveLeaderboard(LivePage):
         figures = {"passed": counts[None], "unsolved": counts["agent"], "errors": counts["infra"]}
         running = [[attempt.doing, attempt.is_held] for attempt in activity.running()]
         state = {"isStored": not ledger, "stopped": ledger and ledger.stopped, "running": running}
-        state["isSettled"] = ledger and ledger.is_stopped and not ledger.stopped
+        state["isSettled"] = ledger and ledger.is_stopped() and not ledger.stopped
         return {"name": name, "planned": activity.planned, "cost": activity.cost_usd, **figures, **state}
 
 
