@@ -8,7 +8,7 @@ import pytest
 
 from pytest_agentbench.benchmarks.coding.android_bench.images import folder_checksum
 from pytest_agentbench.benchmarks.coding.harbor.tasks import HarborTask
-from pytest_agentbench.benchmarks.coding.images import context_checksum
+from pytest_agentbench.runtime.containers.recipes import context_checksum
 from tests.support.benches import param_flags
 from tests.support.project import ROOT
 

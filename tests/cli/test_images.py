@@ -8,11 +8,11 @@ import shutil
 import pytest
 import yaml
 
-from pytest_agentbench.benchmarks.coding.images import context_checksum
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.plugin.ordering import interleaved
 from pytest_agentbench.runtime.containers import Engine, Spec, ownership
 from pytest_agentbench.runtime.containers.images import OwnImage
+from pytest_agentbench.runtime.containers.recipes import context_checksum
 from tests.benchmarks.coding.android_bench import quick
 from tests.benchmarks.coding.harbor.support import write_files, write_task
 from tests.support.benches import make_bench

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, TypeVar
 from pytest_agentbench.benchmarks.agent import Agent, agents_in
 from pytest_agentbench.benchmarks.base import Benchmark, Checks, Task
 from pytest_agentbench.benchmarks.coding.audit import audit_flags
-from pytest_agentbench.benchmarks.coding.images import ImageCache, ImageRecipe
 from pytest_agentbench.benchmarks.coding.linting import Remark
 from pytest_agentbench.benchmarks.coding.settings import CodingSettings
 from pytest_agentbench.benchmarks.coding.stages import Stages
@@ -21,6 +20,7 @@ from pytest_agentbench.core.records import Flag, shard_of
 from pytest_agentbench.core.sections import DEFAULT_KEY_VARIABLE
 from pytest_agentbench.core.text import some
 from pytest_agentbench.models.client import Model
+from pytest_agentbench.runtime.containers.recipes import ImageCache, ImageRecipe
 
 S = TypeVar("S", bound=CodingSettings)
 T = TypeVar("T", bound=Task)

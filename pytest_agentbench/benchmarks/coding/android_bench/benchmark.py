@@ -18,7 +18,6 @@ from pytest_agentbench.benchmarks.coding.android_bench.tasks import AndroidTask
 from pytest_agentbench.benchmarks.coding.android_bench.verifier import Checkout
 from pytest_agentbench.benchmarks.coding.audit import audit_flags
 from pytest_agentbench.benchmarks.coding.base import CodingBenchmark
-from pytest_agentbench.benchmarks.coding.images import ImageRecipe
 from pytest_agentbench.benchmarks.coding.linting import Remark, key_fault
 from pytest_agentbench.benchmarks.coding.trial import Trial
 from pytest_agentbench.benchmarks.coding.verdict import CODING_FLAGS
@@ -30,6 +29,7 @@ from pytest_agentbench.core.link import once_per_run
 from pytest_agentbench.core.records import Flag, shard_of
 from pytest_agentbench.core.text import canonical, count, some
 from pytest_agentbench.runtime.containers import Spec
+from pytest_agentbench.runtime.containers.recipes import ImageRecipe
 from pytest_agentbench.runtime.download import is_absent
 
 _NO_BASE_COMMIT = "the repository's host does not have the base commit"

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from pytest_agentbench.benchmarks.coding.android_bench.history import CHECK_OUT, Mirror
 from pytest_agentbench.benchmarks.coding.android_bench.scoring import Status
 from pytest_agentbench.benchmarks.coding.android_bench.settings import AndroidBenchSettings
 from pytest_agentbench.benchmarks.coding.android_bench.tasks import DEFAULT_JAVA, WORKDIR, AndroidTask
-from pytest_agentbench.benchmarks.coding.images import ImageRecipe, context_checksum, without_a_base
 from pytest_agentbench.core.bundled import FIXTURES
 from pytest_agentbench.core.digests import digest, hash_folder
 from pytest_agentbench.core.errors import InfraError, SetupError
 from pytest_agentbench.core.files import from_folder
 from pytest_agentbench.runtime.containers.images import slug
+from pytest_agentbench.runtime.containers.recipes import ImageRecipe, context_checksum, without_a_base
+from pytest_agentbench.runtime.mirror import CHECK_OUT, Mirror
 from pytest_agentbench.runtime.timers import showing_progress
 
 if TYPE_CHECKING:

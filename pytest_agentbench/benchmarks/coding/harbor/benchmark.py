@@ -25,7 +25,6 @@ from pytest_agentbench.benchmarks.coding.harbor.stack import first_layer, recipe
 from pytest_agentbench.benchmarks.coding.harbor.stages import HarborStages
 from pytest_agentbench.benchmarks.coding.harbor.steps import StepsStages
 from pytest_agentbench.benchmarks.coding.harbor.tasks import SCORING_FILE, HarborTask, absent_files, load_tasks
-from pytest_agentbench.benchmarks.coding.images import ImageRecipe
 from pytest_agentbench.benchmarks.coding.linting import Remark, stray_keys
 from pytest_agentbench.benchmarks.coding.verdict import PROGRAM_REPLACED
 from pytest_agentbench.core.attempt import Attempt
@@ -39,6 +38,7 @@ from pytest_agentbench.core.text import count, one_line, some
 from pytest_agentbench.core.user_code import users_module
 from pytest_agentbench.models.messages import small_picture
 from pytest_agentbench.runtime.containers import Spec
+from pytest_agentbench.runtime.containers.recipes import ImageRecipe
 
 T = TypeVar("T")
 

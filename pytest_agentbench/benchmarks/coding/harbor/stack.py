@@ -13,7 +13,6 @@ from pytest_agentbench.benchmarks.coding.harbor.config import Healthcheck, Netwo
 from pytest_agentbench.benchmarks.coding.harbor.recipe import Layout
 from pytest_agentbench.benchmarks.coding.harbor.settings import HarborSettings
 from pytest_agentbench.benchmarks.coding.harbor.transfer import make_folders, withholding
-from pytest_agentbench.benchmarks.coding.images import ImageRecipe, context_checksum
 from pytest_agentbench.benchmarks.coding.packages import proxied
 from pytest_agentbench.core.clock import Wait
 from pytest_agentbench.core.digests import digest
@@ -22,6 +21,7 @@ from pytest_agentbench.core.files import read_text
 from pytest_agentbench.core.text import one_line, some
 from pytest_agentbench.runtime.containers import IDLE, Backend, ContainerGone, Sandbox, Spec
 from pytest_agentbench.runtime.containers.backend import Mount
+from pytest_agentbench.runtime.containers.recipes import ImageRecipe, context_checksum
 from pytest_agentbench.runtime.proxy import Address, Proxy
 
 if TYPE_CHECKING:

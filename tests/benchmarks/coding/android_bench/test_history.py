@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from pytest_agentbench.benchmarks.coding.android_bench.history import CHECK_OUT, Mirror
 from pytest_agentbench.core.errors import InfraError
+from pytest_agentbench.runtime.mirror import CHECK_OUT, Mirror
 from tests.benchmarks.coding.android_bench.quick import git
 from tests.support.servers import Answer
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from pytest_agentbench.benchmarks.coding.android_bench import tasks as dataset
-from pytest_agentbench.benchmarks.coding.android_bench.history import CHECK_OUT
 from pytest_agentbench.benchmarks.coding.android_bench.images import ImageBuilder
 from pytest_agentbench.benchmarks.coding.android_bench.verifier import Checkout
+from pytest_agentbench.runtime.mirror import CHECK_OUT
 from tests.benchmarks.coding.android_bench import quick
 
 FOLDER = os.environ.get("AGENTBENCH_TEST_CLONES")
