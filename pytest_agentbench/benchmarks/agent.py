@@ -198,8 +198,9 @@ def choose_agent(name: str, homes: tuple[str, ...], benchmark: str) -> type[Agen
         return type("UsersAgent", (agents[UsersAgent.name],), {"name": name})
     known = {canonical(kind.name): kind for kind in agents.values()}
     if canonical(name) not in known:
+        choices = suggest(name, [known for known in agents if ":" not in known])
         raise SetupError(
-            f"{benchmark} has no agent {name!r}. {suggest(name, sorted(agents, key=lambda known: ':' in known))}"
+            f"{benchmark} has no agent {name!r}. {choices} Name your own as module:object or file.py:object."
         )
     return known[canonical(name)]
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pydantic.fields import FieldInfo
 
-from pytest_agentbench.benchmarks.base import BUILT_IN, AnyBenchmark
+from pytest_agentbench.benchmarks.base import BUILT_IN, AnyBenchmark, Benchmark
 from pytest_agentbench.benchmarks.planning import check_shared_keys
 from pytest_agentbench.cli.common import add_flags, benchmarks_named, load_config, make_benchmarks, say
 from pytest_agentbench.core.config import Config, Options, load_variants, naming
@@ -156,7 +156,7 @@ def _estimate(bench: AnyBenchmark) -> str | None:
     options, tasks = bench.config.options, [PlannedTask(task.id, cluster=task.cluster) for task in bench.tasks]
     forecasts = Forecasts([options.baseline], Path.cwd())
     earlier = forecasts.closest(bench.suite, bench.choice.agent_name, bench.choice.model_name)
-    at_once = options.concurrency if "prediction" in bench.own_fixtures else 1
+    at_once = 1 if type(bench).predict is Benchmark.predict else options.concurrency
     return earlier and earlier.describe(tasks, [task.id for task in tasks] * options.runs, at_once)
 
 

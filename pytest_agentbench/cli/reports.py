@@ -14,7 +14,7 @@ from pytest_agentbench.core.files import write_atomic
 from pytest_agentbench.core.folder import RunFolder
 from pytest_agentbench.core.records import Decision, now
 from pytest_agentbench.core.text import one_line, printable
-from pytest_agentbench.report.document import as_latex, as_markdown, as_text
+from pytest_agentbench.report.document import Line, as_latex, as_markdown, as_text
 from pytest_agentbench.report.gates import Gates
 from pytest_agentbench.report.html.attempts import SHARED_IMAGES
 from pytest_agentbench.report.html.leaderboard_page import leaderboard_page
@@ -53,7 +53,9 @@ def run_report(args: argparse.Namespace) -> int:
     paths = args.paths or [RunFolder.latest(Path.cwd()).path]
     inputs = {path.resolve() for path in paths}
     is_for_one_run = args.json or args.markdown or args.jenkins or options.baseline or options.fail_under is not None
-    if args.out and len(paths) == 1 and not is_for_one_run and (variants := _variants_of(paths[0])):
+    if len(paths) == 1 and (variants := _variants_of(paths[0])):
+        if is_for_one_run or not args.out:
+            raise SetupError(f"{paths[0]} is an experiment. Use `agentbench compare`, or name a run: {variants[0]}.")
         print(_write_experiment(variants, args.out))
         return 0
     if args.out:
@@ -69,8 +71,11 @@ def run_report(args: argparse.Namespace) -> int:
         _write_report(RunFolder(args.out), runs, document)
     if args.jenkins:
         write_atomic(args.jenkins, junit_xml(runs, strict=True))
-    print(as_json(document) if args.json else (as_markdown if args.markdown else as_text)(summary(document)))
     verdicts = gates.judge(runs, document)
+    if args.markdown:  # which is for a CI job's summary, where the gates' verdicts matter most
+        print(as_markdown([*(Line(str(verdict), "strong") for verdict in verdicts), *summary(document)]))
+    else:
+        print(as_json(document) if args.json else as_text(summary(document)))
     for verdict in verdicts:
         say(str(verdict))
     return int(not all(verdict.passed for verdict in verdicts))

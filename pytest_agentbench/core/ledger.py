@@ -331,7 +331,10 @@ class Ledger:
     def _count(self, usage: Usage) -> None:
         self._shared.cost_usd += usage.cost_usd or 0
         if self._shared.max_cost is not None and usage.unpriced_calls:
-            self.stop("--bench-max-cost cannot be kept: a call's cost is unknown. Set model.prices in the config file.")
+            self.stop(
+                "--bench-max-cost cannot be kept: a call's cost is unknown. Set model.prices in the config file. "
+                "If the file names a model, they apply only to that one."
+            )
 
     def _stop_if_agent_is_broken(self, key: Key, traceback: str) -> None:
         """Stop the run if its first attempts all crash, since the rest would be paid for in vain.

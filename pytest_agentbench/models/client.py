@@ -74,7 +74,9 @@ class Model:
     ) -> None:
         options = ModelOptions.parse(options, "Bad model")
         if not options.name:
-            raise SetupError("No model is set. Give --bench-model or set MODEL_NAME; or try --bench-demo without one.")
+            raise SetupError(
+                "No model is set. Give --bench-model or set MODEL_NAME; or try --bench-demo with the oracle."
+            )
         self.name = options.name
         self.options = options
         self.protocol = options.protocol or protocol

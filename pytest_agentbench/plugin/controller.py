@@ -231,7 +231,7 @@ class Controller:
                 named = plan.model_copy(update={"suite": f"{plan.suite} ({variant})"}) if variant else plan
                 for line in header(named, earlier if self._options().resume else 0):
                     self._console.say(line)
-                if estimate := self._estimate(plan, workers):
+                if plan.suite not in ledger.settled and (estimate := self._estimate(plan, workers)):
                     self._console.say(f"  estimate: {estimate}")
         for remark in self._remarks:
             self._console.say(f"  {remark}")

@@ -191,10 +191,11 @@ def verdicts(comparison: Metrics, run: str, baseline: str) -> Iterator[Line]:
 
 
 def verdict(comparison: Metrics, run: str, baseline: str) -> str:
+    if comparison.get("stopped_early"):
+        return f"The difference between {run} and {baseline} has no size yet, since a run stopped early."
     if comparison["verdict"] == "incomplete":
         unscored = zip((baseline, run), comparison["unscored"].values(), strict=True)
-        state = "is unfinished" if comparison.get("stopped_early") else "is INCOMPLETE"
-        causes = [f"{name} {state} ({count(number, 'unscored attempt')})" for name, number in unscored if number]
+        causes = [f"{name} is INCOMPLETE ({count(number, 'unscored attempt')})" for name, number in unscored if number]
         return f"No verdict on {run} against {baseline}: {' and '.join(causes) or 'no task was scored in both'}."
     shared = f", on the {count(comparison['tasks'], 'task')} in both" if comparison["left_out"] else ""
     evidence = _evidence(comparison) + shared

@@ -54,7 +54,8 @@ def test_a_gate_settles_and_a_resume_finishes_the_run(project, quiz, workers, mo
         report = project.agentbench("report", junit, "--fail-under=50")
         assert (report.code, SETTLED.search(report.text)[0]) == (code, SETTLED.search(run.text)[0]), report
 
-    assert (project.pytest(*args, "--bench-stop-early", "--bench-resume").code, len(server.requests)) == (code, paid)
+    again = project.pytest(*args, "--bench-stop-early", "--bench-resume")
+    assert (again.code, len(server.requests), "estimate" in again.text) == (code, paid, False), again
     run.text = run.text.replace("For the whole score: ", "To finish the run: ")
     assert project.finish(run).code == code
     assert (project.metrics()["complete"], sorted(map(task_of, server.requests))) == (True, sorted(TASKS))
@@ -86,6 +87,8 @@ def test_an_experiment_drops_variants_until_one_is_left(project, quiz, workers):
     assert len(server.requests) < 240
     assert re.search(r"knows-10: SETTLED after \d+ of 120 attempts: it comes first", run.text)
     (suite,) = json.loads((project.path / "run/leaderboard.json").read_bytes())["suites"].values()
+    scored = [suite["runs"][place["run"]]["scored"] for place in suite["ranking"][1:]]
+    assert scored == sorted(scored, reverse=True)
     assert suite["ranking"][0] == {"run": "knows-10", "rank": None, "pass_at_1": None, "groups": []}
     assert "INCOMPLETE" not in run.text
 
@@ -105,6 +108,8 @@ def test_a_baseline_gives_an_estimate_and_with_a_margin_settles(project, quiz):
     assert len(server.requests) < 160
     report = project.agentbench("report", "run/junit.xml", "--baseline=base/junit.xml", "--margin=5")
     assert (report.code, report.text.splitlines()[-1] in run.text) == (1, True), report
+    summary = project.agentbench("report", "run", "--baseline=base", "--margin=5", "--markdown")
+    assert "**Gate FAILED: own pass@1 is under 85%" in summary.text, summary
     doctor = project.agentbench("doctor", "own", "--model=knows-1", "--baseline=base", "--runs=2")
     assert "estimate: about $240.00" in doctor.text, doctor
 

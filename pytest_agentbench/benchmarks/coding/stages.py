@@ -236,7 +236,8 @@ class Stages(ABC, Generic[W]):
         attempt = self.attempt
         try:
             returned = take_turn(attempt, agent, workspace)
-            ending = returned if isinstance(returned, Ending) else Ending.SUBMITTED
+            otherwise = Ending.SUBMITTED if workspace.seconds_left > 0 else Ending.TIME  # which killed its last command
+            ending = returned if isinstance(returned, Ending) else otherwise
         except LimitReached as limit:
             ending = limit.ending
         except TurnOver as reason:

@@ -30,7 +30,7 @@ from pytest_agentbench.core.text import canonical, tidy_keys
 from pytest_agentbench.runtime.download import Downloader, is_absent, staged
 
 MAX_IMAGE_BYTES = 64 * MIB
-RESTORE_ADVICE = "Restore it, or delete the dataset's folder to download it again."
+RESTORE_ADVICE = "Restore it. If the harness downloaded the dataset, you can delete that folder to fetch it again."
 PARALLEL_DOWNLOADS = 8
 
 R = TypeVar("R", bound="Record")

@@ -113,7 +113,7 @@ def test_variants_share_a_reused_container_and_their_results_are_never_merged(pr
     outcome = project.pytest(*in_docker(docker, reuse_container=True, sample_ids="AppOpen_0"))
     first, second = (project.results(f"run/{name}")["AppOpen_0"]["details"]["container"] for name in "ab")
     assert (outcome.code, first, docker.containers()) == (0, second, []), outcome
-    project.agentbench("report", "run").refused("cannot be merged: the variant is 'a' and 'b'")
+    project.agentbench("report", "run").refused("run is an experiment. Use `agentbench compare`")
 
 
 @on_docker

@@ -50,6 +50,12 @@ def test_android_bench(project, docker):
     assert causes_in(project.path / "run") == TASKS
 
 
+def test_an_agent_whose_last_command_is_killed_at_its_time_limit_has_reached_it(harbor, project):  # noqa: F811
+    harbor.task("slow")
+    harbor.run("--bench-param=time_limit=2", agent={"slow": "sleep 60"})
+    assert causes_in(project.path / "run") == {"slow": "reached a limit"}, harbor.outcome
+
+
 def test_harbor(harbor, project):  # noqa: F811
     for name in TASKS:
         shutil.copytree(FIXTURES / "harbor/archive-notes", project.path / "tasks" / name)
