@@ -166,15 +166,16 @@ def _differing(plans: Sequence[Plan], labels: Sequence[str]) -> Metrics:
 def _standings(runs: Mapping[str, SuiteRun], described: Metrics, pairs: Sequence[Metrics]) -> Metrics:
     """The ranking, its groups and the cost frontier. Unfinished runs have no rank or group.
 
-    They come last, unless `--bench-stop-early` has settled that one comes first. Variants that it dropped are in the order
-    of how long they lasted.
+    They come last, unless `--bench-stop-early` has settled that one comes first. Variants that it dropped are in
+    the order of how long they lasted.
     """
     shared = set.intersection(*({task.id for task in run.plan.own_tasks()} for run in runs.values()))
     scores = {label: _score(run, shared) for label, run in runs.items() if described[label]["pass_at_1"] is not None}
 
     def standing(label: str) -> tuple[bool, bool, float, int]:
-        is_first = described[label].get("settled", {}).get("place") == "first"
-        return not is_first, not described[label]["complete"], -scores.get(label, -1), -described[label]["scored"]
+        run = described[label]
+        is_first, lasted = run.get("settled", {}).get("place") == "first", run["scored"] if "settled" in run else 0
+        return not is_first, not run["complete"], -scores.get(label, -1), -lasted
 
     order = sorted(runs, key=standing)
     ranked = {label: scores[label] for label in order if described[label]["complete"] and shared}
