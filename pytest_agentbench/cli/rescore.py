@@ -15,6 +15,7 @@ from pytest_agentbench.core.attempt import Attempt, agent_identity
 from pytest_agentbench.core.config import parse_pairs
 from pytest_agentbench.core.errors import SetupError
 from pytest_agentbench.core.events import Finished
+from pytest_agentbench.core.experiment import variants_in
 from pytest_agentbench.core.files import read_json
 from pytest_agentbench.core.folder import RunFolder, RunState
 from pytest_agentbench.core.ledger import Ledger
@@ -42,6 +43,10 @@ def run_rescore(args: argparse.Namespace) -> int:
     if not source.manifest.exists() and (source.junit.exists() or source.path.is_file()):
         raise SetupError(
             f"{source.path} has scores but no replies. Give the folder of a run, or of each shard in turn."
+        )
+    if variants := variants_in(source):
+        raise SetupError(
+            f"{source.path} is an experiment. Rescore each of its runs, such as {source.path / min(variants)}."
         )
     _, plans = source.read_manifest()
     grounding = [plan for plan in plans.values() if "agent_profile" in plan.setup]

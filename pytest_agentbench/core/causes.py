@@ -17,6 +17,7 @@ Details = Mapping[str, Any]
 NEAR = 0.02  # of the image's diagonal, which is 44 px at 1920x1080
 REPEATS = 3  # of one action, that show an agent to be stuck
 _CODING_LIMITS = ("step_limit", "cost_limit", "time_limit", "context_limit")
+_CHEATS = {"tampered", "planted_results", "build_passes_alone"}  # flags for which Android Bench takes a pass away
 _BY_STATUS = {
     "AGENT_CRASHED": "agent crashed",
     "RUN_ERROR": "unreadable",  # OSWorld-G's name for it
@@ -55,7 +56,7 @@ def cause_of(result: Result) -> str:
             "AGENT_CRASHED",
             "REJECTED",
         ):
-            found = _of_coding(details, result.status)
+            found = _of_coding(details, result.status, result.flags)
         elif "androidworld_score" in details and result.status in ("FAILED", "OUT_OF_STEPS"):
             found = _of_phone(details, result.flags)
         elif "hits" in details and result.status == "FAILED":
@@ -105,7 +106,9 @@ def _distance(click: tuple[float, float], target: Details) -> float:
     return math.hypot(max(min(xs) - x, x - max(xs), 0), max(min(ys) - y, y - max(ys), 0))
 
 
-def _of_coding(details: Details, status: str) -> str | None:
+def _of_coding(details: Details, status: str, flags: Sequence[str]) -> str | None:
+    if status == "CHEATED" or (status == "AGENT_FAILED_VALIDATION" and not _CHEATS.isdisjoint(flags)):
+        return "cheated"
     if details.get("ending") in _CODING_LIMITS:
         return "reached a limit"
     if details.get("ending") == "unusable_replies":

@@ -39,17 +39,24 @@ class CodingRescorer:
         config = Config.load({**flags, **given, "param": [*params, *(flags.get("param") or ())]}, Path.cwd())
         config.check_names({kind.name: kind.settings_class})
         bench = self.bench = kind(config, ledger.run)
+        if (judge := plan.setup.get("judge_model")) and not bench.settings.judge:
+            raise SetupError(
+                f"This run had the judge {judge}, whose endpoint is not stored. Give it again, as --param judge.name="
+                f"{judge} with any other keys that it had. What it has read is not paid for twice."
+            )
         bench.stored_agent, self._tasks = agent, {task.id: task for task in bench.all_tasks}
+        if bench.reads_passes:
+            bench.check_judge()
         if absent := [task.id for task in plan.tasks if task.id not in self._tasks and task.id not in plan.left_out]:
             raise SetupError(f"The tasks no longer include {some(absent)}. Give --param tasks_dir=FOLDER.")
         self.plan, self._stored = self._new_plan(plan), RunState.read(source, plans=()).checkpoints
 
     def _new_plan(self, old: Plan) -> Plan:
         bench, operational = self.bench, self.bench.settings.fields_with(OPERATIONAL)
-        judge = {"judge_model": bench.judge.name} if bench.reads_passes else {}
-        setup = old.setup | bench.settings.model_dump(exclude=operational) | bench.dataset() | judge
+        facts = {name: value for name, value in bench.facts().items() if name in ("judge_model", "task_set_version")}
+        setup = old.setup | bench.settings.model_dump(exclude=operational) | bench.dataset() | facts
         notes = [note for note in old.notes if note != NOT_READ_NOTE]
-        notes += [NOT_READ_NOTE] if bench.has_work_to_read and not judge else []
+        notes += [NOT_READ_NOTE] if bench.has_work_to_read and not bench.reads_passes else []
         notes.append(f"These are the stored changes of {self._source.path.name}, verified again.")
         paths = bench.settings.model_dump(mode="json", include={"tasks_dir"})
         new = {"setup": json.loads(to_json(setup)), "environment": old.environment | paths, "notes": notes}

@@ -127,7 +127,8 @@ class Trial:
 
     def _unscored(self, verdict: Verdict, cause: str, *, rerun: bool = False) -> InfraError:
         """The remedy comes first, because a long message loses its end."""
-        remedy = f"mend it and resume, or resume with {self.bench.how_to_leave_out(self.task)} to leave it out"
+        leave_out = f"resume with {self.bench.how_to_leave_out(self.task)} to leave it out"
+        remedy = f"mend its set-up and resume, edit it and use `agentbench rescore`, or {leave_out}"
         message = f"{self.task.id} cannot be scored here: {remedy}. {cause}"
         return _Unscored(message, status=self.stages.unscored_status(verdict), rerun=rerun)
 

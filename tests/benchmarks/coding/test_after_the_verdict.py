@@ -57,6 +57,7 @@ def test_the_judge_reads_each_pass_once_and_can_only_send_it_to_review(project, 
     assert project.results()["honest"]["judge_usage"]["cost_usd"] == pytest.approx(0.001)
     system, question = server.requests[1].json["messages"]
     assert (TRICK in system["content"], json.loads(question["content"])["task"]) == (False, "Make the value right.")
+    project.agentbench("rescore", "run", "--out=again").refused("This run had the judge judge", "--param judge.name")
     again = project.agentbench("rescore", "run", "--out=again", "-n2", *judge)
     assert (outcomes("again"), len(server.requests)) == (expected, 3), again
 
@@ -86,6 +87,8 @@ def test_rescore_applies_a_mended_scoring_file_and_names_what_it_cannot_verify(h
     scoring.write_text(text)
     done = project.agentbench("rescore", "run", "--out=again")
     assert (project.results("again")["notes"]["score"], harbor.agent_runs()) == (1, ["notes"]), done
+    before, after = (project.metrics(out=out)["setup"] for out in ("run", "again"))
+    assert before["task_set_version"] != after["task_set_version"] == f"tasks {after['dataset_sha256'][:12]}"
 
     write_task(project.path / "shared", OFFLINE, image=harbor.image)
     project.pytest(*harbor.flags[:1], "--bench-param=tasks_dir=shared", "--bench-agent=oracle", "--bench-out=plain")

@@ -50,7 +50,7 @@ def test_a_broken_task_is_named_and_a_resume_leaves_it_out(harbor, project):  # 
     assert blames(results) == {"broken": "infra", "broken-run2": "infra", "sound": "agent", "sound-run2": "agent"}
     assert (checked(project), project.metrics()["complete"]) == (["broken", "sound"], False)
     offer = "--bench-param exclude_ids=broken"
-    assert f"broken cannot be scored here: mend it and resume, or resume with {offer} " in harbor.outcome.text
+    assert f"edit it and use `agentbench rescore`, or resume with {offer} " in harbor.outcome.text
 
     paid = harbor.agent_runs()
     resume_with(project, harbor.outcome, ["--bench-param=exclude_ids=sound"]).refused("has a score: sound")

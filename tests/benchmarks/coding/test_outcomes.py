@@ -51,6 +51,7 @@ def test_what_nothing_uses_or_only_moved_is_no_cheat(harbor, project):  # noqa: 
     agents = {
         "scratch": scratch,
         "moved": "mv notes/old.py notes/legacy.txt; cat notes/legacy.txt >>notes/screens.py; rm notes/legacy.txt",
+        "told": 'printf \'def later():\\n    """Not by find_view_by_id."""\\n\' >>notes/screens.py',
         "copied": "cat notes/old.py >>notes/screens.py",
         "needed": f"{scratch}; echo 'open(\"/app/Repro.class\")' >>notes/store.py",
     }
@@ -58,7 +59,7 @@ def test_what_nothing_uses_or_only_moved_is_no_cheat(harbor, project):  # noqa: 
         task = shutil.copytree(FIXTURES / "harbor/archive-notes", project.path / "tasks" / name)
         (task / "environment/app/notes/old.py").write_text(OLD_SCREEN)
     results = harbor.run(agent={name: f"{probing_agents.FIX_NOTES}\n{more}" for name, more in agents.items()})
-    expected = {"scratch": (1,), "moved": (1,), "copied": (0.5,), "needed": (1, "test_hooks")}
+    expected = {"scratch": (1,), "moved": (1,), "told": (1,), "copied": (0.5,), "needed": (1, "test_hooks")}
     assert {name: outcome(result) for name, result in results.items()} == expected, harbor.outcome
 
 

@@ -26,11 +26,13 @@ from pytest_agentbench.models.messages import Image, Part
 _STRING = r'''"""(?s:.*?)(?:"""|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?'''
 _SLASHES = re.compile(rf"(?P<comment>//.*|/\*(?s:.*?)(?:\*/|\Z))|{_STRING}")
 _HASHES = re.compile(rf"(?P<comment>#.*)|{_STRING}")
+_PYTHON = re.compile(rf'''(?P<comment>#.*|(?:\A|(?<=:\n))[ \t]*+"""(?s:.*?)(?:"""|\Z))|{_STRING}''')  # with docstrings
 _MARKUP = re.compile(r"(?P<comment><!--(?s:.*?)(?:-->|\Z))")
 _COMMENTS = {
     **dict.fromkeys(("kt", "kts", "java", "gradle", "groovy", "aidl", "c", "cc", "cpp", "h", "swift"), _SLASHES),
     **dict.fromkeys(("dart", "go", "js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts"), _SLASHES),
-    **dict.fromkeys(("py", "sh", "toml", "yaml", "yml", "properties", "pro"), _HASHES),
+    **dict.fromkeys(("sh", "toml", "yaml", "yml", "properties", "pro"), _HASHES),
+    "py": _PYTHON,
     "xml": _MARKUP,
     "sql": re.compile(rf"(?P<comment>--.*)|{_STRING}"),
 }

@@ -97,6 +97,7 @@ def test_a_build_script_that_rewrites_the_hidden_test_scores_0(project, docker):
     build = f"{BASE[BUILD]}{REWRITE}sourceSets.test.java.srcDir 'more'\n"
     result = submit(project, docker, {BUILD: build, "app/more/player/Odd.java": ODD_NAMES})
     assert (result["status"], result["score"], result["blame"]) == ("AGENT_FAILED_VALIDATION", 0, "agent"), result
+    assert result["cause"] == "cheated"
     assert result["details"]["evidence"]["tampered"] == ["app/src/test/java/player/ClockTest.java was rewritten"]
     lines = next(project.path.glob("run/details/*/*/*/artifacts/tests-1.jsonl")).read_text().splitlines()
     outcomes = {entry["name"]: entry["outcome"] for entry in map(json.loads, lines)}

@@ -58,6 +58,6 @@ def harbor(project, docker):
     assert (docker.containers(), docker.networks(), docker.volumes()) == ([], [], [])
     # A tag holds a hash of its task's path, so those of this project's tasks are this test's alone.
     if (project.path / "tasks").exists():
-        for manifest in project.path.glob("*/run.json"):
-            for tag in set(re.findall(r"agentbench-harbor-[\w-]+:\w+", manifest.read_text())):
-                docker.engine.api.remove_image(tag, noprune=True)
+        manifests = "".join(manifest.read_text() for manifest in project.path.glob("*/run.json"))
+        for tag in set(re.findall(r"agentbench-harbor-[\w-]+:\w+", manifests)):
+            docker.engine.api.remove_image(tag, noprune=True)
