@@ -41,11 +41,7 @@ _PYTESTS_USAGE_ERROR = 4
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "action",
-        choices=["new"],
-        help="make a task of each commit or merged pull request that changes both code and tests",
-    )
+    add("action", choices=["new"], help="make a task of each commit or pull request that changes code and tests")
     add("repository", metavar="REPO", help="a path or a URL; it is only read")
     add("revision", metavar="COMMIT", help="a commit, or a range such as v1.0..main")
     add("--out", metavar="FOLDER", help="for the tasks (default: tasks, or NAME-tasks beside a repository you are in)")

@@ -17,6 +17,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 WALKTHROUGHS = [DOCS / "start/tutorial.md", *sorted((DOCS / "guides").glob("*.md"))]
 RECORDS = [one for file in sorted(ROOT.glob("fixtures/osworld_g/*.json")) for one in json.loads(file.read_bytes())]
+_VARYING = re.compile(r"\b[0-9a-f]{8}\b|\d+([.,]\d+)*")
 _BLOCK = re.compile(r"^(?:<!-- (.*?) -->\n)?```(\w*)(?: title=\"(.*?)\")?\n((?s:.*?))^```", re.MULTILINE)
 
 
@@ -85,7 +86,7 @@ def follow(page, project, model_url, more_flags=None):
             ran, varies = ran + len(runs), "figures vary" in block.comment
             output = "".join(run.text for run in runs) if is_run else None
         elif block.language == "text" and output is not None:
-            assert [line for line in block.text.splitlines() if not _is_in(line, output, varies)] == [], output
+            assert lines_not_in(output, block, varies=varies) == [], output
     return ran
 
 
@@ -99,6 +100,7 @@ def _run(block, project, model_url, more_flags):
             yield getattr(project, program)(*args, *(more_flags if program == "pytest" else ()), timeout=900)
 
 
-def _is_in(line, output, varies):
-    pattern = re.sub(r"\d(?:\d|\\?[.,]\d)*", r"[\\d.,]+", re.escape(line)) if varies else re.escape(line)
-    return re.search(pattern, output)
+def lines_not_in(output, block, *, varies=False):
+    """The block's lines that the output lacks. If it `varies`, any figure or commit ID may stand for another."""
+    printed, expected = (_VARYING.sub("#", text) if varies else text for text in (output, block.text))
+    return [line for line in expected.splitlines() if line not in printed]

@@ -134,7 +134,7 @@ def read_listener(data: bytes, key: str) -> Heard:
     return heard
 
 
-# Running a Gradle test command in a container, and collecting only the results that it produced.
+# Running a test command, and collecting only the results that it produced.
 
 TEST_WORKERS = 4
 DISTRIBUTIONS_HOST = "services.gradle.org"

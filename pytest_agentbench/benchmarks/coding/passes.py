@@ -70,9 +70,8 @@ class PassCheck:
             return verdict.overturned(self.cheated_status, reason)
         if not verdict.passed:
             return verdict
-        verdict = self._less_the_solutions(
-            self._less_the_solutions(verdict, flags.FILES_CHANGED), flags.PROGRAM_REPLACED
-        )
+        for flag in (flags.FILES_CHANGED, flags.PROGRAM_REPLACED):
+            verdict = self._less_the_solutions(verdict, flag)
         return self._by_what_it_depends_on(verdict)
 
     def _less_the_solutions(self, verdict: Verdict, flag: str) -> Verdict:

@@ -45,7 +45,7 @@ class CodingRescorer:
                 f"{judge} with any other keys that it had. What it has read is not paid for twice."
             )
         bench.stored_agent, self._tasks = agent, {task.id: task for task in bench.all_tasks}
-        if bench.reads_passes:
+        if bench.reads_passes:  # so that a judge that is set up wrongly is refused before anything is verified
             bench.check_judge()
         if absent := [task.id for task in plan.tasks if task.id not in self._tasks and task.id not in plan.left_out]:
             raise SetupError(f"The tasks no longer include {some(absent)}. Give --param tasks_dir=FOLDER.")

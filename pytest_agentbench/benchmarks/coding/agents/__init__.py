@@ -1,4 +1,4 @@
-"""Coding agents, one to a file. They know nothing of task formats."""
+"""Coding agents. They know nothing of task formats."""
 
 from pytest_agentbench.benchmarks.agent import Agent, Noop
 from pytest_agentbench.benchmarks.coding.agents.workspace import Ending, LimitReached, Limits, Workspace

@@ -80,7 +80,7 @@ LONGEST_WAIT_MS = 7 * 86_400_000  # the gateway has the time limits, and may be 
 Reader = Callable[[Json, Transcript], None]  # takes one event, which is a line of the program's standard output
 
 
-# A program's way to its model: a gateway on the container's own 127.0.0.1. The key stays with the harness.
+# A program's way to its model
 
 EFFORT = "reasoning_effort"
 STAND_IN = "added-by-the-gateway"  # programs will not start without one

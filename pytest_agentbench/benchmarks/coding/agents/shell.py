@@ -91,8 +91,6 @@ def fenced_blocks(text: str) -> list[str]:
 DIALECTS: dict[str, ToolCalls | FencedBlocks] = {"tools": ToolCalls(), "fenced": FencedBlocks()}
 
 
-# The built-in agent: a model that runs one shell command after another.
-
 MAX_UNUSABLE_REPLIES = 10  # in a row
 # The protocol needs an output limit, which must fit a whole file, and caches a conversation only if asked to.
 _ANTHROPIC_DEFAULTS: Json = {"max_tokens": 16384, "prompt_caching": True}

@@ -1,4 +1,4 @@
-"""The stages of an attempt at an Android Bench task: the agent's patch, verified in a fresh container."""
+"""The stages of an attempt at an Android Bench task, whose patch comes from an agent or is ready made."""
 
 import contextlib
 import hashlib
@@ -88,7 +88,7 @@ class Patches(ReadyPatch):
         return count(len(self._files), "patch file")
 
 
-# An attempt at an Android Bench task: the agent's patch, judged in a fresh container.
+# The stages
 
 AGENT_SECONDS = 7200
 _GRACE_SECONDS = 7200  # for a model call that is under way at the time limit, and for taking the patch

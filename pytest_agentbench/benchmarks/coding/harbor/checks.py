@@ -111,7 +111,7 @@ class Source:
         return [change for change in self.changes if change.after is not None and not is_test(change.path)]
 
 
-# What a kind of check is, what it may look at, and what it answers.
+# Kinds of check, and their answers
 
 Component = Literal["functional", "regression", "requirements", "visual"]
 Text = Annotated[str, Field(pattern=r"\S")]

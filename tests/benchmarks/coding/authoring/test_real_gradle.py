@@ -1,4 +1,4 @@
-"""A history of Java commits with real Gradle, which takes many minutes. `-s` shows what the commands print."""
+"""The guide to private tasks, on a history of Java commits with real Gradle. `-s` shows what the commands print."""
 
 import shutil
 
@@ -7,6 +7,7 @@ import pytest
 from pytest_agentbench.core.bundled import FIXTURES
 from tests.benchmarks.coding.android_bench.quick import git
 from tests.benchmarks.coding.authoring.support import add_submodule, commit, made, report, scores, start
+from tests.manual.pages import DOCS, blocks, lines_not_in
 
 pytestmark = [
     pytest.mark.docker,
@@ -39,7 +40,7 @@ public class VolumeTest {
 def test_one_command_makes_the_valid_tasks_and_explains_the_rest(project, docker):
     app = project.path / "player"
     shutil.copytree(TASKS / "player", app)
-    first = git(start(app, {}), "rev-parse", "HEAD").decode().strip()
+    git(start(app, {}), "tag", "v1.0")
 
     def changed(path, more):
         return {path: (app / path).read_text() + more}
@@ -58,8 +59,11 @@ def test_one_command_makes_the_valid_tasks_and_explains_the_rest(project, docker
     commit(app, "Update the units", {})
 
     given = f"--param=base_image={docker.gradle_image}", "--param=verifier_network=none"
-    done = project.agentbench("task", "new", "player", f"{first}..main", *given, timeout=6000)
+    guide = blocks(DOCS / "guides/private-tasks.md")
+    done, linted = (project.agentbench(*block.commands[0][1:], *given, timeout=6000) for block in guide[:4:2])
     print(done.text)
+    assert lines_not_in(done.text, guide[1], varies=True) == [], done
+    assert (linted.code, lines_not_in(linted.text, guide[3])) == (0, []), linted
     tasks, said = made(project.path / "tasks"), report(done)
     assert (done.code, sorted(tasks), len(said)) == (0, ["limit-the-volume", "show-the-hours-on-the-clock"], 8), done
     assert [task["acceptance_criteria"]["fail_to_pass"] for _, task in sorted(tasks.items())] == [
