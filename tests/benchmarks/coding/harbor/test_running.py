@@ -43,7 +43,7 @@ def test_the_oracle_with_users_variables_and_files_saved_on_windows(harbor):
     results = harbor.run(env={"DEMO_GREETING": "hello"})
     assert statuses(results) == {"one": "PASSED"}, harbor.outcome
     assert harbor.artifact("one", "verifier/test-stdout.txt") == "checking\n"
-    assert "Mean reward" in harbor.outcome.text
+    assert "Mean reward" in (harbor.project.path / "run/summary.md").read_text()
 
 
 def test_a_model_solves_a_task_without_seeing_its_secrets(harbor, scripted):
