@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -61,6 +62,23 @@ def built(run):
 
 def statuses(project, out):
     return {task: result["status"] for task, result in project.results(out).items()}
+
+
+@pytest.mark.docker
+def test_pushes_to_one_repository_take_turns(docker, registry, monkeypatch):
+    docker.engine.build(image := docker.tag(), "FROM scratch\nCOPY a /", {"a": docker.scope.encode()})
+    monkeypatch.setenv("DOCKER_CONFIG", registry.logged_in()["DOCKER_CONFIG"])
+    with contextlib.closing(Engine(say=print)) as engine, ThreadPoolExecutor(3) as pool:
+        push, seen = engine.api.push, []
+
+        def watched(*args, **options):
+            seen.append("began")
+            yield from push(*args, **options)
+            seen.append("ended")
+
+        monkeypatch.setattr(engine.api, "push", watched)
+        list(pool.map(engine.image_store.publish, [image] * 3, [f"{registry.repository}:{name}-1" for name in "abc"]))
+    assert (seen, sorted(registry.tags())) == (["began", "ended"] * 3, ["a", "b", "c"])
 
 
 @pytest.mark.docker

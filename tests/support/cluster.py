@@ -58,7 +58,8 @@ class Namespace:
         (folder / "kubectl").symlink_to(self._admin[0])
         self.env = {"KUBECONFIG": str(folder / "kubeconfig"), "PATH": f"{folder}:{os.environ['PATH']}"}
         self.env["KUBECACHEDIR"] = str(folder / "cache")
-        self.options = {"name": "kubernetes", "registry": os.environ["AGENTBENCH_TEST_REGISTRY"]}
+        # Tests share no cache, and so no lock on a repository. Each pushes to its own.
+        self.options = {"name": "kubernetes", "registry": f"{os.environ['AGENTBENCH_TEST_REGISTRY']}/{name}"}
         self.options |= {"pull_secrets": ["login"], "tools_image": os.environ["AGENTBENCH_TEST_TOOLS_IMAGE"]}
         self.said = []
 

@@ -23,9 +23,10 @@ from pytest_agentbench.runtime.containers.images import (
     ImageStore,
     OwnImage,
     RegistryDenied,
+    cache_file,
     content_checksum,
 )
-from pytest_agentbench.runtime.timers import showing_progress
+from pytest_agentbench.runtime.timers import file_lock, showing_progress
 
 _FIRST_API = (1, 42)  # an older engine measures every container and volume too, to list its cache
 
@@ -112,11 +113,14 @@ class DockerImageStore(ImageStore):
                     if said := _error_in(event):
                         raise _registry_error("push to", reference, said)
 
-        self.name(image, reference)
-        try:
-            self._client.ask(f"push {reference}", send)
-        finally:
-            self._engine.remove("image", reference)
+        # Docker's own registry fails some pushes if two bring the same layer to one repository at once.
+        repository = reference.rpartition(":")[0]
+        with file_lock(cache_file(repository, ".push.lock"), f"push to {repository}", self._engine.say):
+            self.name(image, reference)
+            try:
+                self._client.ask(f"push {reference}", send)
+            finally:
+                self._engine.remove("image", reference)
 
 
 def _tags(image: Mapping[str, Any]) -> list[str]:
