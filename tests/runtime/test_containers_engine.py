@@ -118,8 +118,7 @@ def test_ports_are_published_on_loopback_only(docker):
 
 @pytest.mark.docker
 def test_a_bounded_life_ends_by_itself_and_keeps_the_images_own_program(docker):
-    tag = docker.tag()
-    docker.engine.build(tag, f'FROM {docker.image}\nENTRYPOINT ["sh", "-c"]\nCMD ["cat /early; sleep 900"]')
+    tag = docker.build('ENTRYPOINT ["sh", "-c"]\nCMD ["cat /early; sleep 900"]')
     with docker.engine.start(Spec(tag, command=(), lifetime=2), lambda made: made.write("/early", "hi")) as container:
         wait_for(lambda: not container.alive)
         assert container.logs() == "hi"

@@ -167,9 +167,9 @@ def test_what_can_never_run_is_one_message(cluster, docker):
 
     with cluster.backend().start(small(docker)):
         assert "no node can hold cpu 999 and memory 256Mi" in refusal(small(docker, cpus=999))
-        docker.engine.build(private := docker.tag(), f"FROM {docker.image}\nENV OF={docker.scope}")
+        private = docker.build(f"ENV OF={docker.scope}")
         assert "401 Unauthorized. Check" in refusal(Spec(private, memory_mb=64), patience=600, pull_secrets=[])
-        docker.engine.build(keyed := docker.tag("keyed"), f"FROM {docker.image}\nARG TOKEN", args={"TOKEN": KEY})
+        keyed = docker.build("ARG TOKEN", args={"TOKEN": KEY})
         assert "would publish the build argument TOKEN" in refusal(Spec(keyed), InfraError)
         assert "didn't match Pod's node affinity/selector" in refusal(small(docker), node_selector={"pool": True})
         assert 'RuntimeClass "gvisor" not found' in refusal(small(docker), runtime_class="gvisor")

@@ -55,7 +55,8 @@ def sandbox(backend, docker):
 def test_an_image_is_built_and_its_service_is_prepared_joined_and_removed(backend, docker):
     tag, script = docker.tag(), "cat /early /copied; until [ -e /end ]; do sleep 0.1; done; exit $(cat /early)"
     assert backend.find_image(tag) is None
-    dockerfile = f"FROM {docker.image}\nARG TO\nCOPY a $TO\nENTRYPOINT {json.dumps(['sh', '-c', script])}"
+    entrypoint = json.dumps(["sh", "-c", script])
+    dockerfile = f"FROM {docker.image}\nARG TO\nCOPY a $TO\nENTRYPOINT {entrypoint}\nLABEL test={tag}"
     assert backend.build(tag, dockerfile, {"a": b"a"}, args={"TO": "/copied"}) == backend.digest(tag)
     with backend.network(internal=True) as network, backend.start(Spec(docker.image, memory_mb=512)) as main:
         spec = Spec(tag, command=(), network=network, aliases=["db"], memory_mb=512)

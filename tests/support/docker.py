@@ -36,6 +36,15 @@ class Docker:
         """A container that ends with the test."""
         return self._stack.enter_context(self.engine.start(Spec(image or self.image, **spec)))
 
+    def build(self, steps, files=None, **options):
+        """The name of an image that adds `steps` to the small one, and ends with the test.
+
+        Equal builds are one image to the engine, so a label keeps another test from removing this one.
+        """
+        tag = self.tag(uuid4().hex[:8])
+        self.engine.build(tag, f"FROM {self.image}\n{steps}\nLABEL test={tag}", files, **options)
+        return tag
+
     def tag(self, name="image"):
         """A new name for an image that ends with the test."""
         return self.own(f"agentbench-test-{self.scope[:12]}-{name}")

@@ -144,8 +144,7 @@ def test_the_room_on_an_engine_is_what_its_containers_limits_leave(docker, monke
 @on_docker
 @pytest.mark.parametrize(("route", "server"), [("auto", "extended"), ("http", "plain")])
 def test_a_container_gets_the_extension_and_gives_adb(project, docker, route, server):
-    image = docker.tag("adb")
-    docker.engine.build(image, f"FROM {docker.image}\nCOPY adb /usr/local/bin/adb", {"adb": ADB.encode()})
+    image = docker.build("COPY adb /usr/local/bin/adb", {"adb": ADB.encode()})
     project.write("driver.py", DRIVER)
     values = {"image": image, "screenshot_route": route, "keep_environment": True, "devices": "/dev/null"}
     values |= {"limit": 1, "cpus": 1, "memory_gib": 0.5, "step_budget_map": "none"}

@@ -43,9 +43,8 @@ END"""
 
 
 def with_a_path(docker):
-    tag, files = docker.tag(), {"only-on-the-path/greet": b"#!/bin/sh\necho greetings"}
-    docker.engine.build(tag, f"FROM {docker.image}\nCOPY . /\nENV PATH=$PATH:/only-on-the-path", files)
-    return tag
+    files = {"only-on-the-path/greet": b"#!/bin/sh\necho greetings"}
+    return docker.build("COPY . /\nENV PATH=$PATH:/only-on-the-path", files)
 
 
 def run(project, agent, server, *more, **params):

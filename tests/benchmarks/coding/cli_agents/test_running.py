@@ -67,10 +67,8 @@ def failing(status):
 
 
 def test_a_vendors_program_is_installed_followed_and_stopped(project, docker, scripted):
-    node_image, files = docker.tag(), {f"package/{name}": data for name, data in stand_in().items()}
-    docker.engine.build(
-        node_image, f"FROM {docker.image}\nCOPY . /", files | {"usr/bin/npm": NPM.encode(), "usr/bin/node": b""}
-    )
+    files = {f"package/{name}": data for name, data in stand_in().items()}
+    node_image = docker.build("COPY . /", files | {"usr/bin/npm": NPM.encode(), "usr/bin/node": b""})
     project.write("agentbench.yaml", "model: {name: m, prices: {input: 1000, cache_read: 0, output: 0}}")
     tasks = {
         "solves": f'touch done; ask 1; events 1,10; env | grep _KEY= >&2; {FIND_THE_KEY} >&2; echo "$@" >&2; echo no',
