@@ -103,7 +103,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return facts
 
     def facts(self) -> dict[str, Any]:
-        """What a report of Android Bench 2.0 must name, besides the agent, the model and the date."""
+        """Return the facts that a report of Android Bench 2.0 must name, besides the agent, model and date."""
         label = self.settings.task_set or self._root.resolve().name
         facts = {"task_set_version": f"{label} {self._checksum[:12]}", "runs_in": self._environment()}
         if self.choice.model_name:
@@ -205,7 +205,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return any(rubric and rubric.judged for rubric in self._readable(self.rubric, tasks).values())
 
     def _readable(self, read: Callable[[HarborTask], T], tasks: Sequence[HarborTask]) -> dict[str, T]:
-        """What `read` gives for each task, by ID. A faulty one is left out, for the data check or the lint to name."""
+        """Return `read(task)` by task ID, skipping faulty tasks, which the data check or the lint reports."""
         found = {}
         for task in tasks:
             with contextlib.suppress(SetupError):
@@ -225,7 +225,10 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
         return f"{count(given.step_limit, 'step')}, {cost}, {seconds} s"
 
     def _environment(self) -> str:
-        """Where the agent works, as task.toml asks. The engine and the images are recorded as they are used."""
+        """Describe the container engine and the agent's network modes, as task.toml or the settings ask.
+
+        Details of the engine and the images are recorded as they are used.
+        """
         networks = sorted({self.settings.agents_network(part.config) for task in self.tasks for part in task.parts})
         hosts = ", package hosts" if self.settings.agent_network == "packages" else ""
         return f"{self.engine.title}, {' and '.join(networks)}{hosts}"
@@ -280,7 +283,7 @@ class Harbor(CodingBenchmark[HarborSettings, HarborTask]):
 
 
 def _faults(tasks: Sequence[HarborTask], *checks: Callable[[HarborTask], object]) -> dict[str, str]:
-    """What the first check to fail says of each task, by ID."""
+    """Run the checks on each task, and return the message of its first failed check by task ID."""
     faults = {}
     for task in tasks:
         try:
@@ -320,7 +323,11 @@ _SHORTEST_COPY = 20  # bytes; shorter files are alike by chance
 
 
 def leaks(task: HarborTask, layout: Layout) -> Iterator[Remark]:
-    """It is an error if the file itself is in the image for certain. A copy of it may be meant."""
+    """Report solution and test files that the agent's image may contain.
+
+    A file that is certainly in the image is an error. A duplicate of its content may be intended, so that is only a
+    warning, as is a file that reaches only an earlier build stage or a RUN.
+    """
     hidden = {path.resolve() for folder in task.hidden_folders for path in folder.rglob("*") if path.is_file()}
     build = layout.services[MAIN].build
     certain, staged = copied_files(build) if build else (set(layout.upload.rglob("*") if layout.upload else ()), set())
@@ -341,7 +348,10 @@ def leaks(task: HarborTask, layout: Layout) -> Iterator[Remark]:
 
 
 def _gives_away(path: Path, task: HarborTask) -> bool:
-    """Tests often hold the same input data as the image."""
+    """Whether a copy of this hidden file would reveal the answer: a solution, or a file with "test" in its name.
+
+    Other files do not count, since tests often hold the same input data as the image. Nor do very short files.
+    """
     is_solution = "solution" in path.relative_to(task.folder.resolve()).parts[:3]
     return path.stat().st_size >= _SHORTEST_COPY and (is_solution or "test" in path.name.lower())
 

@@ -1,4 +1,4 @@
-"""What a kind of check is, and what it may look at: the repository, and the files and rewards that test.sh left."""
+"""Base classes for checks, and their inputs: the repository, and the files and rewards that test.sh left."""
 
 import fnmatch
 import json
@@ -132,7 +132,7 @@ class Judge(Protocol):
 
 @dataclass(frozen=True)
 class Output:
-    """What the verifier left."""
+    """The input of an `OutputCheck`: the files that the verifier wrote, the tests folder and the judge."""
 
     files: Mapping[str, bytes]  # by path from /logs/verifier
     tests: Path  # the task's tests folder on this machine
@@ -152,19 +152,19 @@ class Check(Settings):
     factor: float | None = Field(None, ge=0, lt=1)
 
     def references(self) -> list[str]:
-        """The files that it needs in the task's tests folder."""
+        """The names of the files that this check needs in the task's tests folder."""
         return []
 
 
 class SourceCheck(Check):
-    """Looks at the repository as the agent left it."""
+    """Base class for checks that inspect the repository as the agent left it."""
 
     def run(self, source: Source) -> Finding:
         raise NotImplementedError
 
 
 class OutputCheck(Check):
-    """Looks at the files that test.sh wrote."""
+    """Base class for checks that inspect the files that test.sh wrote."""
 
     judged: ClassVar[bool] = False
 
@@ -173,7 +173,10 @@ class OutputCheck(Check):
 
 
 def matches(path: str, patterns: Iterable[str]) -> bool:
-    """Whether a pattern fits. `*` crosses folders, `**/` may be no folder, and a folder stands for all that it has."""
+    """Whether the path matches any of the glob patterns.
+
+    `*` also matches `/`, `**/` may match no folder at all, and a folder matches everything below it.
+    """
     plain = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
     forms = {form for pattern in plain for form in (pattern, pattern.removeprefix("**/"), pattern.replace("**/", ""))}
     return path in forms or any(fnmatch.fnmatchcase(path, form + tail) for form in forms for tail in ("", "/*"))
@@ -205,7 +208,7 @@ MAX_REWARD = 1e15
 
 
 class NoVerdict(InfraError):
-    """Scoring has failed, and perhaps the agent's work is why. `stage` is what a resume repeats."""
+    """Raised when scoring fails, perhaps because of the agent's work. `stage` is the stage that a resume repeats."""
 
     def __init__(self, message: str, status: str, stage: Stage | None) -> None:
         super().__init__(message, status=status, rerun=False)

@@ -79,7 +79,10 @@ class CommunityTask(listed.AndroidTask):
 
 
 def community_task(task: HarborTask) -> CommunityTask | None:
-    """None if the task has a verifier that can run. Raises `SetupError` if ours could not score it either."""
+    """Read a Google community task as an Android Bench task. Return None if it has a verifier of its own.
+
+    Raises `SetupError` if its evaluator is absent and Android Bench's verifier could not score it either.
+    """
     script = task.tests / "test.sh"
     calls_evaluator = script.is_file() and EVALUATOR.encode() in read_bytes(script, MAX_TEXT_BYTES)
     if not calls_evaluator or (task.tests / EVALUATOR).exists():
@@ -107,7 +110,10 @@ def lint(task: HarborTask) -> Iterator[Remark]:
 
 
 def _tables(path: Path) -> dict[str, Any]:
-    """Those that are read, and the keys that neither format knows, since one may be a misspelt table."""
+    """Read from a TOML file the tables that a community task uses.
+
+    Keys that neither Harbor nor Android Bench knows are kept too, since one may be a misspelt table.
+    """
     known = {*Spec.model_fields, *TaskConfig.model_fields, *TaskConfig.unused} - {*_TABLES}
     return {key: value for key, value in tidy_keys(read_toml(path)).items() if key not in known}
 
@@ -138,7 +144,11 @@ class CommunityVerification(Verification):
     _task: CommunityTask
 
     def in_harbor(self, env: Mapping[str, str]) -> Self:
-        """With one time limit for all of it, and with what a Dockerfile written by hand may have done otherwise."""
+        """Adapt this verification to a Harbor task's container, add `env` to its variables, and return it.
+
+        One time limit covers the whole verification. A hand-written Dockerfile may have put Java elsewhere or given the
+        emulator another name, so both are checked in the container.
+        """
         container, task = self._container, self._task
         self._deadline = now() + self._settings.test_timeout * (self._scope.measured_rounds or 1)
         if not container.run(["test", "-d", self._env["JAVA_HOME"]], timeout=CHORE_SECONDS).ok:
@@ -152,7 +162,7 @@ class CommunityVerification(Verification):
         return [*self._task.spec.commands.after_agent, *super()._build_commands()]
 
     def _validate(self) -> None:
-        """The tests folder arrives only now, when the code under test has ended."""
+        """Copy the tests folder in and run validate.sh. The folder is withheld until the code under test has ended."""
         if self._task.validation_script is not None:
             tests = self._task.folder / "tests"
             as_root(self._container, _MAKE_ROOM, self._task.workdir, purpose="make room for validate.sh")
@@ -163,7 +173,7 @@ class CommunityVerification(Verification):
 
 
 class CommunityStages(HarborStages):
-    """The agent works as in Harbor, and its patch is verified as in Android Bench."""
+    """The stages of a community task: the agent works as in Harbor, and Android Bench verifies its patch."""
 
     cheated_status = Status.FAILED_VALIDATION
 

@@ -1,4 +1,4 @@
-"""A task's Compose file: having `docker compose config` read it, and the keys that we run. Any other key is refused."""
+"""Reading a task's Compose file with `docker compose config`, and the keys we support. Any other key is refused."""
 
 import functools
 import graphlib
@@ -145,7 +145,7 @@ class Service(Node):
 
     @property
     def copies(self) -> list[Volume]:
-        """The task's own files that it mounts."""
+        """The service's bind mounts, which are the task's own files and are copied into the container."""
         return [volume for volume in self.volumes if volume.type == "bind"]
 
     def host_names(self, name: str, network: str) -> list[str]:
@@ -154,7 +154,7 @@ class Service(Node):
     @field_validator("devices", mode="before")
     @classmethod
     def _only_kvm(cls, given: list[Any]) -> list[str]:
-        """Older versions of Compose leave a device as text."""
+        """Refuse any device but /dev/kvm. Accepts mappings, and the strings that older Compose versions print."""
         devices = [one if isinstance(one, str) else f"{one.get('source')}:{one.get('target')}" for one in given]
         if others := [name for name in devices if not re.fullmatch(f"{KVM}(:{KVM})?(:[rwm]+)?", name)]:
             raise ValueError(f"only {KVM} is passed to a container, not {some(others)}. Remove that.")
@@ -187,7 +187,7 @@ class Compose(Node):
 
 
 def runnable(model: object, path: Path) -> Compose:
-    """From what `docker compose config` printed. Each service comes after those that it depends on."""
+    """Validate the parsed output of `docker compose config`, and order each service after its dependencies."""
     compose = validated(Compose, model, str(path))
     order = graphlib.TopologicalSorter({name: service.depends_on for name, service in compose.services.items()})
     return compose.model_copy(update={"services": {name: compose.services[name] for name in order.static_order()}})
@@ -201,11 +201,14 @@ _DOCKERS_OWN = ("PATH", "HOME", "DOCKER_CONFIG")
 
 
 class NoCompose(SetupError):
-    """The machine's fault, and never a reason to leave a task out."""
+    """Raised when `docker compose` does not work. That is the machine's fault, so no task is left out for it."""
 
 
 def read_compose(path: Path, variables: Variables, own_path: Callable[[Path], str]) -> Compose:
-    """`own_path` raises for a file that is not the task's."""
+    """Read and validate a task's Compose file, with its variables filled in.
+
+    `own_path` resolves the path of each env file, and raises if the file is outside the task's folder.
+    """
     text = read_text(path)
     given = mapping(parse_yaml(text, str(path)))
     defaults = [own_path(file) for file in [path.parent / ".env"] if file.is_file()]
@@ -222,7 +225,10 @@ def read_compose(path: Path, variables: Variables, own_path: Callable[[Path], st
 
 
 def _other_files(given: dict[str, Any], path: Path) -> Iterator[str]:
-    """The `env_file` entries. Compose would fetch what the other keys name from anywhere, so they are refused."""
+    """Yield the paths of the `env_file` entries.
+
+    Other keys that name a file, such as `include`, are refused, since Compose would fetch that file from anywhere.
+    """
     refused = ["include"] if "include" in given else []
     for service in map(mapping, mapping(given.get("services")).values()):
         refused += ["label_file"] if "label_file" in service else []
@@ -239,7 +245,7 @@ def _other_files(given: dict[str, Any], path: Path) -> Iterator[str]:
 
 
 def _variable_names(node: object) -> Iterator[str]:
-    """Those after a `$`, and those that stand alone, as under `environment` and `args`."""
+    """Yield the variables that Compose data refers to: `$NAME`, and bare names as under `environment` and `args`."""
     if isinstance(node, str):
         yield from filter(None, re.findall(r"\$\$|\$\{?([A-Za-z_]\w*)", node, re.ASCII))
     elif isinstance(node, dict):
@@ -256,7 +262,11 @@ def _escaped(value: str) -> str:
 
 @functools.lru_cache(4096)
 def _config(path: Path, text: str, defaults: tuple[str, ...], values: str) -> str:
-    """The task's variables go in a file: in the command's environment, they could choose which program runs."""
+    """Run `docker compose config` on a Compose file's text, and return the JSON that it prints.
+
+    The task's variables (`values`) go in an env file: in the command's environment, they could choose which program
+    runs.
+    """
     with TemporaryDirectory() as scratch:
         base, own, env = (Path(scratch, name) for name in ("base.yaml", path.name, "env"))
         base.write_text(json.dumps({"services": {MAIN: {"image": _UNSET_IMAGE}}}), encoding="utf-8")

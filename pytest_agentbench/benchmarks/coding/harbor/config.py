@@ -128,7 +128,7 @@ class Phase(Networked):
         return self if self.network_mode else environment
 
     def amended(self, step: Self) -> Self:
-        """With what a step sets in its place."""
+        """Return a copy of this phase's settings, overridden by those that `step` sets."""
         given = {name: getattr(step, name) for name in step.model_fields_set & type(self).model_fields.keys()}
         return self.model_copy(update=given | ({"allowed_hosts": step.allowed_hosts} if step.network_mode else {}))
 
@@ -236,7 +236,7 @@ class TaskConfig(Table):
         return self
 
     def during(self, step: Step) -> Self:
-        """What holds in one step, as if that were the whole task."""
+        """Return the configuration that applies during `step`, as if that step were the whole task."""
         phases = {"agent": self.agent.amended(step.agent), "verifier": self.verifier.amended(step.verifier)}
         return self.model_copy(update=phases | {"artifacts": self.artifacts + step.artifacts, "steps": []})
 

@@ -47,7 +47,10 @@ Endings = dict[tuple[str, str], set[Outcome]]  # how each case ended, by its cla
 
 
 class Tests(OutputCheck):
-    """Scores the share of the listed tests that passed. One that never ran counts; one the agent added does not."""
+    """Scores the share of the listed tests that passed.
+
+    A listed test that never ran counts as failed. Unlisted tests, such as those that the agent added, are ignored.
+    """
 
     tests: Texts = Field(min_length=1)  # each is `package.Class#method`, or a whole class
     files: Texts = Field(["*.xml"])
@@ -71,7 +74,7 @@ class Tests(OutputCheck):
 
 
 def _names_for(case: Case) -> set[str]:
-    """Every name in a scoring file that stands for this case."""
+    """Return every name by which a scoring file can refer to this test case."""
     if " " in case.name and case.classname in ("", case.name):
         # jest-junit gives one sentence for both. A part of it is no name, or `adds twice` could stand in for `adds`.
         title = case.name.strip()
@@ -87,7 +90,7 @@ def _names_for(case: Case) -> set[str]:
 
 
 def _methods_for(name: str) -> set[str]:
-    """The case's name, and what is left of it without its parameters' values, and without their types too."""
+    """Return a test case's name in full, without its parameters' values, and without their types too."""
     methods = {name, name.partition("[")[0].removesuffix("()")}
     if found := _SIGNATURE.match(name):
         methods |= {found[1], f"{found[1]}({found[2]})"}
@@ -111,7 +114,10 @@ def _fate(cases: Endings) -> str:
 
 
 def _absence(name: str, unreadable: list[str], unnamed: dict[str, str]) -> str:
-    """Why a test has no result. `unnamed` has, by class, a parameterized case whose method Gradle has left out."""
+    """Explain why a listed test has no result.
+
+    `unnamed` maps a class to one of its parameterized cases whose method name Gradle left out of the report.
+    """
     if unreadable:
         return f"has no result that can be read: {some(unreadable, 3)} is not valid XML"
     if example := unnamed.get(name.partition("#")[0]):
@@ -120,7 +126,7 @@ def _absence(name: str, unreadable: list[str], unnamed: dict[str, str]) -> str:
 
 
 class Reward(OutputCheck):
-    """A number that test.sh worked out."""
+    """Scores the reward that test.sh wrote, clamped to between 0 and 1."""
 
     key: str | None = None
 
@@ -159,11 +165,11 @@ class Events(OutputCheck):
         return share(failures, len(self.expect) + len(self.forbid))
 
     def tidied(self, event: Event) -> Event:
-        """The one spelling of an event, recorded or expected."""
+        """Normalize a recorded or expected event, so that equivalent spellings compare equal."""
         return event
 
     def completed(self, event: Event) -> Event:
-        """A recorded event with the fields that follow from it."""
+        """Return a recorded event with derived fields added, such as the host and path of its URL."""
         return event
 
     def _unmet(self, events: list[Event]) -> list[str]:
@@ -215,7 +221,10 @@ class NetworkCalls(Events):
 
 
 def read_events(data: bytes) -> list[Event]:
-    """Read JSON lines. One that is not an object raises ValueError, since it might have been a forbidden event."""
+    """Parse JSON lines into events.
+
+    A line that is not a JSON object raises ValueError, since it might have been a forbidden event.
+    """
     events = []
     for number, line in enumerate(data.splitlines(), 1):
         try:

@@ -1,4 +1,4 @@
-"""All that running a task takes, worked out and checked before any container starts."""
+"""The recipe for running a task: its environments and verifier, resolved and checked before any container starts."""
 
 import contextlib
 import json
@@ -26,7 +26,10 @@ _LOGS = {"VERIFIER_LOGS": "/logs/verifier", "AGENT_LOGS": "/logs/agent", "ARTIFA
 
 @dataclass(frozen=True)
 class Layout:
-    """One environment. Each service has a build or else an image; paths are absolute and variables have values."""
+    """The services and settings of one environment, the agent's or a verifier's.
+
+    Each service has a build or else an image. Paths are absolute, and variables are filled in.
+    """
 
     config: Environment
     services: dict[str, Service]
@@ -47,7 +50,7 @@ class Recipe:
 
     @property
     def layouts(self) -> list[Layout]:
-        """The agent's, and that of each separate verifier."""
+        """The agent's environment, followed by the environment of each separate verifier."""
         return [self.agent, *(part.verifier for part in self.steps or [self] if part.verifier)]
 
     @property
@@ -74,7 +77,10 @@ def read_recipe(task: HarborTask, pass_env: Collection[str] = ()) -> Recipe:
 
 
 def _googles_keys(task: HarborTask) -> tuple[bool, list[str]]:
-    """Those of tests/spec.toml replace task.toml's."""
+    """Read the keys of Google's tasks: whether there is a [before_commit], and the listed `test_files`.
+
+    Keys in tests/spec.toml override those in task.toml.
+    """
     if task.step:  # the steps build on each other in one container, so no lone change can stand for them
         return False, []
     spec = task.tests / "spec.toml"
@@ -111,9 +117,10 @@ def _check_files(task: HarborTask) -> None:
 
 
 def _verifier(task: HarborTask, variables: Variables) -> tuple[Layout, bool]:
-    """The separate verifier's environment, and whether its image holds the tests.
+    """Return the separate verifier's environment, and whether its image holds the tests.
 
-    As in Harbor, its own image comes first, then a recipe in tests/, and then the agent's. A step's come before those.
+    As in Harbor, the verifier's own image is preferred, then a Dockerfile or Compose file in tests/, and then the
+    agent's environment. A step's image or tests/ folder comes before the whole task's.
     """
     own = task.config.verifier.environment
     config = own or task.config.environment
@@ -144,7 +151,10 @@ def _layout(task: HarborTask, config: Environment, folder: Path, variables: Vari
 
 
 def _refuse_misnamed_compose(folder: Path) -> None:
-    """A Compose file that the Dockerfile copies is data for the agent, unless it has Harbor's main service."""
+    """Raise if the folder has a Compose file under a name that is not read, such as compose.yaml.
+
+    A file that the Dockerfile copies is allowed as data for the agent, unless it defines Harbor's `main` service.
+    """
     build = Build(context=str(folder), dockerfile=str(folder / "Dockerfile"))
     for path in filter(Path.is_file, (folder / name for name in _OTHER_COMPOSE_FILES)):
         is_copied = Path(build.dockerfile).is_file() and path in copied_files(build)[1]

@@ -1,4 +1,4 @@
-"""What crosses from the agent's containers to a fresh verifier: the change to the repository, and the artifacts."""
+"""What a fresh verifier receives from the agent's containers: the change to the repository, and the artifacts."""
 
 import contextlib
 import copy
@@ -38,7 +38,7 @@ _REMOVE = """cd "$0" && xargs -0 sh -c '
 
 @dataclass(frozen=True)
 class Crossing:
-    """What of the agent's change the verifier gets."""
+    """The part of the agent's change to the repository that is passed to the verifier."""
 
     repository: str
     written: str  # where in the attempt's folder the tar of new and changed files is
@@ -48,7 +48,7 @@ class Crossing:
 
 
 class Repository:
-    """Remembers the folder as it is now, so it must be made before the agent starts."""
+    """A snapshot of the task's repository, used to find the agent's changes. Create it before the agent starts."""
 
     def __init__(self, stack: Stack, task: HarborTask, recipe: Recipe, rubric: Rubric | None) -> None:
         self._container, self._task, self._recipe, self._rubric = stack.main, task, recipe, rubric
@@ -68,7 +68,10 @@ class Repository:
         )
 
     def crossing(self, source: Source, is_wanted: Callable[[str], bool], attempt: Attempt) -> tuple[Crossing, str]:
-        """Store the change that `source` shows, so that what is verified is what was inspected. Also gives its diff."""
+        """Store the agent's change for the verifier, and return its record and the path of its saved diff.
+
+        The change is taken from `source`, so that what is verified is what was inspected.
+        """
         paths = sorted(path for path in {*source.before, *source.files} if self._has_changed(path, source))
         wanted = [path for path in paths if is_wanted(f"{self.path}/{path}")]
         files = [self._file_change(path, source) for path in wanted if not source.is_protected(path)]
@@ -99,7 +102,10 @@ class Repository:
         return change
 
     def _protection(self) -> changes.Protection:
-        """Google's tasks protect all tests. A scoring file says which, since its task may be to write some."""
+        """Return the rules for which paths are protected, so that the agent's changes to them are dropped.
+
+        Google's tasks protect all tests. A scoring file lists which ones, since its task may be to write tests.
+        """
         patches = (path for path in self._task.tests.glob("*.patch") if path.is_file())
         named = [*(self._rubric.restore if self._rubric else ()), *self._recipe.test_files]
         named += [path for patch in patches for path in changes.created_by(read_bytes(patch, changes.MAX_PATCH_BYTES))]
@@ -131,7 +137,7 @@ class Repository:
 
 
 def apply(container: Sandbox, crossing: Crossing, written: bytes, without: Collection[str]) -> None:
-    """Make the change in a container that has the repository as it was, except to the paths in `without`."""
+    """Apply the agent's change in a container that has the original repository, skipping the paths in `without`."""
     folder, left_out = crossing.repository, set(without)
     transfer.as_root(container, f'mkdir -p "$1" && {_REMOVE_RESULTS}', folder, purpose="remove old test results")
     if removed := [f"./{path}" for path in crossing.removed if path not in left_out]:
@@ -195,9 +201,10 @@ class _Located(NamedTuple):
 
 
 class Artifacts:
-    """Make it before the agent starts. For a separate verifier, it stores those in the `repository` at once.
+    """Collects the task's artifacts from the agent's containers. Create it before the agent starts.
 
-    They thus cross as they were, and the agent's part in them crosses only as a change that has been inspected.
+    For a separate verifier, source artifacts inside `repository` are stored at once. The verifier thus gets their
+    original content, and gets the agent's edits to them only as a change that has been inspected.
     """
 
     def __init__(self, stack: Stack, config: TaskConfig, attempt: Attempt, repository: str | None) -> None:
@@ -216,7 +223,7 @@ class Artifacts:
         self._bases = {n: self._store(n, BASE_SUFFIX) for n, one in enumerate(self._located) if self._is_source(one)}
 
     def collect(self) -> list[tuple[str, str | None]]:
-        """Each path, and where in the attempt's folder it is unless absent."""
+        """Store the artifacts. Return each one's path with its archive in the attempt's folder, or None if absent."""
         has_logs = (
             self._is_needed or self._stack.main.run('test "$(ls -A /logs/artifacts)"', timeout=60, workdir="/").ok
         )

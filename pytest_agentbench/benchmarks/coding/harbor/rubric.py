@@ -57,7 +57,7 @@ class Rubric:
 
 
 def answer_key(tests: Path, rubric: Rubric | None) -> list[Path]:
-    """The files that say what the checks expect. They are read on this machine, and enter no container."""
+    """List the files that say what the checks expect. They are read on this machine, and enter no container."""
     names = [SCORING_FILE, *(name for check in (rubric.checks if rubric else ()) for name in check.references())]
     return [tests / name for name in names if (tests / name).is_file()]
 
@@ -202,7 +202,7 @@ def agentbench_check_kinds() -> Kinds:
 
 
 def check_kinds(modules: Iterable[str] = (), cwd: Path = Path()) -> Kinds:
-    """The built-in kinds, those of installed packages, and those of `modules`, which are names or files."""
+    """Load the kinds of check: built in, from installed packages, and from `modules` (module names or files)."""
     manager = pluggy.PluginManager(PROJECT)
     manager.add_hookspecs(Hooks)
     try:

@@ -34,7 +34,7 @@ _FOREIGN_RUNTIME = re.compile(r"\b(?:io\.flutter|dev\.flutter|com\.facebook\.rea
 
 
 def whole_word(text: str) -> re.Pattern[str]:
-    """Finds `text`, however it is spaced, but not inside a longer name."""
+    """Compile a pattern that matches `text`, however it is spaced, but not inside a longer name."""
     start, end = (r"\b" if re.match(r"\w", edge) else "" for edge in (text.strip()[:1], text.strip()[-1:]))
     return re.compile(start + r"\s+".join(map(re.escape, text.split())) + end)
 
@@ -77,7 +77,7 @@ class Requirement(SourceCheck):
 
 
 class ForbiddenApi(SourceCheck):
-    """Counts the uses that the agent added. With `files`, it counts every use in those files."""
+    """Fails if the agent added a use of any API in `names`. With `files`, any use in those files fails, old or new."""
 
     penalty = 0.5
     status = "FORBIDDEN_API"
@@ -109,7 +109,7 @@ class ForbiddenApi(SourceCheck):
 
 
 class NativeOnly(SourceCheck):
-    """A conversion must not ship the Flutter or React Native app that it replaces."""
+    """Fails if a conversion to native code ships the Flutter or React Native app that it should replace."""
 
     penalty = 0.0
     status = "REUSED_CODE"

@@ -60,7 +60,7 @@ class Stack(contextlib.ExitStack):
 
     @property
     def host_names(self) -> list[str]:
-        """Those by which the services reach each other."""
+        """The host names by which the services reach each other."""
         services = self._layout.services.items() if self._inside else ()
         return sorted({host for name, one in services for net in one.networks for host in one.host_names(name, net)})
 
@@ -131,7 +131,10 @@ class Stack(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def way_out(self, phase: Phase | None = None) -> Iterator[dict[str, str]]:
-        """The variables that lead to the allowed hosts of a phase, or else of the environment, if it has any."""
+        """Run a proxy to the allowed hosts of `phase`, or else of the environment, and yield the proxy's variables.
+
+        If there are no allowed hosts, no proxy runs and the dict is empty.
+        """
         network = phase.network(self._layout.config) if phase else self._layout.config
         if hosts := allowed_hosts(network):
             with proxied(self.main, Proxy((), hosts), self.host_names) as env:
@@ -144,7 +147,7 @@ class Stack(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def adopting_processes(self) -> Iterator[None]:
-        """What the block leaves running is the task's own, and so outlives the agent's turn."""
+        """Treat processes that the block leaves running as the task's own, so that they outlive the agent's turn."""
         before = set(self.main.processes().split())
         yield
         after = self.main.processes()
@@ -152,7 +155,10 @@ class Stack(contextlib.ExitStack):
             self._processes = after
 
     def end_new_processes(self) -> None:
-        """End the agent's processes. A restart trusts no program in the container, but would end the task's own too."""
+        """End the agent's processes, by restarting the container unless the task has processes of its own.
+
+        A restart relies on no program in the container, but would end the task's own processes too.
+        """
         if self._processes is not None:
             with contextlib.suppress(ContainerGone):
                 return self.main.kill_others(self._processes)
@@ -226,11 +232,18 @@ class Stack(contextlib.ExitStack):
         )
 
     def _restoring(self, spec: Spec, saved: str) -> Spec:
-        """A saved image has the task's own files already, but has lost its entry point."""
+        """Return `spec` changed to start from the `saved` image of earlier work.
+
+        That image has the task's own files already but has lost its entry point, so the command includes it.
+        """
         return replace(spec, image=saved, entrypoint=(), command=spec.program(self._image_config(MAIN)))
 
     def _await_checks(self) -> None:
-        """Most health checks only look, but one may start the server that it waits for."""
+        """Wait until the services' health checks and the one in task.toml pass.
+
+        Most health checks only look, but one may start the server that it waits for, so processes that they leave
+        running count as the task's own.
+        """
         check = self._layout.config.healthcheck
         is_probed = check or self._layout.services[MAIN].healthcheck
         with self.adopting_processes() if is_probed else contextlib.nullcontext():

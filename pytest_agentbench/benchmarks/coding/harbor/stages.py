@@ -63,7 +63,7 @@ class Work:
 
 @dataclass(frozen=True, kw_only=True)
 class HarborAssignment(Assignment):
-    """With what has recorded the environment as it was before the agent."""
+    """The agent's assignment, plus the objects that recorded the environment before the agent started."""
 
     artifacts: repository.Artifacts
     watched: repository.Repository | None
@@ -98,7 +98,10 @@ class HarborStages(Stages[Any]):
         return [self.task.checksum(), list(digests.values()), variables]
 
     def start_environment(self, main: Sandbox | None = None, saved: str | None = None) -> Sandbox:
-        """`saved` is an image of earlier work to start from, in which none of the task's processes ran."""
+        """Start the agent's environment, and return its main container.
+
+        `saved` is an image of earlier work to start from, in which none of the task's processes ran.
+        """
         configs, layout = [part.config for part in self.task.parts], self.recipe.agent
         modes: list[str | None] = [config.verifier.network_mode for config in configs if not config.verifier.separate]
         modes += map(self.bench.settings.agents_network, configs)
@@ -142,7 +145,11 @@ class HarborStages(Stages[Any]):
             return replace(work, verified=self.stored(Stage.VERIFIER, Verified, verify))
 
     def work_again(self) -> Work | None:
-        """A change is made again in a new environment, since the checks on the source may have been mended."""
+        """Return the stored work for verifying again, or None if it cannot be verified without the agent's containers.
+
+        A change to a repository is applied and inspected again in a new environment, since the checks on the source may
+        have been fixed.
+        """
         work, config = self.stored(Stage.AGENT, Work, Work), self.task.config
         if not work.change:
             return work if self.recipe.verifier and work.artifacts else None
@@ -201,7 +208,10 @@ class HarborStages(Stages[Any]):
         return replace(work, artifacts=assignment.artifacts.collect(), masks=assignment.artifacts.masks)
 
     def save_image(self, shared: Verifier | None) -> str | None:
-        """The agent's container as an image, if the back end can make one and no process of the agent's is kept."""
+        """Save the agent's container as an image, and return the image's name.
+
+        Returns None if the back end cannot make one, or if the agent's processes are kept for a shared verifier.
+        """
         if shared and self.bench.settings.keep_agent_processes:
             return None
         if shared:
@@ -209,7 +219,10 @@ class HarborStages(Stages[Any]):
         return self.stack.main.commit()
 
     def _saved_or_verified(self, work: Work, turn: Turn, shared: Verifier | None) -> Work:
-        """Work for a shared verifier is the container itself. If that cannot be saved, its verification is stored."""
+        """For a shared verifier, add an image of the container to `work`, or else verify now and add the result.
+
+        A shared verifier's input is the container itself, so without an image only the verification can be stored.
+        """
         stack, is_wanted = self.stack, turn.is_paid or self.scope.purpose == "restarted"
         # Only a solution can show whether the task's own processes can be started again with nothing lost.
         can_save = stack.is_only_files or (len(stack.containers) == 1 and self.task.has_solution)
@@ -229,7 +242,10 @@ class HarborStages(Stages[Any]):
         return Work(findings, hosts=repository.named_hosts(source), change=crossing, diff=diff)
 
     def _replaced_programs(self) -> list[str]:
-        """Those that the tests may call. Installing a package replaces others, and that is ordinary work."""
+        """List the programs that the agent replaced and that the tests may call.
+
+        Others are ignored: installing a package replaces programs, and that is ordinary work.
+        """
         if not (altered := altered_programs(self.stack.main, self.stack.workdir, self.attempt.flags, is_shared=True)):
             return []
         folders = {folder for part in (self.task.whole or self.task).parts for folder in part.test_folders}
@@ -275,7 +291,7 @@ class HarborStages(Stages[Any]):
         return self.is_excused(VERIFIER_TIMEOUT if "timed_out" in verdict.flags else verdict.status)
 
     def is_excused(self, status: str | None) -> bool:
-        """Whether the user has said that a verifier which ends so is not at fault."""
+        """Whether `status` is a verifier timeout that the user chose to score as 0, rather than blame the verifier."""
         return status == VERIFIER_TIMEOUT and self.bench.settings.on_verifier_timeout == "zero"
 
     def forget_verification(self, work: Any, verdict: Verdict) -> None:
@@ -326,7 +342,10 @@ class HarborStages(Stages[Any]):
         return verdict.noting(TAMPERED, verified.tampering(has_credit=verdict.passed))
 
     def _grade(self, scope: Scope, *parts: Part) -> Finding:
-        """Only the attempt and a validation pay. Others reuse a grade, or assume one that overturns nothing."""
+        """Grade a screen, calling the judge model only for the attempt itself or during a validation.
+
+        Other verifications avoid that cost: they reuse a grade, or assume one that cannot overturn the result.
+        """
         shown = digest([part if isinstance(part, str) else hashlib.sha256(part.data).hexdigest() for part in parts])
         if scope.is_attempt or self.bench.config.validating:
             self._grades[shown] = grade_screen(self.bench.judge, self.attempt, *parts)
@@ -335,7 +354,10 @@ class HarborStages(Stages[Any]):
         return self._grades.get(shown) or Finding(scope.purpose == "untouched")
 
     def _trespasses(self, survey: Survey) -> list[str]:
-        """Code has no honest use for the answer key or the place of the results, unless the task names them."""
+        """Report code in the agent's change that names the scoring file or the verifier's results folder.
+
+        Code has no honest use for either path, unless the task's instruction names it.
+        """
         private = [path for path in (f"{TESTS}/{SCORING_FILE}", LOGS) if path not in self.recipe.instruction]
         texts = [(path, f"{quote}{path}") for path in private for quote in "\"'"]
         named = ((line.partition(": ")[0], path) for line in survey.hooks for path, text in texts if text in line)
@@ -366,7 +388,10 @@ class HarborStages(Stages[Any]):
             raise
 
     def _lost(self, message: str) -> InfraError:
-        """Give up work that cannot be verified any more. The agent starts again only if the user asked to resume."""
+        """Discard work that can no longer be verified, and return the error to raise.
+
+        The agent starts again only if the user asked to resume.
+        """
         self.discard_work(Stage.AGENT)
         self.remove_images()
         return InfraError(message, confirmed=self.bench.config.options.resume)

@@ -24,7 +24,7 @@ SETUP_SECONDS = 3600
 
 @dataclass(frozen=True)
 class StepResult:
-    """One step, as far as it has come."""
+    """The result of one step of a task, which may not have been verified yet."""
 
     work: Work | None = None  # None if its set-up failed
     ending: str | None = None
@@ -43,13 +43,21 @@ class Progress:
 
 
 class StepsStages(HarborStages):
-    """Works in legs. Each is stored, and ends where the work is saved as an image or the last step is verified."""
+    """Runs a task's steps in order, with checkpoints from which a rerun or a resume can continue.
+
+    The work between two checkpoints is called a leg. Each leg's result is stored. A leg ends when the agent's work is
+    saved as an image, or when the last step has been verified.
+    """
 
     _shared: Verifier | None = None  # of the latest step, unless that has a separate one or has run in another try
     _is_current = True  # the environment, if it runs, is where the last leg left it
 
     def work(self, agent: Solver, container: Sandbox, *, tried_step: int | None = None) -> Progress:
-        """With `tried_step`, the task's own solutions lead up to that step, since it may need the earlier ones done."""
+        """Run the agent on the steps in order, verify each step, and return the results.
+
+        With `tried_step`, stop after the step with that index. The task's own solutions, where it has them, do the
+        earlier steps, since that step may need them done.
+        """
         progress = Progress()
         with self.running:
             while not progress.is_over:
@@ -64,7 +72,7 @@ class StepsStages(HarborStages):
         return progress
 
     def work_again(self) -> None:
-        """Each step was verified in the agent's own container."""
+        """Return None: the work cannot be verified again, as each step was verified in the agent's own container."""
 
     def verify(self, work: Progress, scope: Scope) -> Verdict:
         turns, steps, given = work.turns, self.task.config.steps, self.bench.settings
@@ -98,7 +106,10 @@ class StepsStages(HarborStages):
         return None if None in patches else "".join(map(str, patches))
 
     def forget_verification(self, work: Progress, verdict: Verdict) -> None:
-        """Only the last leg can be repeated by itself, because the later steps have built on the earlier ones."""
+        """Drop the last checkpoint so that its steps run again, or all checkpoints if an earlier reward was too low.
+
+        Only the last checkpoint can be redone by itself, because later steps have built on earlier ones.
+        """
         earlier, last_leg = self._before_last_leg.turns, _checkpoint(work.legs - 1)
         rewards = [value for turn in earlier for value in (turn.rewards or {}).values()]
         if any(value < self.bench.settings.pass_reward for value in rewards):  # the same fault may have caused that
@@ -109,7 +120,7 @@ class StepsStages(HarborStages):
             self.attempt.forget(last_leg)
 
     def try_verifier(self, work: Progress) -> Verdict:
-        """Try the step that failed, with no work of the agent's in that or any before it."""
+        """Test the verifier by rerunning the step that failed, without the agent's work in it or any earlier step."""
         with self.within("control") as stages:
             noop = self.bench.reference_agent("noop")
             last = stages.work(noop, stages.container, tried_step=len(work.turns) - 1).turns[-1]
@@ -149,7 +160,7 @@ class StepsStages(HarborStages):
     def _turn(
         self, step: HarborStages, agent: Solver, reprieve: DeferredSignals, number: int
     ) -> tuple[StepResult, str | None]:
-        """The step up to its verification, and the image of the work so far if that could be saved."""
+        """Set up a step and run the agent on it. Return the unverified result, and an image of the work if saved."""
         try:
             self._set_up(step.task, self.stack)
         except (FatalError, EngineCut, ContainerGone):
@@ -212,7 +223,7 @@ class StepsStages(HarborStages):
         return replace(turn, rewards=rewards.values, planted=rewards.planted)
 
     def _restore(self, progress: Progress) -> None:
-        """Have the environment as the last leg left it, which after a rerun or a resume is made from its image."""
+        """Restart the environment from the last checkpoint's image, if a rerun or a resume has left it out of date."""
         if self._is_current:
             return
         if not self.bench.engine.has_image(image := progress.images[-1]):
@@ -236,7 +247,10 @@ class StepsStages(HarborStages):
         return bool(turns[-1].failure) or len(turns) == len(steps) or not steps[len(turns) - 1].allows_more(rewards)
 
     def _combined(self, turns: tuple[StepResult, ...]) -> Rewards:
-        """As in Harbor, a key that a step lacks counts as 0, and steps that did not run do not count."""
+        """Combine the steps' rewards into the mean of each key, or take the last step's for the `final` strategy.
+
+        As in Harbor, a key that a step lacks counts as 0, and steps that did not run do not count.
+        """
         is_final = self.task.config.multi_step_reward_strategy == "final"
         counted = [turn.rewards or {} for turn in (turns[-1:] if is_final else turns)]
         means = {key: sum(one.get(key, 0) for one in counted) / len(counted) for each in counted for key in each}

@@ -52,7 +52,7 @@ class HarborTask(Task):
 
     @property
     def test_folders(self) -> list[Path]:
-        """Those that make /tests, each laid over the one before."""
+        """The folders that are copied to /tests, in order: the task's, and then the step's on top of it."""
         return list(filter(Path.is_dir, dict.fromkeys([self.folder / "tests", self.tests])))
 
     @property
@@ -61,7 +61,7 @@ class HarborTask(Task):
 
     @property
     def hidden_folders(self) -> list[Path]:
-        """Those of the whole task that the agent must not see."""
+        """The tests and solution folders of the whole task and all its steps, which the agent must not see."""
         homes = [self.folder, *sorted(self.folder.glob("steps/*/"))]
         return [home / name for home in homes for name in ("tests", "solution")]
 
@@ -104,7 +104,7 @@ def load_tasks(root: Path) -> list[HarborTask]:
 
 
 def _task_or_fault(folder: Path) -> HarborTask:
-    """One unreadable task must not hide the others, or their faults."""
+    """Load a task, or return a placeholder with its error, so that it hides no other tasks or their faults."""
     try:
         return load_task(folder)
     except SetupError as problem:
@@ -154,7 +154,7 @@ _LFS = ("lfs", "pull", "--include")
 
 
 def absent_files(root: Path, say: Callable[[str], None], *, fetch: bool) -> dict[Path, str]:
-    """What is still absent below `root`, after fetching it if asked to, each with a message."""
+    """Map each missing submodule or LFS file below `root` to an error message. With `fetch`, try to fetch first."""
     said: dict[tuple[str, ...], str] = {}
     if fetch and any(_absent(root)):
         with FileLock(cache_file(str(root), ".lock")):  # another worker may be at it
@@ -179,7 +179,7 @@ def _grouped(root: Path, wanted: tuple[str, ...]) -> dict[Path, list[str]]:
 
 
 def _absent(folder: Path) -> Iterator[tuple[Path, str, tuple[str, ...]]]:
-    """Each as a folder, a path from that, and the command that fetches it."""
+    """Yield each unfetched submodule or LFS file as a folder, a path relative to it, and the git command to run."""
     for entry in _listed(folder, "--stage"):
         name = entry.partition("\t")[2]
         if entry.startswith(_SUBMODULE) and (folder / name / ".git").exists():
@@ -193,7 +193,7 @@ def _absent(folder: Path) -> Iterator[tuple[Path, str, tuple[str, ...]]]:
 
 
 def _listed(folder: Path, option: str) -> list[str]:
-    """Nothing outside a repository."""
+    """Return the entries that `git ls-files` prints with `option`, or none outside a repository."""
     printed, _ = _git(folder, "ls-files", "-z", option)
     return [entry for entry in printed.split("\0") if entry[-2:] not in ("", "./")]
 

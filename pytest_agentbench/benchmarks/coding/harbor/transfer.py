@@ -44,7 +44,7 @@ def make_folders(container: Sandbox, workdir: str) -> None:
 
 @contextlib.contextmanager
 def withholding(folder: Path, secrets: Collection[Path]) -> Iterator[Path]:
-    """The folder, or a copy of it without those of the files that are in it."""
+    """Yield `folder`, or a temporary copy without the files in `secrets` if it contains any of them."""
     root, hidden = folder.resolve(), {path.resolve() for path in secrets}
     if not any(path.is_relative_to(root) for path in hidden):
         yield folder
@@ -88,10 +88,11 @@ def replace_with(container: Sandbox, path: str, packed: bytes | None) -> None:
 
 
 def pack(container: Sandbox, path: str, exclude: Sequence[str] = (), *, masks: Masks | None = None) -> bytes | None:
-    """A file or folder as a gzipped tar that unpacks at /; None if it is absent.
+    """Read a file or folder from the container as a gzipped tar that unpacks at /. Return None if it is absent.
 
-    With `masks` it is the agent's, and goes in the run folder and to the verifier. Special files and links that lead
-    out of it are then left behind: they could name /tests. Keys are masked, and `masks` gets what `unmask` needs.
+    Pass `masks` for the agent's files, which go in the run folder and to the verifier. Special files and links that
+    lead out of `path` are then left out, since they could point to /tests. API keys are masked, and `masks` is filled
+    with what `unmask` needs.
     """
 
     def entries(stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, bytes]]:

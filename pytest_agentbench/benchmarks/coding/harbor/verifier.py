@@ -1,4 +1,4 @@
-"""Running tests/test.sh where the agent can have left it no reward, and making a verdict of what it leaves."""
+"""Running tests/test.sh after removing any reward that the agent left, and turning its output into a verdict."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -215,7 +215,10 @@ def by_rubric(
 
 
 def _paid_finding(check: OutputCheck, output: Output, attempt: Attempt) -> Finding:
-    """A verdict is paid for once, and is not drawn again when a later one fails."""
+    """Run a check that calls the judge model, and checkpoint its finding.
+
+    Each verdict is thus paid for once, and is not requested again when a later one fails.
+    """
     return Finding(**attempt.once(judges_checkpoint(check.name), lambda: asdict(finding_of(check, output))))
 
 
@@ -276,7 +279,10 @@ def _verdict(rubric: Rubric, findings: Mapping[str, Finding], result: Score, *, 
 
 
 def _unmet(rubric: Rubric, findings: Mapping[str, Finding], result: Score) -> list[str]:
-    """The checks that cost something, broken constraints first. A visual component that complies has cost nothing."""
+    """Name the checks that lowered the score, broken constraints first.
+
+    Visual checks are left out if the visual component met its threshold, since it then counts in full.
+    """
     short = [check for check in rubric.checks if check.component and findings[check.name].score < 1]
     complies = result.components.get("visual") == 1
     return [check.name for check in (*result.broken, *short) if not (complies and check.component == "visual")]
