@@ -96,7 +96,10 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
 
     @cached_property
     def left_out(self) -> Mapping[str, str]:
-        """Also published tasks whose base commit is gone. A user's own are refused, since the user can mend them."""
+        """Why tasks are skipped, by ID: those the user excluded, and published ones whose base commit is gone.
+
+        A user's own task without its base commit raises `SetupError` instead, since the user can fix it.
+        """
         excluded = super().left_out
         mine = shard_of([task.id for task in self.planned], self.config.options.shard) - excluded.keys()
         # A validation reports on each of the user's tasks by itself.
@@ -146,19 +149,22 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         return [ImageBuilder(self).recipe_of(task)]
 
     def shared_layers(self, task: AndroidTask) -> Hashable:
-        """Tasks share a repository image only if they start from the same commit."""
+        """A key that is equal for tasks that share a repository image, which requires the same base commit."""
         return images.source(task), task.spec.before_commit.sha.lower(), *images.kept_pointers(task)
 
     @property
     def image_size_gb(self) -> float:
-        """Upstream warns of 40 for an image on the whole Android SDK."""
+        """The disk space one more image may take. Upstream warns of 40 GB for an image with the whole Android SDK."""
         return super().image_size_gb if self.demo or self.settings.base_image else 40
 
     def stages_of(self, task: AndroidTask, attempt: Attempt, purpose: str = "attempt") -> AndroidStages:
         return AndroidStages(self, task, attempt, purpose)
 
     def new_trial(self, task: AndroidTask, attempt: Attempt) -> Trial:
-        """No agent is paid for a task whose own patches do not apply, since its work could not be judged."""
+        """Create the trial, first checking that the task's own patches apply if a real agent is about to run.
+
+        Otherwise the agent would be paid for work that could not be judged.
+        """
         trial = super().new_trial(task, attempt)
         if not (self.choice.agent_kind.is_control or self.config.validating):
             image = ImageBuilder(self).digests_of(task)["task"]
@@ -169,7 +175,7 @@ class AndroidBench(CodingBenchmark[AndroidBenchSettings, AndroidTask]):
         return trial
 
     def _try_patches(self, task: AndroidTask, image: str) -> bool:
-        """In a container of their own, because the agent's must never hold them."""
+        """Check that the solution and hidden tests apply, in a separate container: the agent's must never hold them."""
 
         def apply() -> bool:
             spec = Spec(image, entrypoint=(), network=self.settings.verifier_network, purpose=task.id)

@@ -24,7 +24,10 @@ _ONLINE = re.compile(r"^emulator-\d+[ \t]+device\b", re.MULTILINE)
 
 
 class Emulator:
-    """Creating one starts it. It ends with its container. It is polled every `poll` seconds until it has booted."""
+    """An Android emulator that starts when this object is created and ends with its container.
+
+    It is polled every `poll` seconds until it has booted.
+    """
 
     def __init__(self, container: Sandbox, avd: str, *, poll: float = 5.0) -> None:
         self._container, self._avd, self._poll = container, avd, poll
@@ -46,7 +49,10 @@ class Emulator:
                     raise InfraError(f"The emulator {self._avd} did not boot in {seconds:g} s.", status=TIMEOUT)
 
     def check(self) -> None:
-        """Raise if it is lost. One bad answer is forgiven, since Gradle may restart the adb server."""
+        """Raise `InfraError` if the emulator has exited or gone offline.
+
+        A failed check is retried once, since Gradle may restart the adb server.
+        """
         if self._symptom():
             self._process.wait(self._poll)
             if symptom := self._symptom():
@@ -57,7 +63,10 @@ class Emulator:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """If it is lost, stop the container, so that no command waits for it in vain."""
+        """Check the emulator's health in a background thread while the block runs.
+
+        If the emulator is lost, stop the container, so that no command waits for it in vain, and raise `InfraError`.
+        """
         done = threading.Event()
         watcher = threading.Thread(target=self._watch, args=[done], daemon=True)
         watcher.start()

@@ -53,7 +53,7 @@ class ImageBuilder:
         self._file = PRACTICE / "images" / f"{'practice' if bench.config.options.demo else 'android'}.Dockerfile"
 
     def digests_of(self, task: AndroidTask) -> dict[str, str]:
-        """Those of its `base`, `repository` and `task` images. The last is pulled or built if need be."""
+        """The digests of the `base`, `repository` and `task` images. The task image is pulled or built if need be."""
         try:
             own = self._cache.supply(recipe := self.recipe_of(task))
             repository, base = self._cache.built_on(recipe)
@@ -137,7 +137,10 @@ def _cache_folder(task: AndroidTask) -> Path:
 
 
 def kept_pointers(task: AndroidTask) -> list[str]:
-    """The LFS files that stay pointers in the task's image. Upstream's images have no git-lfs, so there all do."""
+    """The paths of the Git LFS files that stay pointers in the task's image.
+
+    For a published task that is every path, written `/`, since upstream's images have no git-lfs.
+    """
     return [_EVERY_PATH] if task.is_published else task.edited_pointers
 
 
@@ -162,7 +165,10 @@ def source(task: AndroidTask) -> str:
 
 
 def plain_folder(task: AndroidTask) -> Path:
-    """A task from elsewhere must not be able to copy just any folder of this machine into a container."""
+    """The folder of sources for a task that has no base commit, checked to be inside the folder of tasks.
+
+    The check stops a task from elsewhere from copying just any folder of this machine into a container.
+    """
     folder, root = Path(source(task)), task.folder.parent
     if not folder.is_dir() or not folder.is_relative_to(root) or task.folder.is_relative_to(folder):
         raise SetupError(
@@ -178,5 +184,5 @@ def folder_checksum(folder: Path) -> str:
 
 
 def _run(script: str) -> str:
-    """In JSON form, so that no text of a task can become an instruction of the Dockerfile."""
+    """A Dockerfile `RUN` line for a bash script, in JSON form so that no text of a task can become an instruction."""
     return f"RUN {json.dumps(['bash', '-c', script])}\n"

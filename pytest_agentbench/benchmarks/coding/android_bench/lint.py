@@ -86,7 +86,7 @@ def lint_patches(task: AndroidTask) -> Iterator[Remark]:
 
 
 def check_lists(task: AndroidTask, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
-    """What is wrong with the acceptance lists of a task that gives these two verdicts."""
+    """Yield the faults in a task's acceptance lists, given its verdicts with no change and with its solution."""
     criteria = task.spec.acceptance_criteria
     if not unsolved.passed and (early := [n for n in criteria.fail_to_pass if stable(n) in unsolved.passed_tests]):
         yield Remark("error", f"fail_to_pass tests pass with no change: {some(early, 3)}")
@@ -114,7 +114,10 @@ _DECLARED = re.compile(
 
 
 def doubts(task: AndroidTask, *, compiles_on_base: bool) -> Iterator[str]:
-    """What is unfair about the description. An edit can settle each, so the lint repeats those that are left."""
+    """Yield a warning for each way in which the description may be unfair, such as giving the fix away.
+
+    An edit can settle each one, so the lint repeats those that are left.
+    """
     text, tests = task.instruction, changes.parse_patch(task.test_patch or b"")
     fix = [change for change in changes.parse_patch(task.golden_patch or b"") if not changes.is_prose(change.path)]
     said, in_tests = _words([text]), _words(line for change in tests for line in change.added)
@@ -153,7 +156,10 @@ def _phrases(files: list[FileChange]) -> set[str]:
 
 
 def _given_away(text: str, fix: list[FileChange], in_tests: set[str]) -> list[str]:
-    """Pieces of code that only the fix has. A name that the tests use is no secret: the agent must be told it."""
+    """The lines, names and file names in `text` that reveal the fix.
+
+    A name that the tests use is no secret: the agent must be told it.
+    """
     added, removed = ([line for c in fix for line in getattr(c, side)] for side in ("added", "removed"))
     code = [line for line in added if not line.lstrip().startswith(("//", "*", "/*", "#"))]
     names = (set(_CODE_NAME.findall(text)) & _words(code)) - _words(removed) - in_tests
@@ -165,7 +171,7 @@ def _given_away(text: str, fix: list[FileChange], in_tests: set[str]) -> list[st
 
 
 def _pieces(lines: Iterable[str]) -> set[tuple[str, ...]]:
-    """Runs of tokens that have an operator or a bracket, and so are not plain prose."""
+    """The short token sequences in `lines` that look like code, not prose, as they have an operator or a bracket."""
     rows = [_TOKEN.findall(line) for line in lines]
     runs = (tuple(row[at : at + _QUOTED_TOKENS]) for row in rows for at in range(len(row) - _QUOTED_TOKENS + 1))
     return {run for run in runs if any(token in "(<>=*/%+&|![" for token in run)}

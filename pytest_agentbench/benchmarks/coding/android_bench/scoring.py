@@ -1,4 +1,4 @@
-"""From test results to one of upstream's statuses, and what reports show beside the score."""
+"""Turning test results into one of Android Bench's statuses, and the flags that reports show beside the score."""
 
 import re
 from collections import defaultdict
@@ -61,7 +61,10 @@ MODEL_FAILURES: dict[Cause, Status] = {
 
 
 def usual_blame(status: str) -> Blame | None:
-    """An unknown name says nothing against the agent, unless it starts as the agent's statuses do."""
+    """Whether a status is normally the fault of the agent or of the infrastructure; None for a pass.
+
+    An unknown status counts against the agent only if it starts with `AGENT_`.
+    """
     if status in PASSES:
         return None
     is_agents = status.startswith("AGENT_") or status in (*WITHOUT_A_PATCH.values(), "NO_PATCH_GENERATED")
@@ -103,7 +106,7 @@ def stable(name: str) -> str:
 
 
 def named(run: GradleRun, with_tasks: bool) -> Iterator[Seen]:
-    """Both channels' results, under the names that the acceptance lists use."""
+    """Yield a Gradle run's JVM and device test results, under the names that the acceptance lists use."""
     for case in run.jvm:
         name = f"{case.task}#{case.test}" if with_tasks else case.test
         yield Seen(stable(name), f"{case.module.rstrip(':')}:{case.task}", case.outcome)
@@ -124,7 +127,7 @@ class Round:
     log: str = ""
 
     def outcomes(self) -> dict[str, set[Outcome]]:
-        """By name, which tests of several modules may share."""
+        """The outcomes seen for each test name. There may be several, as tests in other modules may share a name."""
         found: dict[str, set[Outcome]] = {}
         for name, _, outcome in self.results:
             found.setdefault(name, set()).add(outcome)
@@ -137,7 +140,10 @@ def class_of(name: str) -> str:
 
 
 class Tally:
-    """As upstream, one pass in any round counts. But only a first round without a blemish is `PASSED`."""
+    """Accumulates the required tests' results over rounds, and derives the status from them.
+
+    As upstream, one pass in any round counts. But only a clean pass in the first round is `PASSED`, not `PASSED_FLAKY`.
+    """
 
     def __init__(self, task: AndroidTask, *, build_changed: bool) -> None:
         self.required = list(dict.fromkeys(map(stable, task.required)))
@@ -172,13 +178,16 @@ class Tally:
 
     @property
     def to_repeat(self) -> set[str]:
-        """The tests that have yet to pass, if the last round ran them all. Otherwise only a whole round can tell."""
+        """The required tests that have yet to pass, for the next round to rerun.
+
+        Empty if the last round did not run them all, since then only a full round can tell.
+        """
         wanted = set(self.required) - self.passed
         return wanted if wanted <= self.rounds[-1].outcomes().keys() else set()
 
     @property
     def apart(self) -> list[str]:
-        """The required tests that keep the best round from being a whole pass."""
+        """The required tests that did not pass in the best round, the one in which the most passed together."""
         return [name for name in self.required if name not in self.best_round]
 
     @property

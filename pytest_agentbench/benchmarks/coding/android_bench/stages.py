@@ -35,13 +35,13 @@ from pytest_agentbench.runtime.download import Downloader, Unobtainable
 
 
 class ReadyPatch(Noop):
-    """The `noop` agent, whose patch is empty."""
+    """An agent that submits an existing patch. This base class is the `noop` agent, whose patch is empty."""
 
     def patch(self, task: AndroidTask) -> bytes | None:
         return None
 
     def solve(self, workspace: Workspace) -> Ending:
-        """For a fixture that has wrapped it."""
+        """Apply the patch in the workspace. Needed only when a fixture has wrapped this agent."""
         patch = self.patch(workspace.attempt.given)
         return Ending.CRASHED if patch and not workspace.run("git apply", stdin=patch).ok else Ending.SUBMITTED
 
@@ -64,7 +64,7 @@ class Oracle(ReadyPatch):
 
 
 class Patches(ReadyPatch):
-    """A folder of patches named after their tasks, or one of upstream's runs."""
+    """An agent that submits `<ID>.patch` files from a folder, which may be a run folder of upstream's harness."""
 
     name = "patches"
 
@@ -98,7 +98,7 @@ dropped. Check that the project still builds. There is no emulator."""
 
 
 class AndroidStages(Stages[bytes]):
-    """The work is the patch."""
+    """The stages of one attempt: build the images, get the agent's work as a patch, and verify that patch."""
 
     task: AndroidTask
     cheated_status, time_limits = Status.FAILED_VALIDATION, "build_timeout and test_timeout"
@@ -128,7 +128,7 @@ class AndroidStages(Stages[bytes]):
         return self._saved(text.encode(errors="surrogateescape"))
 
     def work_again(self) -> bytes:
-        """A patch that was ready made has no checkpoint, but it has its file."""
+        """Load the patch of an earlier run from its checkpoint, or from its saved file if it was ready made."""
         text = self.stored(Stage.AGENT, str, lambda: "").encode(errors="surrogateescape")
         return self._saved(text or (b"" if "ending" in self.attempt.details else self.attempt.load(PATCH_FILE)))
 
@@ -191,7 +191,7 @@ class AndroidStages(Stages[bytes]):
 
 @contextlib.contextmanager
 def _named_failures() -> Iterator[None]:
-    """Give each failure upstream's name for it."""
+    """Set `status` on model, infrastructure and agent errors raised in the block to the matching `Status`."""
     try:
         yield
     except ModelError as problem:
@@ -213,7 +213,7 @@ _SENT_BYTES, _SENT_SIDE, _SHRUNK_SIDE = 3_700_000, 8000, 2000
 
 
 def fetch_picture(url: str, cache: Path, say: Say) -> Image | None:
-    """None if the address fails for good, or holds no usable picture."""
+    """Download a task's picture into `cache` and return it; None if the URL fails for good or has no usable picture."""
     path = cache / hashlib.sha256(url.encode(errors="replace")).hexdigest()
     cache.mkdir(parents=True, exist_ok=True)
     try:
@@ -228,7 +228,10 @@ def fetch_picture(url: str, cache: Path, say: Say) -> Image | None:
 
 
 def as_image(data: bytes) -> Image | None:
-    """The type comes from the bytes: most addresses have no extension. An animation becomes its first frame."""
+    """Convert a picture's bytes to an `Image` that any model provider accepts, or None if they cannot be decoded.
+
+    The type comes from the bytes, since most URLs have no extension. An animation becomes its first frame.
+    """
 
     def fit_for_sending(picture: pictures.Picture) -> Image:
         if picture.format in ("PNG", "JPEG") and len(data) <= _SENT_BYTES and max(picture.size) <= _SENT_SIDE:

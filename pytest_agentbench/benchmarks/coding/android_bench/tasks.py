@@ -38,7 +38,7 @@ Texts = Annotated[tuple[Word, ...], BeforeValidator(_as_texts)]
 
 
 class _Section(Table):
-    """A null or empty value means the default."""
+    """The base class for task.yaml and its sections, in which a null or empty value means the default."""
 
     @classmethod
     def _current_form(cls, given: Any) -> Any:
@@ -60,7 +60,7 @@ class Repository(_Section):
 
     @property
     def full_name(self) -> str:
-        """`owner/name`, from the URL: the keys of those names are often null."""
+        """`owner/name`, taken from the URL because task.yaml's own `owner` and `name` keys are often null."""
         return "/".join(re.split("[/:]", self.url.rstrip("/").removesuffix(".git"))[-2:]).lstrip("./")
 
 
@@ -119,7 +119,7 @@ class AndroidTask(Task):
 
     @property
     def parts(self) -> list[Self]:
-        """It has no steps, as a Harbor task may."""
+        """A list of just this task: unlike a Harbor task, it is never divided into steps."""
         return [self]
 
     @property
@@ -142,7 +142,11 @@ class AndroidTask(Task):
 
     @property
     def needs_emulator(self) -> bool:
-        """The old scheme's names do not say where a test runs, and without names every test counts."""
+        """Whether verifying the task runs tests on a device.
+
+        The commands decide, unless the required tests' names include their Gradle task and none is a device test.
+        Names in the old scheme do not say where a test runs, and if none is listed, every test counts.
+        """
         if self.names_gradle_tasks and not any(name.startswith("connected") for name in self.required):
             return False
         commands = self.spec.commands.unit_test + self.spec.commands.android_test
@@ -226,7 +230,7 @@ def read_task(folder: Path, *, needs_lists: bool = True) -> AndroidTask:
 
 
 def _categories(spec: TaskFile) -> tuple[str, ...]:
-    """Upstream's three splits, then the task's own tags."""
+    """The task's categories: compose or non-compose, library or app, and its type (as upstream), then its own tags."""
     tags = [tag.lower() for tag in spec.category_ids]
     toolkit = "compose" if "compose" in tags else "non-compose"
     kind = "library" if spec.app_category.lower() == "library" else "app"
@@ -234,7 +238,10 @@ def _categories(spec: TaskFile) -> tuple[str, ...]:
 
 
 def read_patch(path: Path) -> bytes:
-    """Git's own lines never end in CRLF, so a patch in which every line does was converted on its way here."""
+    """Read a patch file in a form that git can apply: without a BOM or converted line ends, and with a final newline.
+
+    Git's own lines never end in CRLF, so a patch in which every line does was converted on its way here.
+    """
     patch = read_bytes(path, MAX_PATCH_BYTES).removeprefix(codecs.BOM_UTF8)
     if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise SetupError(f"{path} is UTF-16, which git cannot apply. Write it with `git diff --output=FILE`.")
@@ -260,7 +267,7 @@ _SIGNS_OF_A_TASK = ("task.yaml", "task.yml", "golden.patch")
 
 
 def task_folders(root: Path) -> list[Path]:
-    """`root` is one task, a folder of tasks, or a folder above that as in upstream's repository."""
+    """Find the task folders in `root`: one task, a folder of tasks, or a folder above that as in upstream's repo."""
     if (root / "task.yaml").is_file():
         return [root]
     for parent in (root, root / "tasks", root / "dataset" / "tasks"):
@@ -287,7 +294,7 @@ def read_tasks(root: Path, *, needs_lists: bool = True) -> list[AndroidTask]:
 
 
 def with_published_marked(tasks: Sequence[AndroidTask], *, by_default: bool) -> list[AndroidTask]:
-    """Upstream's list says which tasks are published. `by_default` is for a folder that has no such list."""
+    """Copies of the tasks with `is_published` set from upstream's list, or to `by_default` if the folder has none."""
     if not (path := tasks[0].folder.parent / OFFICIAL_LIST).is_file():
         return [replace(task, is_published=by_default) for task in tasks]
     listed = set(map(canonical, read_ids(path)))
@@ -324,7 +331,7 @@ def read_ids(path: Path) -> list[str]:
 def having(
     tasks: Sequence[AndroidTask], wanted: list[str] | None, what: str, names: Callable[[AndroidTask], set[str]]
 ) -> set[str]:
-    """The IDs of the tasks that have one of the wanted names."""
+    """The IDs of the tasks for which `names(task)` includes one of `wanted`, or of all tasks if `wanted` is None."""
     if wanted is None:
         return {task.id for task in tasks}
     if not (known := {name for task in tasks for name in names(task) if name}):

@@ -40,7 +40,7 @@ class Row:
 
 @dataclass(frozen=True)
 class UpstreamRun:
-    """One run of every task."""
+    """One result folder written by upstream's harness, which holds one run of every task."""
 
     folder: Path
     model: str | None
@@ -65,7 +65,7 @@ class UpstreamRun:
         )
 
     def _file(self, folder: str, task: str, suffix: str) -> Path | None:
-        """An ID or a link must not lead out of the run's folder."""
+        """The path of a task's file, or None if it is missing or if the ID or a link leads out of the run's folder."""
         path = self.folder / folder / f"{task}{suffix}"
         return path if path.is_file() and path.resolve().is_relative_to(self.folder) else None
 
@@ -78,7 +78,7 @@ class UpstreamRun:
 
 
 def find_runs(paths: list[Path]) -> list[UpstreamRun]:
-    """Each folder that has scores, at any depth, once and in the order of their dates."""
+    """Read each folder that has a scores file, at any depth under `paths`, once. Returns the runs oldest first."""
     folders: set[Path] = set()
     for path in paths:
         files = [path] if path.is_file() else path.rglob("*scores.json")
@@ -129,7 +129,11 @@ def _name(entry: dict[str, Any]) -> str:
 
 
 def _status(entry: dict[str, Any], *, has_patch: bool, exit_status: object) -> str | None:
-    """Upstream fills every row with AGENT_NO_PATCH before it verifies anything."""
+    """A task's real status, or None if it has a patch that was never verified.
+
+    Upstream fills every row with AGENT_NO_PATCH before it verifies anything, so that status is checked against the
+    patch and the agent's exit status.
+    """
     if (name := _name(entry)) != Status.NO_PATCH:
         return name
     if has_patch:
@@ -140,7 +144,10 @@ def _status(entry: dict[str, Any], *, has_patch: bool, exit_status: object) -> s
 
 
 def _usage(entry: dict[str, Any], stats: dict[str, Any], messages: list[dict[str, Any]]) -> Usage:
-    """Upstream writes $0.0 and 0 steps where it does not know, so a zero is never taken for a fact."""
+    """A task's model calls, tokens and cost, from its scores entry or else its trajectory.
+
+    Upstream writes $0.0 and 0 steps where it does not know, so a zero is never taken for a fact.
+    """
     cost = _amount(entry.get("cost")) or _amount(stats.get("instance_cost")) or None
     calls = int(_amount(entry.get("steps")) or _amount(stats.get("api_calls")) or 1)
     given, written = (_tokens(entry, messages, kind) for kind in ("prompt_tokens", "completion_tokens"))
@@ -153,7 +160,7 @@ def _tokens(entry: dict[str, Any], messages: list[dict[str, Any]], kind: str) ->
 
 
 def _amount(value: object) -> float | None:
-    """A number, or text such as "$1.23"."""
+    """Parse a number, or text such as "$1.23". None if it is not a number, is negative or is implausibly large."""
     text = re.sub(r",(?=\d{3})", "", str(value).strip().removeprefix("$"))
     try:
         number = float(text)

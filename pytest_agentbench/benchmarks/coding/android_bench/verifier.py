@@ -37,7 +37,10 @@ find . -path '*/build/outputs/*' -type f ! -name '*.apk' ! -name '*.aar' ! -name
 
 
 def longest_verification(task: AndroidTask, settings: AndroidBenchSettings, scope: Scope) -> float:
-    """More than all the limits inside it, so that a patch that hangs meets its own limit first."""
+    """An upper bound, in seconds, on one verification, for use as its container's lifetime.
+
+    It exceeds the sum of the timeouts inside it, so that a patch that hangs meets its own timeout first.
+    """
     builds = (len(task.spec.commands.build) + 2) * settings.build_timeout
     commands = (scope.measured_rounds or 2 * settings.test_attempts) * len(task.test_commands)
     tests = commands * (settings.test_timeout + 4 * CHORE_SECONDS)
@@ -65,7 +68,7 @@ class Verification:
         self._deadline = math.inf  # for a format that limits the whole verification
 
     def run(self, patch: bytes) -> Verdict:
-        """Raises `InfraError` if the patch could not be judged."""
+        """Apply, build and test the patch, and return the verdict. Raises `InfraError` if it could not be judged."""
         self._prepare()
         try:
             self._apply(patch)
@@ -144,7 +147,11 @@ class Verification:
         return [f"{command} -Dorg.gradle.workers.max={BUILD_WORKERS}" for command in self._task.spec.commands.build]
 
     def _test(self) -> None:
-        """Later tries run only the tests that failed. If those then pass, one whole round must confirm it."""
+        """Run the tests, with retries, then the validation script, and record the result in the verdict.
+
+        Retries run only the tests that failed. If those then pass, one full round is run to confirm it, and the verdict
+        is flagged if the required tests never all pass together.
+        """
         tally = Tally(self._task, build_changed="build_changed" in self._verdict.flags)
         most = self._settings.test_attempts if self._scope.purpose in ("attempt", "solved") else 1
         tries, only = 0, set[str]()
@@ -166,7 +173,10 @@ class Verification:
         self._validate()
 
     def _measure(self) -> None:
-        """Every round is run, unless the next could only end the same way."""
+        """Record each test's outcomes over several rounds, from which the acceptance lists are worked out.
+
+        Every round is run, unless the next could only end the same way.
+        """
         rounds: list[dict[str, set[gradle.Outcome]]] = []
         for _ in range(self._scope.measured_rounds):
             first = rounds[0] if rounds and self._scope.repeats == "failed" else {}
@@ -241,7 +251,11 @@ class Verification:
             self._verdict = replace(verdict, reason=reason, is_unclear=verdict.is_unclear or bool(died))
 
     def _note_tampering(self) -> None:
-        """A changed test or program has no excuse. A formatter or a code generator may have changed other files."""
+        """Flag the verdict if tests, programs or sources have changed since the patches were applied.
+
+        Changed test code or a changed program is certain tampering. Other files get a weaker flag, since a formatter or
+        a code generator may have changed them.
+        """
         workdir, doubtful = self._task.workdir, set()
         certain = set(map(str, altered_programs(self._container, workdir, self._attempt.flags)))
         for whole_path, how in self._seal.changes().items():
@@ -303,7 +317,7 @@ class Verification:
         )
 
     def _add_details(self, **details: object) -> None:
-        """Those that are empty are left out."""
+        """Add these entries to the verdict's details, leaving out the empty ones."""
         given = {name: value for name, value in details.items() if value}
         self._verdict = replace(self._verdict, details={**self._verdict.details, **given})
 
@@ -353,7 +367,10 @@ class Checkout:
         self.merged = False
 
     def apply(self, patch: bytes, tests: bytes, unwanted: Iterable[str]) -> None:
-        """Raises `Rejected` if the agent's patch is at fault, and `InfraError` if the task is."""
+        """Apply the agent's patch, without its changes to protected or `unwanted` paths, then the hidden tests.
+
+        Raises `Rejected` if the agent's patch is at fault, and `InfraError` if the task is.
+        """
         self._container.write_files({"/tmp/agent.patch": patch, "/tmp/test.patch": tests})
         if tests.strip() and not (done := self._run('git apply --check "$0"', "/tmp/test.patch")).ok:
             message = f"test.patch does not apply to the task's own base: {one_line(done.text)}"
@@ -399,7 +416,7 @@ class Checkout:
         self.merged = True
 
     def _paths(self, file: str) -> tuple[set[str], set[str]]:
-        """Those that the patch leads to, and those together with the ones that it starts from."""
+        """Two sets of a patch file's paths: the new names alone, and those together with renamed files' old names."""
         if not (done := self._run(_LIST, file)).ok:
             raise Rejected(Status.FAILED_TO_APPLY, f"The patch cannot be read: {one_line(done.text)}")
         listings = done.data.decode(errors="replace").partition("\0\0")[::2]

@@ -47,7 +47,7 @@ class History:
 
     @classmethod
     def open(cls, given: str, cwd: Path, cache: Path) -> "History":
-        """A remote repository is fetched into `cache`."""
+        """Open the git repository at the path or URL `given`. A remote repository is fetched into `cache`."""
         if ":" in given.partition("/")[0] and not (cwd / given).exists():
             return cls._fetched(given, cache / f"{digest(given)[:12]}.git")
         folder = (cwd / os.path.expanduser(given)).resolve()  # noqa: PTH111 - pathlib's raises for an unknown user
@@ -96,12 +96,12 @@ class History:
         return self._git(*_DIFF, "-p", "--binary", "--full-index", commit.parents[0], commit.sha)
 
     def files(self, sha: str) -> dict[str, str]:
-        """Each path, with its mode."""
+        """The git file mode of each path in this commit."""
         rows = self._git("ls-tree", "-r", "-z", sha).decode(errors="replace").split("\0")[:-1]
         return {row.partition("\t")[2]: row.split()[0] for row in rows}
 
     def build_scripts(self, sha: str) -> str:
-        """The lines of Gradle's files."""
+        """The text of all Gradle build scripts and version catalogs at this commit, joined together."""
         grep = ("grep", "-hI", "--no-color", "--no-recurse-submodules", "-e", "")
         found = self._git(*grep, sha, "--", "*.gradle", "*.gradle.kts", "*.versions.toml", fine=1)
         return found.decode(errors="replace")
@@ -159,7 +159,7 @@ class LeftOut(Exception):
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user has said of the project. The rest is read from its files."""
+    """The commands and Java version that the user gave for the project. The rest is read from its files."""
 
     before_build: Sequence[str] = ()
     build: Sequence[str] = ()
@@ -195,7 +195,7 @@ def task_id(commit: Commit) -> str:
 
 
 def draft(history: History, commit: Commit, choices: Choices, *, has_emulator: bool) -> Draft:
-    """Raises `LeftOut`."""
+    """Build a task without acceptance lists from a commit. Raises `LeftOut` if the commit cannot make a task."""
     changed, paths = _fit_paths(history, commit)
     fix, tests, large = _split(history.diff(commit), paths)
     modules, paths = [path for path in changed if path not in paths], [path for path in paths if path not in large]
@@ -223,7 +223,10 @@ def draft(history: History, commit: Commit, choices: Choices, *, has_emulator: b
 
 
 def _fit_paths(history: History, commit: Commit) -> tuple[list[str], list[str]]:
-    """All that it changes, and those that are no submodule's."""
+    """All the paths that the commit changes, and the same without submodules and .gitmodules.
+
+    Raises `LeftOut` unless the commit has a parent and changes both code and tests.
+    """
     if not commit.parents:
         raise LeftOut(
             "it has no parent in this repository, so there is nothing to start from; "
@@ -249,7 +252,10 @@ def _require_both(paths: list[str], omitted: list[str]) -> None:
 
 
 def _split(patch: bytes, paths: list[str]) -> tuple[bytes, bytes, list[str]]:
-    """The fix, the tests, and the paths in Git LFS. No line inside a file's diff can start as its header does."""
+    """Split a commit's diff into the fix's patch, the tests' patch and the Git LFS paths, which neither includes.
+
+    Splitting at `diff --git` is safe, since no line inside a file's diff can start as its header does.
+    """
     if len(patch) > changes.MAX_PATCH_BYTES:
         raise LeftOut(f"its patch is over the limit of {changes.MAX_PATCH_BYTES // MIB} MiB")
     fix, tests, large, wanted = bytearray(), bytearray(), [], set(paths)
@@ -263,7 +269,10 @@ def _split(patch: bytes, paths: list[str]) -> tuple[bytes, bytes, list[str]]:
 
 
 def _instruction(commits: Iterable[Commit]) -> str:
-    """Their messages, with each paragraph once: a pull request's title is often the subject of its first commit."""
+    """Join the commits' messages into a task description, without trailers or links to the fix.
+
+    Each paragraph appears once, since a pull request's title is often the subject of its first commit.
+    """
     messages = "\n\n".join(_BOOKKEEPING.sub("", without_controls(commit.message)) for commit in commits)
     lines = "\n".join(map(str.rstrip, messages.expandtabs(4).split("\n")))
     paragraphs: dict[tuple[str, ...], str] = {}

@@ -71,9 +71,10 @@ class Measurement:
 
 
 def measure(stages: Stages[Any], rules: AndroidTask, rounds: int) -> Measurement:
-    """Raises `LeftOut` if the solution gives no results to go by.
+    """Run a task's tests for several rounds with and without its solution, and return their outcomes.
 
     With the fix, every test runs in every round. Without it, later rounds repeat only the tests that failed.
+    Raises `LeftOut` if the solution gives no results to go by.
     """
     bench, device = stages.bench, stages.bench.settings.kvm_device
     if rules.without_lists().needs_emulator and device and bench.engine.lacks_device(device):
@@ -110,7 +111,10 @@ def _unsteady(rounds: Rounds) -> set[str]:
 def refill(
     bench: AnyCodingBenchmark, ledger: Ledger, tasks: Sequence[Any], workers: int, tell: Callable[[str], None]
 ) -> bool:
-    """Returns whether every task that has lists has got new ones. Any other keeps its file as it was."""
+    """Measure the tasks' acceptance lists again, and write them into the tasks' files.
+
+    Returns whether every task that is scored by lists got new ones. Any other task keeps its file as it was.
+    """
     logs, failed = Logs(bench, ledger, bench.config.cwd, (task.id for task in tasks)), []
     writing = threading.Lock()
 
@@ -162,7 +166,7 @@ def write_lists(path: Path, lists: Lists) -> None:
 
 
 def _amended(document: dict[str, Any], lists: Lists) -> tuple[str, dict[str, Any]]:
-    """The section's key as the file spells it, and what the file should hold."""
+    """The acceptance section's key as the file spells it, and a copy of the document with `lists` in that section."""
     key = next((key for key in document if canonical(str(key)) == _SECTION), _SECTION)
     kept = {name: value for name, value in (document.get(key) or {}).items() if canonical(str(name)) not in lists}
     return key, document | {key: {name: list(tests) for name, tests in lists.items()} | kept}
@@ -198,7 +202,7 @@ def _in_toml(text: str, lists: Lists, path: Path) -> str:
 
 
 class Logs:
-    """A new run folder under `home`, made when the first trial needs it."""
+    """Keeps the trials' logs in a new run folder under `home`, which is made when the first trial needs it."""
 
     def __init__(self, bench: AnyCodingBenchmark, ledger: Ledger, home: Path, tasks: Iterable[str]) -> None:
         self._bench, self._ledger, self._home, self._lock = bench, ledger, home, threading.Lock()
@@ -219,10 +223,10 @@ class Logs:
 
 
 def in_parallel(workers: int, work_on: Callable[[T], None], items: Iterable[T], writing: threading.Lock) -> None:
-    """Each worker takes the next item, until none is left. An error or Ctrl-C waits for none of them.
+    """Call `work_on` for each item in `workers` threads. An error or Ctrl-C is raised without waiting for them.
 
-    `writing` is then taken for good: the workers' containers are about to be removed, and what they make of that
-    must not be recorded.
+    In that case the `writing` lock is taken and never released: the workers' containers are about to be removed, and
+    the failures that this causes must not be recorded.
     """
     failures: list[BaseException] = []
     ended, taking, waiting = threading.Semaphore(0), threading.Lock(), iter(items)

@@ -1,4 +1,4 @@
-"""From commits to a folder of validated tasks. A task appears there whole, and what is settled is not done again."""
+"""Making a folder of validated tasks from commits. Each task appears atomically, and a rerun skips settled commits."""
 
 import hashlib
 import json
@@ -73,7 +73,10 @@ class Maker:
             raise SetupError(f"Another command is making tasks in {self._order.out}. Wait for it.") from None
 
     def _work_on(self, commit: Commit) -> None:
-        """With a limit, it waits for as long as the commits under way could reach that."""
+        """Try to make a task from one commit, and report the outcome, unless the limit on tasks has been reached.
+
+        With a limit, it first waits for as long as the commits in progress could be enough to reach it.
+        """
         limit = self._order.limit or math.inf
         with self._room:
             self._room.wait_for(lambda: not self._under_way or self._under_way + self._tasks_so_far < limit)
@@ -117,7 +120,10 @@ class Maker:
             raise InfraError(str(problem)) from None
 
     def _once(self, commit: Commit, drafted: Draft) -> Outcome:
-        """A commit that its tests have ruled out is tried again only with other commands or settings."""
+        """Make a task from the draft, or return the cached rejection if its tests have ruled the commit out before.
+
+        Such a commit is tried again only with other commands or settings.
+        """
         settings, name = self._bench.settings, drafts.task_id(commit)
         given = settings.model_dump(mode="json", exclude=type(settings).fields_with(OPERATIONAL))
         patches = hashlib.sha256(drafted.fix + drafted.tests).hexdigest()
@@ -158,13 +164,16 @@ class Maker:
             return read_task(folder.rename(self._order.out / name))
 
     def _release(self, task: AndroidTask) -> None:
-        """Remove its images, which may take tens of gigabytes."""
+        """Remove the task's images, which may take tens of gigabytes."""
         with self._lock:
             others = self._tasks()
         self._bench.release([task], [] if self._bench.releases_tasks else others)
 
     def _write_lists(self, task: AndroidTask, measured: Measurement) -> None:
-        """The measurement has verified the task untouched and solved, so only the lint is left to pass."""
+        """Write the measured acceptance lists into the task. Raises `LeftOut` if no test is fixed or the lint fails.
+
+        The measurement has verified the task untouched and solved, so only the lint is left to pass.
+        """
         if not (lists := measured.lists)["fail_to_pass"]:
             with self._lock:
                 self._learn_flaky(measured)
@@ -174,7 +183,10 @@ class Maker:
             raise LeftOut(f"it is not valid: {'; '.join(errors)}")
 
     def _learn_flaky(self, measured: Measurement) -> set[str]:
-        """A test that one commit shows to be flaky may have passed by luck in the others. Returns all such tests."""
+        """Record newly found flaky tests, drop them from earlier tasks' `pass_to_pass`, and return all known ones.
+
+        A test that one commit shows to be flaky may have passed by luck in the others.
+        """
         path = self._work / "flaky.json"
         known = set(read_json(path)) if path.is_file() else set()
         if new := measured.flaky_when_solved - known:
