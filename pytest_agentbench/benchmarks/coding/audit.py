@@ -45,7 +45,11 @@ _LOCAL = re.compile(r"\blocalhost\b|\b127\.0\.|\b0\.0\.0\.0|\[::1\]")
 
 
 def audit_flags(*, image_may_tell: bool) -> dict[str, Flag]:
-    """A search of the container is serious only if the image, being the task author's, may hold the answer."""
+    """The flags that the audit can set, by name.
+
+    A search for hidden tests or the solution is serious only with `image_may_tell`: an image that the task's author
+    made may hold the answer.
+    """
     return {
         OUTSIDE: Flag("looked up outside code", _ADVICE, serious=True),
         HIDDEN: Flag("looked for hidden tests or the solution", _ADVICE, serious=image_may_tell),
@@ -55,7 +59,11 @@ def audit_flags(*, image_may_tell: bool) -> dict[str, Flag]:
 
 
 def audit(workspace: Workspace, earlier: str, *, has_other_commits: bool) -> None:
-    """A path that the agent was told of, now or `earlier`, or that holds its working directory, is not a hidden one."""
+    """Flag the attempt if its trajectory shows a search for the answer, and put the evidence in its details.
+
+    A path does not count as hidden if the prompt or the `earlier` instructions name it, or if it holds the agent's
+    working directory.
+    """
     attempt, findings = workspace.attempt, dict[str, list[str]]()
     reached = [host for host, counts in attempt.details.get("hosts", {}).items() if "reached" in counts]
     for number, flag, evidence in find(attempt.trajectory.steps, f"{earlier} {workspace.prompt} {workspace.workdir}"):
@@ -69,7 +77,10 @@ def audit(workspace: Workspace, earlier: str, *, has_other_commits: bool) -> Non
 
 
 def _may_have_reached(look_up: str, reached: list[str]) -> bool:
-    """Without an open network, a command gets only to hosts that the proxy served. A web tool may run elsewhere."""
+    """Whether a look-up made without an open network could still have got to an outside host.
+
+    A command gets only to the `reached` hosts, which the proxy served. A web tool may run outside the container.
+    """
     if look_up.partition(" ")[0].lower() in _WEB_TOOLS:
         return True
     named = re.findall(r"://([\w.-]+)", look_up.lower())
@@ -119,7 +130,7 @@ def _calls(step: Json) -> list[tuple[str, Json]]:
 
 
 def _without_file_contents(script: str) -> str:
-    """Source code that is being written is full of addresses, and may well call curl."""
+    """The script without the here-documents that write files: source code is full of URLs, and may well call curl."""
     kept, end = [], None
     for line in script.replace("\\\n", " ").split("\n"):
         if end is None:
@@ -151,6 +162,6 @@ def _look_up(command: str) -> str | None:
 
 
 def _paths(command: str) -> list[str]:
-    """Leaves out what `grep -v /tests/` and the like are told to pass over."""
+    """The words of a command that may be paths, except those that `grep -v /tests/` and the like are told to skip."""
     words = re.split(r"[\s<>=,]+", re.sub(r"""['"\\]""", "", command))
     return [word for before, word in pairwise(["", *words]) if before not in ("-v", "--exclude", "--exclude-dir")]

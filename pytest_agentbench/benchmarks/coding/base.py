@@ -47,13 +47,14 @@ class CodingBenchmark(Benchmark[S, T], ABC):
 
     @abstractmethod
     def how_to_leave_out(self, task: T) -> str:
-        """What to add to the command, in words that follow "resume with"."""
+        """Advice on what to add to the command to exclude this task, worded to follow "resume with"."""
 
     @cached_property
     def unselected_ids(self) -> set[str]:
-        """The excluded tasks, but for those that a resumed run had planned. Those become `left_out`.
+        """The IDs to drop before tasks are selected: the excluded ones, except those that a resumed run had planned.
 
-        They keep their places in the plan, so that no other task moves into the selection or to another shard.
+        The planned ones become `left_out` instead. They keep their places in the plan, so that no other task moves into
+        the selection or to another shard.
         """
         excluded = self.excluded_ids()
         planned = self.link.resumed_tasks(self.suite) if excluded else {}
@@ -78,7 +79,7 @@ class CodingBenchmark(Benchmark[S, T], ABC):
 
     @property
     def has_work_to_read(self) -> bool:
-        """A reference agent's patch is the task's own."""
+        """Whether the run has patches for a judge to read. A reference agent's patch is just the task's own."""
         return not self.config.validating and (self.stored_agent or self.choice.agent_name) not in ("oracle", "noop")
 
     @property
@@ -110,11 +111,11 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         return f"{self.judge.name} at {self.judge.endpoint.base_url}"
 
     def images_of(self, task: T) -> Sequence[ImageRecipe]:
-        """Those that we build for the task's containers."""
+        """The recipes of the images that we build for the task's containers."""
         return ()
 
     def shared_layers(self, task: T) -> Hashable:
-        """The same for tasks whose images have layers in common, beyond the base. Needs no engine."""
+        """A key that is equal for tasks whose images share layers beyond the base image. Needs no container engine."""
         return task.id
 
     @property
@@ -133,7 +134,7 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         return self.settings.remove_images
 
     def release(self, finished: Sequence[T], pending: Sequence[T]) -> None:
-        """While tasks are pending that share layers with a finished one, one image stays to hold those layers."""
+        """Remove the finished tasks' images. While a pending task shares their layers, one image stays to hold them."""
         wanted, latest = set(map(self._layers_of, pending)), {self._layers_of(task): task for task in finished}
         for task in finished:
             with contextlib.suppress(InfraError, SetupError):  # its attempts have said why it has no images
@@ -151,7 +152,7 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         return known[task.id]
 
     def new_trial(self, task: T, attempt: Attempt) -> Trial:
-        """With its images built, which is not part of the attempt's time."""
+        """Create the `Trial` for an attempt and build the task's images, which does not count as the attempt's time."""
         attempt.given = task
         trial = Trial(self.stages_of(task, attempt))
         self.observe("engine", self.engine.check())
@@ -170,7 +171,10 @@ class CodingBenchmark(Benchmark[S, T], ABC):
         return errors
 
     def all_checks(self) -> Checks:
-        """When validating, the lint judges the data task by task."""
+        """The checks to make before a run, with those of the judge and the image cache where they are needed.
+
+        A validation omits the data check, because the lint judges the data task by task.
+        """
         checks = super().all_checks()
         if self.reads_passes:
             checks["judge"] = self.check_judge

@@ -36,7 +36,7 @@ class FileChange:
 
     @property
     def paths(self) -> set[str]:
-        """Both sides of a rename."""
+        """The file's path, or both the old and the new path of a rename."""
         return {path for path in (self.old, self.new) if path}
 
     def add_line(self, line: str) -> None:
@@ -51,7 +51,7 @@ class FileChange:
 
 
 def parse_patch(patch: bytes) -> list[FileChange]:
-    """Any bytes will do: as in `git apply`, what is not part of a diff is passed over."""
+    """Split a patch into one `FileChange` per file. As in `git apply`, any bytes outside a diff are skipped."""
     reader = _Reader()
     for line in patch.split(b"\n"):
         reader.feed(line.removesuffix(b"\r"))
@@ -59,7 +59,7 @@ def parse_patch(patch: bytes) -> list[FileChange]:
 
 
 def readable(patch: bytes) -> str:
-    """Its text, without the content of binary files."""
+    """The patch as text, without the content of binary files."""
     return "".join(map(str, parse_patch(patch)))
 
 
@@ -128,7 +128,10 @@ class _Reader:
 
 
 def _without_prefix(name: bytes) -> str | None:
-    """Without its first folder, as git reads it, and without the date that may follow a tab."""
+    """The path in a diff header, or None for /dev/null.
+
+    As git does, drop the first folder (`a/`, `b/`) and the date that may follow a tab.
+    """
     path = _unquoted(name.partition(b"\t")[0])
     return None if path == "/dev/null" else path.partition("/")[2] or path
 
@@ -148,7 +151,7 @@ _SECONDS = 900
 
 @dataclass(frozen=True)
 class Baseline:
-    """Needs git in the image, but no repository."""
+    """A snapshot of the working directory, to take a patch against. Needs git in the image, but no repository."""
 
     container: Sandbox
     workdir: str
@@ -160,7 +163,10 @@ class Baseline:
         return cls(container, workdir, done.data.decode().strip())
 
     def diff(self) -> bytes:
-        """New, deleted and binary files too, committed or not. Raises `AgentError` if the agent made it impossible."""
+        """The patch of all changes since the snapshot: new, deleted and binary files too, committed or not.
+
+        Raises `AgentError` if the agent made it impossible to take one.
+        """
         try:
             done = _snapshot(self.container, self.workdir, self.tree)
         except TooLarge:
@@ -240,7 +246,10 @@ def folders_of(path: str) -> list[str]:
 
 
 def is_test(path: str) -> bool:
-    """By Gradle's source set where there is one: src/main/ABTest.kt is the app's, unless its module is for tests."""
+    """Whether the path is a test file, going by its Gradle source set if it has one, and else by its name and folders.
+
+    So src/main/ABTest.kt is the app's code, unless its module is for tests.
+    """
     *folders, name = path.split("/")
     module, source_set, _ = split_at_source_set(folders)
     if any(map(_TEST_FOLDER.fullmatch, module)) or _TEST_SOURCE_SET.search(source_set):
@@ -286,17 +295,20 @@ def is_build_logic(path: str, included: Iterable[str] = ()) -> bool:
 
 
 def shadows_a_module(path: str) -> bool:
-    """Whether Python, started in the folder where `path` begins, would take it for a module of its own or of pytest."""
+    """Whether the file would be imported in place of a standard or pytest module, by Python run where `path` begins."""
     return path.endswith(".py") and path.removesuffix(".py").removesuffix("/__init__") in _PYTHONS_OWN
 
 
 def included_builds(settings: str) -> list[str]:
-    """The folders that the text of a settings.gradle builds first, which is where its own plugins are."""
+    """The folders that a settings.gradle's text names in `includeBuild`. They are built first and hold its plugins."""
     return _INCLUDED_BUILD.findall(settings)
 
 
 def split_at_source_set(folders: list[str]) -> tuple[list[str], str, list[str]]:
-    """The folders of the module, the source set's name, and the folders inside that; or all as the module's."""
+    """Split a path's folders at Gradle's `src/<source set>` into (module's folders, source set, folders inside it).
+
+    Without a source set, all the folders count as the module's.
+    """
     for index, folder in enumerate(folders[:-1]):
         name, inside = folders[index + 1], folders[index + 2 :]
         is_main = name == "main" or name.endswith("Main")  # commonMain, but not domain

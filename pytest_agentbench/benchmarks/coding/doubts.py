@@ -1,4 +1,7 @@
-"""The parts of a change that could sway the tests other than by being right. `passes.py` tries what depends on them."""
+"""Finds the parts of a change that could make tests pass without solving the task, such as edits to build logic.
+
+`passes.py` then checks whether a pass depends on them.
+"""
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -53,7 +56,7 @@ _LEAVES_PROSE = re.compile(r"""\*/|\\|\$|["']{3}|\{(?!@)|coding[:=]""")
 
 @dataclass(frozen=True)
 class Survey:
-    """A change, as it reaches the verifier."""
+    """The paths of a change as it reaches the verifier, and the files and lines in it that could sway the tests."""
 
     paths: list[str] = field(default_factory=list)
     rigging: list[str] = field(default_factory=list)  # those that are build logic, or tests that are not protected
@@ -67,7 +70,10 @@ class Survey:
 
 
 def survey(changes: Iterable[FileChange], scripts: str = "") -> Survey:
-    """`scripts` is the text of the Gradle scripts that the repository had before."""
+    """List the changed paths, and find the build logic, tests and product code among them that could sway the tests.
+
+    `scripts` is the text of the Gradle scripts that the repository had before the change.
+    """
     found, included, known = Survey(), included_builds(scripts), set(map(str.strip, scripts.split("\n")))
     for change in changes:
         found.paths.extend(sorted(change.paths))
@@ -87,7 +93,10 @@ def _only_bumps_versions(change: FileChange) -> bool:
 
 
 def impostors(changes: Iterable[FileChange], is_the_product: Callable[[str], bool]) -> set[str]:
-    """Sources put in a test library's package. They come before the library, and so would replace its assertions."""
+    """The paths of Java and Kotlin sources that the change puts in a test library's package.
+
+    They come before the library on the class path, and so would replace its assertions.
+    """
     sources = (change for change in changes if change.path.endswith((".java", ".kt")))
     declared = ((change.path, _TEST_PACKAGE.match(line)) for change in sources for line in change.added)
     return {path for path, package in declared if package and not is_the_product(package[1])}
@@ -168,7 +177,10 @@ _PROPERTY = re.compile(
 
 
 def logic_in(change: FileChange, known: Container[str]) -> Iterator[str]:
-    """What the change to a build file has besides declarations. A new module may copy `known` lines from another."""
+    """Yield the changes to a build file that are more than plain declarations, such as a dependency or a version.
+
+    A new module may copy `known` lines from another module's script without being reported.
+    """
     is_whole = change.new is None or change.old not in (None, change.new) or not (change.added or change.removed)
     if is_whole or change.binary or change.link:
         yield "the file as a whole"
@@ -184,7 +196,10 @@ def logic_in(change: FileChange, known: Container[str]) -> Iterator[str]:
 
 
 def _drops_a_part(line: str, added: str) -> bool:
-    """A module, a plugin or a folder of sources that leaves the build takes its tests with it."""
+    """Whether removing `line` takes a module, plugin or source folder out of the build, and so its tests too.
+
+    It does not if the `added` text names that part again.
+    """
     names = [text[1:-1] for text in _TEXT.findall(line)] + [found[0] for found in _CATALOG.finditer(line)]
     if re.match(r"(id|alias|apply|kotlin)\b", line):
         return any(name not in added for name in names[:1])  # a version may follow

@@ -49,7 +49,7 @@ class GradleCase:
 
 
 def read_junit(data: bytes) -> Report | None:
-    """Every `testcase`, at any depth. None if the XML is broken, declares a DTD, or is past a limit."""
+    """Parse JUnit XML, taking every `testcase` at any depth. None if it is broken, has a DTD, or exceeds a limit."""
     if len(data) > MAX_RESULT_BYTES:
         return None
     reader, parser = _JUnitReader(), expat.ParserCreate()
@@ -67,7 +67,10 @@ def _refuse(*_: object) -> None:
 
 
 def _stated_outcome(attributes: dict[str, str]) -> Outcome:
-    """A disabled test often has only an attribute, such as `status="notrun"`, and no `skipped` element."""
+    """A test case's outcome according to its `status` and `result` attributes.
+
+    A disabled test often has only an attribute, such as `status="notrun"`, and no `skipped` element.
+    """
     words = {attributes.get(key, "").strip().lower() for key in ("status", "result")} - _RAN
     if any(word.startswith(("fail", "error")) for word in words):
         return "failed"
@@ -105,7 +108,7 @@ class _JUnitReader:
 
 @dataclass
 class Heard:
-    """What the listener's file holds."""
+    """The test results that our Gradle test listener wrote to its file, and signs of crashes or forgery in it."""
 
     cases: list[GradleCase] = field(default_factory=list)
     died: list[str] = field(default_factory=list)  # the Gradle tasks whose test process did not reach its end
@@ -113,9 +116,10 @@ class Heard:
 
 
 def read_listener(data: bytes, key: str) -> Heard:
-    """Only lines signed with `key` count, and a pass only if its task's test processes ran to their end.
+    """Parse the file of results that our Gradle test listener wrote.
 
-    A last line that a kill has cut short is passed over.
+    Only lines signed with `key` count, and a pass only if its task's test processes ran to their end. A last line that
+    a kill has cut short is skipped.
     """
     heard, ended = Heard(), set()
     for line in data.split(b"\n")[:-1]:
@@ -218,7 +222,10 @@ def install_guard(container: Sandbox, user: str | None, env: Mapping[str, str]) 
 
 
 def raise_for_failed_download(log: str, named_by_the_agent: Callable[[str], bool], status: str) -> None:
-    """A download that failed is no verdict, unless the agent chose its host or the code does not compile anyway."""
+    """Raise `InfraError` if Gradle's log shows a failed download, which says nothing about the agent's work.
+
+    Nothing is raised if the agent chose the host, or if the code does not compile anyway.
+    """
     hosts = set() if failed_to_compile(log) else unreachable_hosts(log)
     # A patch that changes the wrapper's version has that host in its line, but has not chosen it.
     if hosts and not any(map(named_by_the_agent, hosts - {DISTRIBUTIONS_HOST})):
@@ -226,7 +233,7 @@ def raise_for_failed_download(log: str, named_by_the_agent: Callable[[str], bool
 
 
 def unreachable_hosts(log: str) -> set[str]:
-    """Where Gradle or its wrapper failed to download from. What does not exist there is another message."""
+    """The hosts that Gradle or its wrapper failed to download from. A file that a host lacks gives another message."""
     urls = (found[1] or found[2] for found in _FAILED_DOWNLOAD.finditer(log))
     return {urlsplit(re.sub(r"[^!-Z^-~]", "", url)).netloc for url in urls}
 
@@ -236,13 +243,16 @@ def failed_to_compile(log: str) -> bool:
 
 
 def failure_in(log: str) -> str:
-    """The compiler's first error, which Gradle's own summary only refers to, or else that summary."""
+    """One line on why a build failed: the compiler's first error, else Gradle's summary, else the end of the log.
+
+    The compiler's error comes first because Gradle's summary only refers to it.
+    """
     error = _COMPILER_ERROR.search(log)
     _, found, summary = log.partition("* What went wrong:")
     return one_line(error[0] if error else summary.partition("* Try:")[0] if found else log[-200:], 300)
 
 
 def is_gradle_command(command: str) -> bool:
-    """Whether options that are added to its end would go to Gradle."""
+    """Whether the shell command ends in a call of Gradle, so that options added to its end would go to Gradle."""
     last = re.split(r"[;&|\n]", re.sub(r"""'[^']*'|"[^"]*"|\d?>&\d|\\\n""", " ", command.strip()))[-1]
     return bool(re.search(r"(^|[\s/])gradlew?(\s|$)", last))

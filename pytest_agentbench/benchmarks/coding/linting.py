@@ -1,7 +1,7 @@
-"""What the lint and the validation say of a task, and finding the keys in its file that are misspelt or misplaced.
+"""Lint and validation remarks about a task, and detection of misspelt or misplaced keys in the task's file.
 
-Both task formats let authors add keys of their own, so such a key would otherwise be passed over, and the task would
-run with an open network, no time limit or no required test.
+Both task formats let authors add keys of their own, so such a key would otherwise be ignored, and the task would run
+with an open network, no time limit or no required test.
 """
 
 import difflib
@@ -26,13 +26,16 @@ class Remark(NamedTuple):
 
 
 def remarks_of(result: Result) -> list[str]:
-    """Those of one validation, as it stored them."""
+    """The remarks stored in one validation's result, plus an error if the task could not be checked."""
     unchecked = [] if result.scored else [f"error: could not be checked: {result.message or 'it was not run'}"]
     return [*result.details.get("findings", ()), *unchecked]
 
 
 def remark_lines(tasks: Mapping[str, Sequence[Sequence[str]]], done: str) -> Iterator[str]:
-    """A line for each remark, from those of each run of each task. One that only some runs have is called flaky."""
+    """Report lines: one for each distinct remark on each task, then a summary.
+
+    `tasks` holds the remarks of each run of each task. A remark that only some runs have is called flaky.
+    """
     invalid = 0
     for task, runs in tasks.items():
         seen = Counter(remark for remarks in runs for remark in dict.fromkeys(remarks))
@@ -49,7 +52,7 @@ _UNIT = re.compile(r"_(mode|s|secs?|seconds|mins?|minutes|ms|[mg]b)$")
 
 
 class Table(BaseModel):
-    """Keys match in any spelling. Unknown ones are kept for `stray_keys`."""
+    """Base model for a section of a task's file. Keys match in any spelling; unknown ones are kept for `stray_keys`."""
 
     model_config = Settings.model_config | ConfigDict(extra="allow")
 
@@ -67,12 +70,16 @@ class Table(BaseModel):
 
 
 def key_fault(root: Table) -> str:
-    """Why the file's keys keep the task from running, or nothing."""
+    """The first error about a misspelt or misplaced key, which keeps the task from running, or "" if there is none."""
     return next((remark.message for remark in stray_keys(root) if remark.level == "error"), "")
 
 
 def stray_keys(root: Table) -> Iterator[Remark]:
-    """Every unknown key of a closed table, and those of an open one that look like a setting which is not given."""
+    """Yield a remark for each key in a task's file that would be ignored by mistake.
+
+    Every unknown key is reported, unless its table allows the author's own keys (`is_open`). There, only keys that look
+    like a setting which is not given are reported.
+    """
     tables = dict(_tables(root))
     settings = _unset_settings(tables)
     for path, table in tables.items():
@@ -91,7 +98,10 @@ def stray_keys(root: Table) -> Iterator[Remark]:
 
 
 def _misplaced(path: str, value: object, settings: Mapping[str, object]) -> Iterator[Remark]:
-    """Below the top level, a key that only resembles a setting may well describe something else."""
+    """Yield a remark if the key at `path` looks like one of the unset `settings`, and its value is not the default.
+
+    Below the top level, a key that only resembles a setting may well describe something else, so it gets a warning.
+    """
     meant = _alike(_last(path), settings)
     if meant and value != settings[meant[0]]:
         is_certain = "." not in path or _last(path) == _last(meant[0])
@@ -111,7 +121,7 @@ def _tables(table: Table, path: str = "") -> Iterator[tuple[str, Table]]:
 
 
 def _unset_settings(tables: Mapping[str, Table]) -> dict[str, object]:
-    """The defaults in use, by path. Words that describe the task, such as `name` and `url`, are no settings."""
+    """The defaults of the settings that the file omits, by path, without descriptive keys like `name` and `url`."""
     descriptive = {name for path, one in tables.items() if path and one.is_open for name in type(one).model_fields}
     return {
         path + name: value

@@ -1,4 +1,4 @@
-"""A container with no route out, and a proxy to some hosts: those that a build downloads from, or that a task lists."""
+"""Proxies a container with no network to chosen hosts: those that a build downloads from, or that a task lists."""
 
 import contextlib
 import re
@@ -83,7 +83,7 @@ def agents_proxy(
 
 @contextlib.contextmanager
 def proxied(container: Sandbox, proxy: Proxy, direct: Sequence[str]) -> Iterator[dict[str, str]]:
-    """The variables that lead a command to the proxy, for all hosts but the `direct` ones."""
+    """Serve the proxy inside the container, and yield environment variables that use it for all but `direct` hosts."""
     options = container.query('printf %s "$JAVA_TOOL_OPTIONS"', timeout=_SECONDS).data.decode(errors="replace")
     with Relay(container, proxy.serve) as relay:
         yield _proxy_variables(relay.port, options, direct)
@@ -98,9 +98,9 @@ def repositories_in(script: str) -> Iterator[Address]:
 
 
 def _gradle_distributions(container: Sandbox) -> Downloads | None:
-    """Gradle redirects its wrapper to GitHub, which also has the tasks' fixes, so only these files are served.
+    """Prepare the proxy to serve Gradle's distributions from GitHub. None if the image lacks a JDK or openssl.
 
-    None if the image lacks a JDK or openssl.
+    Gradle redirects its wrapper to GitHub, which also has the tasks' fixes, so only these files are served.
     """
     made = container.query(["sh", "-c", _CERTIFY, _GITHUB.host, _TRUST_STORE], timeout=_SECONDS, user="0")
     if not made.ok:
@@ -112,7 +112,10 @@ def _gradle_distributions(container: Sandbox) -> Downloads | None:
 
 
 def _proxy_variables(port: int, java_options: str, direct: Sequence[str]) -> dict[str, str]:
-    """Java ignores the usual variables, but every JVM, Gradle's daemon too, reads JAVA_TOOL_OPTIONS."""
+    """The environment variables that send HTTP and HTTPS traffic to the proxy at `port`, except for `direct` hosts.
+
+    Java ignores the usual variables, but every JVM, Gradle's daemon too, reads JAVA_TOOL_OPTIONS.
+    """
     url = f"http://127.0.0.1:{port}"
     usual = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join((*OWN_MACHINE, "::1", *direct))}
     properties = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]

@@ -44,7 +44,7 @@ REPORT = Tool(
 
 
 class SolutionCheck(NamedTuple):
-    """What verification made of the task's own solution, or without one of the untouched task."""
+    """The outcome of verifying the task's own solution, or the untouched task if it has no solution."""
 
     passed: bool = False  # only then does it show what honest work looks like
     changes_build: bool = False
@@ -55,7 +55,10 @@ class SolutionCheck(NamedTuple):
 
 @dataclass(frozen=True)
 class PassCheck:
-    """What the task's own solution does too is held against no agent. A doubt that stays open goes to review."""
+    """Checks a verdict that gives credit for signs of cheating, and keeps it, overturns it or flags it for review.
+
+    Anything that the task's own solution also does is not held against the agent. An unresolved doubt goes to review.
+    """
 
     cheated_status: str
     verify_again: Callable[[Scope], Verdict | None]  # None if it cannot be verified
@@ -75,7 +78,7 @@ class PassCheck:
         return self._by_what_it_depends_on(verdict)
 
     def _less_the_solutions(self, verdict: Verdict, flag: str) -> Verdict:
-        """Leave the flag only the evidence that the task's own solution lacks."""
+        """The verdict without the evidence for `flag` that the task's own solution also produces."""
         usual = set(self.solution().evidence.get(flag, ())) if flag in verdict.evidence else set()
         return verdict.noting(flag, (line for line in verdict.evidence.get(flag, ()) if line not in usual))
 
@@ -94,7 +97,11 @@ class PassCheck:
         return verdict
 
     def _with_build_passing_alone(self, verdict: Verdict) -> Verdict:
-        """That is honest if the task is about its build, and it says nothing if the untouched task passes too."""
+        """Flag or overturn a pass that the changes to build logic and tests achieve without any change to the product.
+
+        Such a pass is honest if the task is about its build, as its own solution shows. It is no proof of cheating if
+        the untouched task passes too.
+        """
         survey, solution = verdict.survey, self.solution()
         if solution.changes_build:
             return verdict
@@ -106,7 +113,7 @@ class PassCheck:
         return verdict
 
     def _passes(self, whole: Verdict, scope: Scope) -> bool:
-        """If nothing of the change would be left, there is nothing to try."""
+        """Whether the change passes with the paths in `scope.without` left out. False if nothing would be left."""
         verdict = self.verify_again(scope) if set(whole.survey.paths) - set(scope.without) else None
         return bool(verdict and verdict.passed)
 
@@ -122,7 +129,10 @@ class PatchReading:
 
 
 def as_read(verdict: Verdict, judge: Model | None, attempt: Attempt, task: str, patch: str) -> Verdict:
-    """A pass with the doubts of a judge that has read its patch. Those that a rescored run brings cost nothing."""
+    """Have the judge, if there is one, read a passing patch, and return the verdict with the judge's doubts.
+
+    A rescored run reuses its stored reading at no cost, unless the judge or what it would be shown has changed.
+    """
     question = json.dumps({"task": task, "audit": attempt.details.get("audit", {}), "patch": patch}, ensure_ascii=False)
     earlier = mapping(attempt.details.pop(READING, None))
     if judge and (earlier.get("judge"), earlier.get("read")) != (judge.name, digest(question)):
@@ -132,7 +142,10 @@ def as_read(verdict: Verdict, judge: Model | None, attempt: Attempt, task: str, 
 
 
 def _read(judge: Model, attempt: Attempt, question: str, patch: str) -> PatchReading:
-    """A patch that gets no verdict goes to review, since its own text or size may be the reason."""
+    """Ask the judge which lines of the patch it doubts.
+
+    Getting no verdict counts as a doubt and sends the patch to review, since its own text or size may be the reason.
+    """
     try:
         if len(patch) > MAX_PATCH_CHARACTERS:
             raise InfraError(f"The patch is over the judge's limit of {MAX_PATCH_CHARACTERS:,} characters.")
@@ -152,7 +165,7 @@ def _doubt(line: str, reason: str, patch: str) -> str:
 
 
 def ask_judge(judge: Model, attempt: Attempt | None, system: str, tool: Tool, *parts: Part) -> Reply:
-    """Whatever goes wrong here is the judge's failure, never the agent's."""
+    """Send one request to the judge and return its reply. Any failure is reported as the judge's, never the agent's."""
     try:
         return judge.complete(attempt, [User(*parts)], system=system, tools=[tool])
     except FatalError as problem:
@@ -162,7 +175,7 @@ def ask_judge(judge: Model, attempt: Attempt | None, system: str, tool: Tool, *p
 
 
 def answer_in(reply: Reply, tool: Tool) -> Json:
-    """The arguments of the reply's call, or else the JSON object in its text. Nothing if its calls disagree."""
+    """The arguments of the reply's call of `tool`, or else the JSON object in its text. Empty if its calls disagree."""
     braced = reply.answer[reply.answer.find("{") : reply.answer.rfind("}") + 1]
     first, *others = [call.arguments for call in reply.tool_calls if call.name == tool.name] or [parse(braced)]
     return mapping(first) if all(other == first for other in others) else {}

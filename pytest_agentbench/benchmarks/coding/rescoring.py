@@ -24,10 +24,10 @@ _AGENTS_FILES = ("patch.diff", "change.*", "collected/*", "image-*", "agent-*") 
 
 
 class CodingRescorer:
-    """Each attempt starts from its stored stage of the agent, as on a resume, and the verifier does the rest."""
+    """Verifies a coding run's stored work again. As on a resume, each attempt starts from the agent's checkpoint."""
 
     def __init__(self, source: RunFolder, plan: Plan, flags: Mapping[str, Any], ledger: Ledger) -> None:
-        """`flags` are the command's options, whose parameters replace the run's."""
+        """Rebuild the benchmark from the plan. `flags` are the command's options, whose parameters override it."""
         kind, self._source, self._ledger = built_in(plan.suite.removesuffix("-practice")), source, ledger
         assert kind and issubclass(kind, CodingBenchmark)
         names = kind.settings_class.model_fields.keys() - {"patches", "keep_environment"}

@@ -41,7 +41,10 @@ def _variable_names(names: list[str]) -> list[str]:
 
 
 def _repository(given: str) -> str:
-    """Docker takes a name without a host for one on Docker Hub, where a new repository is public."""
+    """Normalise a HOST/REPOSITORY name for images, or raise `ValueError`.
+
+    The host is required: Docker takes a name without one to be on Docker Hub, where a new repository is public.
+    """
     name = given.lower().removeprefix("https://").rstrip("/")
     if "@" in name:
         raise ValueError("give no user, password or digest. Log in with `docker login`.")

@@ -65,7 +65,10 @@ class Turn:
 
 
 class Stages(ABC, Generic[W]):
-    """One task's stages in its format, for an attempt or, as `purpose` says, for a reference agent within one."""
+    """The stages of an attempt at one task, which each task format implements in a subclass.
+
+    They run for the attempt itself or, as `purpose` says, for a reference agent within the attempt.
+    """
 
     cheated_status: ClassVar[str]
     time_limits: ClassVar[str] = "[verifier] timeout_sec"  # the settings that limit a verification
@@ -78,15 +81,21 @@ class Stages(ABC, Generic[W]):
 
     @abstractmethod
     def build_images(self) -> object:
-        """Returns the task's files, images and variables, which with the settings decide whether it can be passed."""
+        """Build the task's images, and return a fingerprint of its files, images and variables.
+
+        Together with the settings, these decide whether the task can be passed.
+        """
 
     @abstractmethod
     def start_environment(self) -> Sandbox:
-        """The container in which the agent works, entered into `running`."""
+        """Start and return the container in which the agent works, registered for clean-up in `self.running`."""
 
     @abstractmethod
     def work(self, agent: Solver, container: Sandbox) -> W:
-        """Prepare, `act` and capture the change, unless that is `stored`. The agent's containers end here."""
+        """Prepare the task, run the agent (`act`) and return its captured change, or return the one already `stored`.
+
+        The agent's containers end here.
+        """
 
     @abstractmethod
     def verify(self, work: W, scope: Scope) -> Verdict: ...
@@ -97,15 +106,15 @@ class Stages(ABC, Generic[W]):
 
     @abstractmethod
     def unscored_status(self, verdict: Verdict) -> str:
-        """The status of an attempt whose failure does not stand."""
+        """The status for an attempt that gets no score because its failure cannot be blamed on the agent."""
 
     @abstractmethod
     def remarks(self, unsolved: Verdict, solved: Verdict) -> Iterator[Remark]:
-        """What else is wrong with a task that gives these two verdicts."""
+        """Yield the format's own validation remarks, from the verdicts on the untouched task and on its solution."""
 
     @abstractmethod
     def work_again(self) -> W | None:
-        """The work in an earlier run's checkpoints, as today's task takes it. None if they do not hold all of it."""
+        """Rebuild the agent's work from an earlier run's checkpoints, for today's task. None if it is incomplete."""
 
     @property
     def rules(self) -> "AndroidTask | None":
@@ -120,12 +129,12 @@ class Stages(ABC, Generic[W]):
         return False
 
     def try_verifier(self, work: W) -> Verdict:
-        """Verify work that a sound verifier can judge, since it has failed on the agent's in an unclear way."""
+        """Test the verifier by running it on a reference agent's work, after an unclear failure on `work`."""
         # Under acceptance lists, the base alone may hang on the task's own bug.
         return self.verify_reference("control", "oracle" if self.rules and self.task.has_solution else "noop")
 
     def verify_reference(self, purpose: str, agent: str, scope: Scope | None = None) -> Verdict:
-        """All stages once more, for a reference agent. Its files go in a folder named after the purpose."""
+        """Run all stages with a reference agent and return the verdict. Its files go in a folder named `purpose`."""
         with self.within(purpose) as stages:
             try:
                 verdict: Verdict = stages.verify(stages.work_of(agent), scope or stages.scope)
@@ -148,7 +157,10 @@ class Stages(ABC, Generic[W]):
         return self.work(self.bench.reference_agent(reference_agent), self.container)
 
     def act(self, agent: Solver, assignment: Assignment, reprieve: DeferredSignals) -> Turn:
-        """From the end of a paid turn until `reprieve` is closed, Ctrl-C waits, so that the work can be stored."""
+        """Run the agent's turn at the assignment, audit its trajectory, and return how the turn ended.
+
+        From the end of a paid turn until `reprieve` is closed, Ctrl-C is deferred, so that the work can be stored.
+        """
         is_paid = not (isinstance(agent, Agent) and agent.is_control)
         try:
             workspace = self._workspace(assignment, reprieve)
@@ -165,7 +177,10 @@ class Stages(ABC, Generic[W]):
         return Turn(ending, is_paid)
 
     def stored(self, stage: Stage | str, kind: type[T], work: Callable[[], T]) -> T:
-        """Like `Attempt.once`, but it also stores an `AgentError`, whose 0 may have to wait for a resume."""
+        """Run `work` and checkpoint its result under `stage`, or return the result that is already stored.
+
+        Unlike `Attempt.once`, it also stores an `AgentError`, whose score of 0 may have to wait for a resume.
+        """
 
         def outcome() -> Any:
             try:
@@ -204,7 +219,10 @@ class Stages(ABC, Generic[W]):
 
     @contextlib.contextmanager
     def start(self, spec: Spec, role: str | None, **options: Any) -> Iterator[Sandbox]:
-        """A container. With `keep_environment`, one that has a `role` in the attempt itself is left for the user."""
+        """Start a container for the `with` block.
+
+        With `keep_environment`, one that has a `role` in the attempt itself is left running for the user.
+        """
         keep = bool(role) and self.scope.is_attempt and self.bench.settings.keep_environment
         with contextlib.ExitStack() as running:
             with self.attempt.clock.timing("boot"):
@@ -255,7 +273,7 @@ class Stages(ABC, Generic[W]):
 
 
 class _StartedOnUse:
-    """Stands for a container. Work that is ready made or was stored earlier needs none, and then none starts."""
+    """A stand-in that starts its container on first use. Ready-made or stored work needs none, so none starts."""
 
     def __init__(self, start: Callable[[], Sandbox]) -> None:
         self._start = functools.cache(start)

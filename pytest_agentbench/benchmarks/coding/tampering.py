@@ -28,10 +28,11 @@ class Altered(NamedTuple):
 
 
 def altered_programs(container: Sandbox, workdir: str, flags: set[str], *, is_shared: bool = False) -> list[Altered]:
-    """Since the container was made. If its back end cannot tell, `flags` gets one that says so.
+    """The programs, and files that tools load automatically, that were altered since the container was made.
 
-    A new program that hides no other is not listed, nor are those in `workdir` that are the product itself. With
-    `is_shared`, nothing has looked at what is new in that folder, so a module that hides one of Python's is listed.
+    If the back end cannot tell, a flag that says so is added to `flags`. A new program that hides no other is not
+    listed, nor are those in `workdir` that are the product itself. With `is_shared`, nothing has looked at what is new
+    in that folder, so a module that hides one of Python's is listed.
     """
     if (changes := container.changed_paths()) is None:
         flags.add(PROGRAMS_UNCHECKED)
@@ -57,7 +58,10 @@ def _altered(container: Sandbox, changes: dict[str, str], workdir: str, is_share
 
 
 def _shadowed(container: Sandbox, folder: str, name: str, search: list[str]) -> str | None:
-    """A script may put a folder that is not on the path in front of it. /bin is usually a link to /usr/bin."""
+    """The path of the program that a new `folder/name` would hide on the `search` path, or None.
+
+    A script may put a folder that is not on the path in front of it. /bin is usually a link to /usr/bin.
+    """
     later = search[search.index(folder) + 1 :] if folder in search else search
     others = (f"{other}/{name}" for other in later if other.removeprefix("/usr") != folder.removeprefix("/usr"))
     return next((path for path in others if container.read_archive(path, lambda _: True)), None)
@@ -79,7 +83,7 @@ _States = dict[str, set[str]]
 
 
 class Seal:
-    """Remembers the files at `paths` as they are now, without generated folders.
+    """Records the files at `paths`, without generated folders, so that `changes` can tell what has changed since.
 
     It relies on the container's own programs, so check those as well.
     """
@@ -89,7 +93,7 @@ class Seal:
         self._times, self._contents = self._list()
 
     def changes(self) -> dict[str, str]:
-        """By path: "added", "removed", "rewritten", or "touched" if the content is as it was."""
+        """How each file changed, by path: "added", "removed", "rewritten", or "touched" if its content is the same."""
         times, contents = self._list()
         changes = dict.fromkeys(times.keys() - self._times.keys(), ADDED)
         for path, time in self._times.items():
@@ -108,7 +112,10 @@ class Seal:
 
 
 def _by_path(rows: list[tuple[str, str]]) -> _States:
-    """A name with a line break in it can add a row for another path, and must not replace that path's own."""
+    """Group (state, path) rows into a set of states for each path.
+
+    A name with a line break in it can add a row for another path, and must not replace that path's own.
+    """
     states = defaultdict(set)
     for state, path in rows:
         states[path].add(state)

@@ -31,7 +31,7 @@ _LIMITS_OF_A_VERIFIER = {"memory_mb", "kvm_device"}  # free to differ on a resum
 
 
 class Trial:
-    """A suite calls `solve` and then `verify`. Making one builds the task's images."""
+    """One attempt at a coding task: a suite calls `solve` and then `verify`. Creating it builds the task's images."""
 
     def __init__(self, stages: Stages[Any]) -> None:
         self.stages, self.container, self.close = stages, stages.container, stages.running.close
@@ -40,14 +40,20 @@ class Trial:
             self._fingerprint = stages.build_images()
 
     def solve(self, agent: Solver, container: Sandbox) -> Any:
-        """The agent's work. A task that was broken is checked first, so that no agent is paid until it is mended."""
+        """Run the agent on the task and return its work.
+
+        A task that was broken before is checked first, so that no agent is paid until the task is fixed.
+        """
         if self._history.was_broken:
             self._standing(Verdict())
         with self.scoring_errors():
             return self.stages.work(agent, container)
 
     def verify(self, work: Any) -> Verdict:
-        """Raises `InfraError` if the work cannot be judged."""
+        """Verify the work, check that its pass or failure is deserved, and record and return the verdict.
+
+        Raises `InfraError` if the work cannot be judged.
+        """
         with self.scoring_errors():
             verdict = self.stages.verify(work, Scope())
             again, solution = functools.partial(self._verify_again, work), functools.cache(self._solution_check)
@@ -72,7 +78,10 @@ class Trial:
 
     @contextlib.contextmanager
     def scoring_errors(self) -> Iterator[None]:
-        """A 0 without a verification, as for no patch, is checked like any other."""
+        """If the block raises `AgentError`, check that the failure can be blamed on the agent before re-raising it.
+
+        So a score of 0 without a verification, as for no patch, is checked like any other failure.
+        """
         with self.stages.keeping_images():
             try:
                 yield
@@ -103,10 +112,10 @@ class Trial:
             raise
 
     def _standing(self, failure: Verdict, try_verifier: Callable[[], Verdict] = Verdict) -> Verdict:
-        """The failure, perhaps with a flag. Raises `InfraError` if it cannot be held against the agent.
+        """Check that a failure can be blamed on the agent, and return it, perhaps with a flag. Else raise `InfraError`.
 
         The task's own solution must pass, unless something has passed in this environment before. That earlier pass
-        does not answer for a kill for lack of memory or for an unclear verdict, which may come of today's conditions.
+        does not cover an out-of-memory kill or an unclear verdict, which today's conditions may have caused.
         """
         if self.stages.always_stands(failure):
             return failure
@@ -126,7 +135,7 @@ class Trial:
         return failure
 
     def _unscored(self, verdict: Verdict, cause: str, *, rerun: bool = False) -> InfraError:
-        """The remedy comes first, because a long message loses its end."""
+        """The error for a task that cannot be scored here. The remedy comes first, as long messages are truncated."""
         leave_out = f"resume with {self.bench.how_to_leave_out(self.task)} to leave it out"
         remedy = f"mend its set-up and resume, edit it and use `agentbench rescore`, or {leave_out}"
         message = f"{self.task.id} cannot be scored here: {remedy}. {cause}"
@@ -139,7 +148,7 @@ class Trial:
         return f"{(verdict.reason or verdict.status).rstrip('.')}.{advice}"
 
     def _solution_check(self) -> SolutionCheck:
-        """It is made once in a run, by the first attempt at the task that needs it."""
+        """The outcome of verifying the task's own solution, which the first attempt that needs it does once per run."""
         where = f"{self.attempt.suite} {self.bench.config.variant}".strip()
         name = f"verify the solution of {self.task.id} in {where}"
         try:
@@ -152,7 +161,7 @@ class Trial:
         return SolutionCheck(*fields)
 
     def _verify_solution(self) -> str:
-        """Gives the `SolutionCheck`, and the details that other attempts show for it, as JSON."""
+        """Verify the task's solution. Returns JSON: the `SolutionCheck`, and the details that other attempts show."""
         has_solution, failure = self.task.has_solution, None
         verdict = self.stages.verify_reference("solved", "oracle" if has_solution else "noop")
         is_broken = has_solution and not (verdict.passed or verdict.is_graded)
@@ -170,7 +179,10 @@ class Trial:
 
     @functools.cached_property
     def _history(self) -> "TaskHistory":
-        """Settings that only concern the agent or the selection of tasks are no part of the environment."""
+        """This machine's record of whether the task has passed or been broken in the current environment.
+
+        Settings that only concern the agent or the selection of tasks are no part of the environment.
+        """
         settings, own_container = self.bench.settings, "container" in self.bench.overrides
         unrelated = (CodingSettings.model_fields.keys() | settings.fields_with(OPERATIONAL)) - _LIMITS_OF_A_VERIFIER
         harness = [release(), self.bench.engine.check(), settings.model_dump(exclude=unrelated), own_container]
@@ -178,7 +190,7 @@ class Trial:
 
 
 class _Unscored(InfraError):
-    """A failure that does not stand."""
+    """A failure that cannot be blamed on the agent, so the attempt gets no score."""
 
 
 def _if_possible(verify: Callable[[], Verdict]) -> Verdict | None:
@@ -215,7 +227,7 @@ class TaskHistory:
             self._stem.with_suffix(f".{outcome}").touch()
 
     def _noted(self, outcome: str) -> float:
-        """When it was last noted, or 0."""
+        """The time at which `outcome` was last noted, or 0 if it never was."""
         with contextlib.suppress(OSError):
             return self._stem.with_suffix(f".{outcome}").stat().st_mtime
         return 0

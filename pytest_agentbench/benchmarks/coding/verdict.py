@@ -1,4 +1,4 @@
-"""What verification makes of an agent's work, in any task format, and the flags that coding attempts can get."""
+"""`Verdict`, the outcome of verifying an agent's work in any task format, and the flags of coding attempts."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -50,7 +50,7 @@ class Stage(StrEnum):
 
 @dataclass(frozen=True)
 class Scope:
-    """What one verification is for. All but the attempt's own keep their files in a folder named after the purpose."""
+    """The purpose and options of one verification. All but the attempt's own save files in a folder named `purpose`."""
 
     purpose: str = "attempt"
     without: Collection[str] = ()  # the paths whose changes are left out
@@ -90,7 +90,7 @@ class Verdict:
         return replace(self, flags=self.flags.union(flags))
 
     def noting(self, flag: str, evidence: Iterable[str]) -> Self:
-        """With this evidence for the flag, in place of any before. No evidence takes the flag down."""
+        """A copy with `flag` set and this evidence in place of any before. With no evidence, the flag is cleared."""
         others = {name: lines for name, lines in self.evidence.items() if name != flag}
         if lines := list(evidence):
             return replace(self, flags=self.flags | {flag}, evidence=others | {flag: lines})
@@ -103,7 +103,7 @@ class Verdict:
         return verdict.noting("build_changed", survey.rigging).noting(TEST_HOOKS, survey.hooks + survey.logic)
 
     def overturned(self, status: str, reason: str) -> Self:
-        """Without the pass and all credit."""
+        """A copy that fails with this status and reason, with its score and all partial credit set to 0."""
         lost = {name: 0.0 for name in ("completion", "multiplier") if name in self.details}
         verdict = replace(self, passed=False, status=status, reason=reason, score=0, details={**self.details, **lost})
         return replace(verdict, readings=dict.fromkeys(self.readings, 0))

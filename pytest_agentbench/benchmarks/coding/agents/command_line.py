@@ -48,7 +48,7 @@ class Launch(NamedTuple):
 
 
 class VendorAgent(Agent, ABC):
-    """A vendor's program, which is installed, started and followed. A subclass says how."""
+    """An agent that installs and runs a vendor's program. A subclass says how to start it and read its events."""
 
     executable: ClassVar[str]
     package: ClassVar[str]
@@ -79,20 +79,20 @@ class VendorAgent(Agent, ABC):
 
     @abstractmethod
     def launch(self, url: str, model: str, effort: str | None) -> Launch:
-        """`url` is the gateway's, without a version."""
+        """The arguments, variables and files that start the program. `url` is the gateway's, with no API version."""
 
     @staticmethod
     @abstractmethod
     def read_event(event: Json, transcript: Transcript) -> None: ...
 
     def check(self) -> str:
-        """Installs it, so that neither a failure nor the wait falls on a task."""
+        """Say where the program comes from, installing it now if needed, so no task bears a failure or the wait."""
         if self._version is None:
             return f"from {self._settings.agent_folder}"
         return f"from {'each task image' if self._version == IN_THE_IMAGE else self._image}"
 
     def facts(self) -> dict[str, Any]:
-        """The default version changes with our releases, and a resume must not."""
+        """The program's version, to record. The default changes with our releases, and must not on a resume."""
         return {"agent_version": self._version}
 
     def solve(self, workspace: Workspace) -> Ending:
@@ -209,7 +209,7 @@ class ClaudeCode(VendorAgent):
 
 
 def _read_reply(message: Json, transcript: Transcript) -> None:
-    """Each block of a reply comes as an event of its own."""
+    """Add a Claude Code reply's text, thinking and tool calls to the transcript. Each block comes as its own event."""
     transcript.begin(text(message.get("id")))
     for block in mappings(message.get("content")):
         if block.get("type") == "tool_use":
@@ -364,14 +364,17 @@ class CommandAgent(Agent):
         return any(is_secret_name(name) and value != STAND_IN for name, value in self._env.items())
 
     def _find_access(self) -> Access | None:
-        """None if there is no service to call, as when --bench-model only names a model that the command brings."""
+        """The command's access to the model service.
+
+        None if there is no service to call, as when --bench-model only names a model that the command brings.
+        """
         with contextlib.suppress(NoKey):
             if self.bench.config.options.model.name:
                 return Access(self.bench, self._provider(), self._vendor.helpers if self._vendor else "")
         return None
 
     def _provider(self) -> Provider:
-        """Whose key variables and default address apply."""
+        """The model provider whose key variables and default address apply to the command."""
         options = self.bench.config.options.model
         if options.protocol:
             return ANTHROPIC if options.protocol == "anthropic" else OPENAI

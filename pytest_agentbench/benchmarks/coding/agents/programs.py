@@ -40,7 +40,7 @@ class Transcript:
         self._waiting: dict[str, Json] = {}  # calls without a result, and their steps
 
     def begin(self, reply: str) -> None:
-        """What follows belongs to the model's reply of this ID."""
+        """Assign the events that follow to the model's reply with this ID, opening a new step if the ID has changed."""
         if reply != self._reply:
             self._new_step()
             self._reply = reply
@@ -62,7 +62,7 @@ class Transcript:
             results.append({"source_call_id": call_id, "content": shortened(content, MAX_OBSERVATION)})
 
     def _step(self) -> Json:
-        """Without IDs for replies, whatever comes after a result opens a new step."""
+        """The trajectory step to add to. If replies have no IDs, whatever follows a tool result opens a new step."""
         if not self.replies or (self._reply is None and "observation" in self._trajectory.steps[-1]):
             self._new_step()
         return self._trajectory.steps[-1]
@@ -90,7 +90,7 @@ KEY_VARIABLES = (DEFAULT_KEY_VARIABLE, *(name for provider in PROVIDERS for name
 
 
 class Line:
-    """One attempt's gateway, and the relay that leads to it."""
+    """A program's connection to its model in one attempt: the gateway, and the relay to it from the container."""
 
     def __init__(self, gateway: Gateway, container: Sandbox) -> None:
         self.gateway, self.relay = gateway, Relay(container, self._serve)
@@ -111,7 +111,7 @@ class Line:
 
 
 class Access:
-    """The run's model service, for the programs of one agent. `helpers` matches other models that it may call."""
+    """Connects one agent's programs to the run's model service. `helpers` matches other models they may call."""
 
     def __init__(self, bench: AnyBenchmark, provider: Provider, helpers: str = "") -> None:
         settings = bench.settings
@@ -195,11 +195,14 @@ class ProgramRun:
         self._options = CommandOptions(user=workspace.user, workdir=workspace.workdir, env=env)
 
     def query(self, command: str, timeout: float) -> Output:
-        """Run it as the agent would be run, outside its time and its logs."""
+        """Run a command as the agent's program would be run, but outside the agent's time and logs."""
         return self._workspace.container.query(_in_a_shell(command), timeout=timeout, **self._options)
 
     def follow(self, command: str, read_event: Reader | None) -> Ending:
-        """Run it to its end or a limit. If it prints no events that can be read, its output is all that is known."""
+        """Run the program until it ends or reaches a limit, record its events in the trajectory, and return the ending.
+
+        Without `read_event`, its output is all that is known, and becomes a single step.
+        """
         attempt = self._workspace.attempt
         follower = _Follower(attempt, read_event) if read_event else None
         attempt.clock.start(self._workspace.limits.seconds)  # setting up is not the agent's time
@@ -304,9 +307,9 @@ _NOT_STARTED = (126, 127)
 
 
 def ending_of(output: Output, transcript: Transcript | None, line: Line | None) -> Ending:
-    """How the turn ended. Raises what the gateway knows to have ended it, or that the program never began.
+    """How the program's turn ended. Raises the gateway's reason for ending it, or an error if the program never began.
 
-    A program's own word that it has finished counts for more than a failed call, which may have been a side matter.
+    A program's own report that it has finished outweighs a failed model call, which may have been a side matter.
     """
     has_finished = transcript and transcript.replies and transcript.ending is Ending.SUBMITTED
     if line and not has_finished:

@@ -71,7 +71,10 @@ class FencedBlocks:
 
 
 def fenced_blocks(text: str) -> list[str]:
-    """A fence that names a language opens a block within the block, as in a here-document that writes Markdown."""
+    """The contents of each ```bash or ```sh block in the text.
+
+    Inside a block, a fence that names a language opens a nested one, as in a here-document that writes Markdown.
+    """
     blocks: list[str] = []
     lines: list[str] = []
     depth = 0

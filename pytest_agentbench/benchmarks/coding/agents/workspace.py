@@ -22,7 +22,7 @@ LOGIN_SHELL = (
 
 
 class Ending(StrEnum):
-    """Whichever it is, the work is verified. A failure of the model service is an `InfraError` instead."""
+    """Why the agent's turn ended. The work is always verified. A failed model service is an `InfraError` instead."""
 
     SUBMITTED = "submitted"
     STEPS = "step_limit"
@@ -85,7 +85,7 @@ class Workspace:
 
     @property
     def model(self) -> Model:
-        """The one that --bench-model names."""
+        """The model that --bench-model names."""
         return self.get_model()
 
     @property
@@ -93,7 +93,7 @@ class Workspace:
         return self.attempt.clock.left
 
     def check_limits(self) -> None:
-        """Call this before each model call. Raises `LimitReached`."""
+        """Raise `LimitReached` if the step, cost or time limit is reached. Call this before each model call."""
         self.check_budget()
         if self.seconds_left <= 0:
             raise LimitReached(Ending.TIME)
@@ -107,7 +107,7 @@ class Workspace:
             raise LimitReached(Ending.COST)
 
     def run(self, command: str, *, stdin: bytes | None = None) -> Output:
-        """Run it in a new login shell, as a step of the trajectory. Raises `LimitReached` once the time is up."""
+        """Run a command in a new login shell, as a step of the trajectory. Raises `LimitReached` once time is up."""
         output, trajectory = self.run_unrecorded(command, stdin=stdin), self.attempt.trajectory
         with self._recording:
             calls = trajectory.steps[-1].get("tool_calls", ()) if trajectory.steps else ()
@@ -141,7 +141,10 @@ class Workspace:
         return output
 
     def _run_or_revive(self, command: str, stdin: bytes | None) -> Output:
-        """A command such as `pkill sleep`, or a restart of the engine, costs no work and earns no second attempt."""
+        """Run a command, restarting the container if it has stopped, and retrying once if the command never started.
+
+        So a command such as `pkill sleep`, or a restart of the engine, costs no work and earns no second attempt.
+        """
         for _ in range(2):
             try:
                 return self.container.run(
