@@ -87,7 +87,7 @@ class Masking:
         self._streams: pytest.MonkeyPatch | None = None
 
     def pytest_runtest_logstart(self) -> None:
-        """Wrap pytest's log handlers. It is done here because they may not exist yet when the plugin is activated."""
+        """Mask keys in pytest's logs and output. Its log handlers may not exist yet when the plugin is activated."""
         for handler in log_handlers(self._config):
             vars(handler).setdefault("format", partial(_formatted, handler))
         if not self._streams:

@@ -1,4 +1,4 @@
-"""Any number of runs, ranked and tested in pairs: the document that `agentbench compare --json` prints."""
+"""Several runs, ranked and tested in pairs: the document that `agentbench compare --json` prints."""
 
 import itertools
 import math

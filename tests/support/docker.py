@@ -37,9 +37,9 @@ class Docker:
         return self._stack.enter_context(self.engine.start(Spec(image or self.image, **spec)))
 
     def build(self, steps, files=None, **options):
-        """The name of an image that adds `steps` to the small one, and ends with the test.
+        """Build the Dockerfile lines `steps` on `self.image`, and return the tag. It is removed when the test ends.
 
-        Equal builds are one image to the engine, so a label keeps another test from removing this one.
+        The label makes it unique. Identical builds share one image, which another test could remove.
         """
         tag = self.tag(uuid4().hex[:8])
         self.engine.build(tag, f"FROM {self.image}\n{steps}\nLABEL test={tag}", files, **options)

@@ -59,7 +59,7 @@ class Owned:
 
     @property
     def is_ours(self) -> bool:
-        """Whether the labels name this very object. A user's container inherits labels from a committed image."""
+        """Whether the harness made it. Labels must name it, since a user's container may inherit an image's."""
         return self.kind == "image" or self.labels.get(NAME) == self.name
 
     @property
