@@ -121,7 +121,7 @@ def remember_keys(*named: str | None) -> None:
 
 
 def remember_within(value: object, path: tuple[str, ...] = ()) -> None:
-    """Find the credentials in a tree of settings: in its URLs, and under names that say so."""
+    """Note the credentials in nested settings for masking: those in URLs, and under names such as `api_key`."""
     if isinstance(value, dict):
         for name, item in value.items():
             remember_within(item, (*path, *str(name).split(".")))

@@ -57,7 +57,7 @@ def _check_imports(folder: Path, names: set[str]) -> None:
 
 
 def _place_of(name: str) -> Path | None:
-    """The file that an import would get or, for folders without __init__.py, the one that is searched first."""
+    """The file that `import name` would load, or the first folder of a package without __init__.py."""
     spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
     places = spec and ([spec.origin] if spec.has_location else spec.submodule_search_locations)
     return next((Path(place) for place in places or () if place), None)

@@ -118,7 +118,7 @@ class TruncationWatch:
     def check(
         self, attempt: Attempt, messages: Sequence[Message], tokens: int, count: Callable[[Message], int | None]
     ) -> None:
-        """Note a call's input tokens, and send a probe if they suggest that part of the request was dropped.
+        """Note a call's input tokens. If the server may have cut the request, test that, and stop the run if it does.
 
         `count` sends a message and gives its input tokens, or None if the server says that it is too long.
         """

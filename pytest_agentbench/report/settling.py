@@ -62,7 +62,7 @@ class Outcomes:
 
 
 class GateTest:
-    """Whether the full run's pass@1 would reach a threshold."""
+    """A sequential test of whether the full run's pass@1 would reach a threshold, from the results so far."""
 
     def __init__(self, outcomes: Outcomes, threshold: float, risk: float = RISK) -> None:
         self._outcomes = outcomes

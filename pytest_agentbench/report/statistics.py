@@ -90,7 +90,7 @@ def effective_size(clusters: Sequence[tuple[float, int]]) -> float:
 
 
 def wilson(clusters: Sequence[tuple[float, int]]) -> Interval | None:
-    """Wilson's interval on the effective size. One cluster says nothing of the spread between clusters."""
+    """Wilson's interval for a rate, adjusted for clusters of (score sum, count). One cluster is too few: None."""
     if len(clusters) < 2:
         return None
     n = effective_size(clusters)

@@ -90,7 +90,7 @@ def _names_for(case: Case) -> set[str]:
 
 
 def _methods_for(name: str) -> set[str]:
-    """Return a test case's name in full, without its parameters' values, and without their types too."""
+    """Return the method names that can refer to a test case: `adds(int)[1]` is also `adds(int)` and `adds`."""
     methods = {name, name.partition("[")[0].removesuffix("()")}
     if found := _SIGNATURE.match(name):
         methods |= {found[1], f"{found[1]}({found[2]})"}
